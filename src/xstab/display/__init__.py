@@ -1,0 +1,1 @@
+"""Plain data to escaped HTML and matplotlib axes."""

@@ -1,0 +1,43 @@
+"""Matplotlib helpers. Matplotlib is imported only when something is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+GREY = "#888888"
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
+    """The user's axes, or those of a new figure."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(text: object, width: int = 40) -> str:
+    """A user's text as a one-line label that matplotlib will not read as mathematics."""
+    line = " ".join(str(text).split())
+    return (line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$")
+
+
+def score_bars(labels: Sequence[str], scores: np.ndarray, errors: np.ndarray, ax: Axes | None) -> Axes:
+    """Horizontal bars with error bars, the first on top."""
+    ax = axes(ax, (6.4, 1.2 + 0.28 * len(labels)))
+    rows = np.arange(len(labels))
+    ax.barh(rows, scores, color=[PALETTE[int(score < 0)] for score in scores])
+    ax.errorbar(scores, rows, xerr=errors, fmt="none", ecolor=ax.xaxis.label.get_color(), capsize=2, lw=1)
+    ax.set_yticks(rows, [plain(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.axvline(0, color=GREY, lw=0.8)
+    return ax

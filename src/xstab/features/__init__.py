@@ -1,0 +1,1 @@
+"""A text or a row, plus masks, turned into model inputs."""

@@ -1,0 +1,77 @@
+"""Whatever a model returns, turned into checked probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+from xstab._checks import is_from
+from xstab.models.batches import Batch, describe
+
+_ROUNDING = 1e-4
+
+
+def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.ndarray:
+    """An (n, classes) array. One number a row is read as the probability of class 1."""
+    scores = _as_array(output)
+    if scores.ndim not in (1, 2) or 0 in scores.shape[1:]:
+        raise ValueError(
+            f"The model must return one row of class probabilities for each input: sent {len(batch)} inputs, "
+            f"got shape {scores.shape}. Pool per-token scores into one row, and return all inputs' rows."
+        )
+    if len(scores) != len(batch):
+        raise ValueError(
+            f"The model must return one row for each input: sent {len(batch)}, got {len(scores)}. "
+            "If the function handles one input at a time, loop over the batch inside it."
+        )
+    scores = scores.reshape(len(batch), -1)
+    if not np.isfinite(scores).all():
+        row = int(np.argmin(np.isfinite(scores).all(axis=1)))
+        raise ValueError(
+            f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch, row)}"
+        )
+    if bounded:
+        if scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING:
+            row = int(np.abs(scores - 0.5).max(axis=1).argmax())
+            raise ValueError(
+                f"The model returned {scores[row].round(4).tolist()} for {describe(batch, row)}, outside [0, 1]. "
+                "These are probably logits or labels. Pass predict_proba, or apply a softmax with "
+                "as_predictor(model, logits=True)."
+            )
+        scores = scores.clip(0, 1)
+    return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+
+
+def remedy(batch: Batch, row: int) -> str:
+    if isinstance(batch, list):
+        return (
+            "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
+        )
+    return "It must take any mix of the row's and the background's values, missing ones included."
+
+
+def from_logits(output: Any) -> np.ndarray:
+    from scipy import special
+
+    logits = _as_array(output)
+    return (
+        special.softmax(logits, axis=-1)
+        if logits.ndim > 1 and logits.shape[-1] > 1
+        else special.expit(logits)
+    )
+
+
+def _as_array(output: Any) -> np.ndarray:
+    if is_from(output, "torch"):
+        return output.detach().cpu().double().numpy()
+    if isinstance(output, list | tuple) and output and is_from(output[0], "torch"):
+        output = [_as_array(row) for row in output]
+    try:
+        array = np.asarray(output)
+        if array.dtype.kind in "US" or (array.dtype == object and isinstance(array.flat[0], str)):
+            raise TypeError("labels")
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The model must return probabilities, as many for each input; got {repr(output)[:100]}. "
+            "Pass predict_proba rather than predict, or the estimator or transformers pipeline itself."
+        ) from error

@@ -1,0 +1,174 @@
+"""The one door to a model: batched, checked, cached and counted."""
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from xstab._checks import warn
+from xstab.models.batches import Batch, as_batch, describe, digests, take
+from xstab.models.outputs import as_probabilities, remedy
+
+_CACHE_ROWS = 2**18
+_CACHE_CELLS = 2**23
+_TEXT_BATCH = 64  # An unknown function of texts may well be a neural network.
+_TABLE_BATCH = 16_384
+
+
+class Predictor:
+    """A callable from a batch to an ``(n, classes)`` array. Make one with `as_predictor`.
+
+    Attributes
+    ----------
+    n_queries : int
+        How many inputs the model has really evaluated.
+    class_names : tuple or None
+        The model's label for each column.
+    is_random : bool
+        Whether the model was seen to give two answers for one input. Nothing is cached from then on.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        *,
+        batch_size: int | None = None,
+        class_names: Sequence[Any] | None = None,
+        bounded: bool = True,
+    ) -> None:
+        self.function = function
+        self.batch_size = batch_size
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.bounded = bounded
+        self.n_queries = 0
+        self.is_random = False
+        self._n_classes = None if self.class_names is None else len(self.class_names)
+        self._witness: tuple[Batch, np.ndarray] | None = None
+        self.forget()
+
+    def __call__(self, inputs: Any) -> np.ndarray:
+        batch = as_batch(inputs)
+        if len(batch) == 0:
+            return np.empty((0, self._n_classes or 0))
+        return self._evaluate(batch) if self.is_random else self._look_up(batch)
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """The same as calling it."""
+        return self(inputs)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_slots": {}, "_answers": np.empty((0, 0)), "_witness": None}
+
+    def forget(self) -> None:
+        """Empty the cache."""
+        self._slots: dict[int, int] = {}
+        self._answers = np.empty((0, 0))
+
+    def verify(self, inputs: Batch) -> None:
+        """Spend one query on what a cache would hide: a model that is random, or was refitted."""
+        if self.is_random or (self._witness is not None and self._repeats(*self._witness)):
+            return
+        self.forget()
+        first = take(inputs, np.arange(1))
+        self._witness = first, self(first)
+        if not self._repeats(*self._witness):
+            self.is_random = True
+            warn(
+                "The model is random: it gave two different answers for one input. Nothing is cached, and its "
+                "randomness will count as sampling error. Turn off dropout or fix the model's seed."
+            )
+
+    def label_index(self, label: Any, probabilities: np.ndarray) -> int:
+        """The column of `label`: a column index, a class name, or None for the most probable class."""
+        if label is None:
+            return int(probabilities.argmax())
+        is_index = isinstance(label, Integral) and not isinstance(label, bool)
+        if is_index and 0 <= label < len(probabilities):
+            return int(label)
+        if self.class_names is not None and label in self.class_names:
+            return self.class_names.index(label)
+        names = f"one of {list(self.class_names)}" if self.class_names else "a name given to as_predictor"
+        raise ValueError(
+            f"label must be a column index below {len(probabilities)} or {names}; got {label!r}."
+        )
+
+    def _repeats(self, batch: Batch, answer: np.ndarray) -> bool:
+        return np.allclose(self._evaluate(batch), answer, rtol=1e-5, atol=1e-9)
+
+    def _look_up(self, batch: Batch) -> np.ndarray:
+        if len(self._slots) > _CACHE_ROWS or self._answers.size > _CACHE_CELLS:
+            self.forget()
+        keys = digests(batch)
+        slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
+        unseen = np.flatnonzero(slots < 0)
+        if len(unseen):
+            new = dict(zip(keys[unseen].tolist(), unseen.tolist(), strict=True))
+            rows = np.fromiter(new.values(), np.intp, len(new))
+            answers = self._evaluate(batch if len(new) == len(batch) else take(batch, rows))
+            start, end = len(self._slots), len(self._slots) + len(new)
+            if end > len(self._answers):
+                self._answers = np.resize(self._answers, (end + start, answers.shape[1]))
+            self._answers[start:end] = answers
+            self._slots.update(zip(new, range(start, end), strict=True))
+            slots[unseen] = [self._slots[key] for key in keys[unseen].tolist()]
+        return self._answers[slots]
+
+    def _evaluate(self, batch: Batch) -> np.ndarray:
+        parts, done = [], 0
+        while done < len(batch):
+            size = self.batch_size or (_TEXT_BATCH if isinstance(batch, list) else _TABLE_BATCH)
+            # Always a copy, since some models edit their input.
+            part = take(batch, np.arange(done, min(done + size, len(batch))))
+            try:
+                output = self.function(part)
+            except Exception as error:
+                if is_out_of_memory(error) and len(part) > 1:
+                    self.batch_size = len(part) // 2
+                    continue
+                if not hasattr(error, "__notes__"):
+                    error.add_note(self._name_culprit(part))
+                raise
+            self.n_queries += len(part)
+            parts.append(self._checked(output, part))
+            done += len(part)
+        return np.concatenate(parts)
+
+    def _checked(self, output: Any, batch: Batch) -> np.ndarray:
+        answers = as_probabilities(output, batch, bounded=self.bounded)
+        self._n_classes = self._n_classes or answers.shape[1]
+        if answers.shape[1] != self._n_classes:
+            raise ValueError(
+                f"The model returned {answers.shape[1]} classes, where class_names or earlier batches have "
+                f"{self._n_classes}. Return every class, in one order, for every input."
+            )
+        return answers
+
+    def _name_culprit(self, batch: Batch) -> str:
+        """Bisect a failed batch down to one input that fails alone."""
+        while len(batch) > 1:
+            halves = (take(batch, rows) for rows in np.array_split(np.arange(len(batch)), 2))
+            failing = next((half for half in halves if self._fails(half)), None)
+            if failing is None:
+                return f"The model failed on a batch of {len(batch)}. Try as_predictor(model, batch_size=1)."
+            batch = failing
+        return f"The model failed on the input {describe(batch, 0)}. {remedy(batch, 0)}"
+
+    def _fails(self, batch: Batch) -> bool:
+        try:
+            self.function(batch)
+        except Exception:
+            return True
+        self.n_queries += len(batch)
+        return False
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Torch reports it as a RuntimeError on the CPU and on Apple GPUs.
+    text = f"{type(error).__name__} {error}".lower()
+    signs = ("outofmemory", "out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(sign in text for sign in signs)
