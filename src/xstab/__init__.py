@@ -1,6 +1,47 @@
 """Find out whether an explanation can be trusted, and explain predictions by analogy."""
 
+from xstab import conditioning, metrics, noise
 from xstab._checks import XstabWarning
+from xstab.explainers import (
+    ExactShapley,
+    Explanation,
+    KernelShap,
+    Lime,
+    LimeAdapter,
+    SampleShapley,
+    ShapAdapter,
+    SurrogateShapley,
+)
+from xstab.explainers.explain import explain
+from xstab.metrics import Discrepancy, discrepancy
+from xstab.models import as_predictor
+from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
+from xstab.stability.audit import audit
+from xstab.stability.certify import Certificate, certify
+from xstab.stability.result import Audit
 
 __version__ = "0.1.0"
-__all__ = ["XstabWarning"]
+__all__ = [
+    "Audit",
+    "Certificate",
+    "Discrepancy",
+    "EmbeddingNoiseWrapper",
+    "ExactShapley",
+    "Explanation",
+    "KernelShap",
+    "Lime",
+    "LimeAdapter",
+    "ProbabilityPerturber",
+    "SampleShapley",
+    "ShapAdapter",
+    "SurrogateShapley",
+    "XstabWarning",
+    "as_predictor",
+    "audit",
+    "certify",
+    "conditioning",
+    "discrepancy",
+    "explain",
+    "metrics",
+    "noise",
+]

@@ -4,7 +4,9 @@ import importlib
 import math
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -12,6 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _PACKAGE = str(Path(__file__).parent)
+_held: ContextVar[set[str] | None] = ContextVar("held", default=None)
 
 
 class XstabWarning(UserWarning):
@@ -20,11 +23,25 @@ class XstabWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the user's own line however deep the call is."""
+    if (held := _held.get()) is not None:
+        held.add(message)
+        return
     frame: FrameType | None = sys._getframe()
     depth = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, XstabWarning, stacklevel=depth)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[set[str]]:
+    """Collect our warnings instead of issuing them: a worker's would be lost, and a loop's would repeat."""
+    held: set[str] = set()
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
 
 
 def one_of(name: str, value: T, allowed: Collection[Any]) -> T:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -41,3 +44,21 @@ def score_bars(labels: Sequence[str], scores: np.ndarray, errors: np.ndarray, ax
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.axvline(0, color=GREY, lw=0.8)
     return ax
+
+
+def as_svg(figure: Figure) -> str:
+    """The figure as inline SVG that takes the page's text colour, and leaves glyphs to the browser."""
+    import matplotlib
+
+    buffer = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "xstab"}):
+        figure.savefig(
+            buffer,
+            format="svg",
+            transparent=True,
+            metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")),
+        )
+    svg = buffer.getvalue()
+    # Matplotlib's style element would restyle the whole page, and HTML needs no namespaces.
+    svg = re.sub(r'<style.*?</style>| xmlns(:\w+)?="[^"]*"', "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    return svg.replace("#000000", "currentColor").replace("<svg", '<svg fill="currentColor" role="img"', 1)

@@ -1,1 +1,20 @@
-"""Explainers."""
+"""Explainers: one file a method, adapters for the lime and shap packages, and `explain` to run any of them."""
+
+from xstab.explainers.adapters import LimeAdapter, ShapAdapter
+from xstab.explainers.exact import ExactShapley
+from xstab.explainers.explanation import Explanation
+from xstab.explainers.kernel import KernelShap
+from xstab.explainers.lime import Lime
+from xstab.explainers.sample import SampleShapley
+from xstab.explainers.surrogate import SurrogateShapley
+
+__all__ = [
+    "ExactShapley",
+    "Explanation",
+    "KernelShap",
+    "Lime",
+    "LimeAdapter",
+    "SampleShapley",
+    "ShapAdapter",
+    "SurrogateShapley",
+]

@@ -69,9 +69,7 @@ def draw_pairs(d: int, n_pairs: int, rng: np.random.Generator) -> tuple[np.ndarr
     return np.concatenate(halves), np.repeat(weights, counts), np.repeat(1 - counts / population, counts)
 
 
-def _distinct_subsets(
-    d: int, size: int, count: int, population: float, rng: np.random.Generator
-) -> np.ndarray:
+def _distinct_subsets(d: int, size: int, count: int, population: float, rng: np.random.Generator) -> np.ndarray:
     """The first `count` masks of a seeded order. Masks of size d / 2 keep feature 0, to name a pair once."""
     if population <= 200 or size == 1:
         chosen = np.array(list(combinations(range(d), size)))[rng.permutation(int(population))[:count]]

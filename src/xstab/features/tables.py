@@ -32,9 +32,7 @@ def as_table(data: Any, name: str) -> Table:
     else:
         table = _as_array(data, name)
     if 0 in table.shape:
-        raise ValueError(
-            f"{name} is empty: its shape is {table.shape}. Pass at least one row and one column."
-        )
+        raise ValueError(f"{name} is empty: its shape is {table.shape}. Pass at least one row and one column.")
     if isinstance(table, pd.DataFrame) and table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} repeats the column names {repeated}. Give each column its own name.")
@@ -49,9 +47,7 @@ def _as_array(data: Any, name: str) -> np.ndarray:
     if array.dtype.kind in "US":
         array = np.array(data, dtype=object)  # Numbers beside strings must stay numbers.
     if array.ndim not in (1, 2):
-        raise ValueError(
-            f"{name} must be a row or a table; got a {type(data).__name__} of shape {array.shape}."
-        )
+        raise ValueError(f"{name} must be a row or a table; got a {type(data).__name__} of shape {array.shape}.")
     return np.atleast_2d(array)
 
 

@@ -29,9 +29,7 @@ def as_batch(inputs: Any) -> Batch:
     rows = np.asarray(items)
     if rows.ndim != 2:
         odd = next(item for item in items if not isinstance(item, str))
-        raise TypeError(
-            f"A batch is a list of texts or a 2-D table, but it holds {odd!r}. For one row, pass [row]."
-        )
+        raise TypeError(f"A batch is a list of texts or a 2-D table, but it holds {odd!r}. For one row, pass [row].")
     return np.array(items, dtype=object) if rows.dtype.kind in "US" else rows
 
 

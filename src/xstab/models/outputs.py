@@ -12,7 +12,7 @@ _ROUNDING = 1e-4
 
 def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.ndarray:
     """An (n, classes) array. One number a row is read as the probability of class 1."""
-    scores = _as_array(output)
+    scores = as_array(output)
     if scores.ndim not in (1, 2) or 0 in scores.shape[1:]:
         raise ValueError(
             f"The model must return one row of class probabilities for each input: sent {len(batch)} inputs, "
@@ -26,9 +26,7 @@ def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.n
     scores = scores.reshape(len(batch), -1)
     if not np.isfinite(scores).all():
         row = int(np.argmin(np.isfinite(scores).all(axis=1)))
-        raise ValueError(
-            f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch, row)}"
-        )
+        raise ValueError(f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch, row)}")
     if bounded:
         if scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING:
             row = int(np.abs(scores - 0.5).max(axis=1).argmax())
@@ -43,28 +41,22 @@ def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.n
 
 def remedy(batch: Batch, row: int) -> str:
     if isinstance(batch, list):
-        return (
-            "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
-        )
+        return "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
     return "It must take any mix of the row's and the background's values, missing ones included."
 
 
 def from_logits(output: Any) -> np.ndarray:
     from scipy import special
 
-    logits = _as_array(output)
-    return (
-        special.softmax(logits, axis=-1)
-        if logits.ndim > 1 and logits.shape[-1] > 1
-        else special.expit(logits)
-    )
+    logits = as_array(output)
+    return special.softmax(logits, axis=-1) if logits.ndim > 1 and logits.shape[-1] > 1 else special.expit(logits)
 
 
-def _as_array(output: Any) -> np.ndarray:
+def as_array(output: Any) -> np.ndarray:
     if is_from(output, "torch"):
         return output.detach().cpu().double().numpy()
     if isinstance(output, list | tuple) and output and is_from(output[0], "torch"):
-        output = [_as_array(row) for row in output]
+        output = [as_array(row) for row in output]
     try:
         array = np.asarray(output)
         if array.dtype.kind in "US" or (array.dtype == object and isinstance(array.flat[0], str)):
@@ -75,3 +67,23 @@ def _as_array(output: Any) -> np.ndarray:
             f"The model must return probabilities, as many for each input; got {repr(output)[:100]}. "
             "Pass predict_proba rather than predict, or the estimator or transformers pipeline itself."
         ) from error
+
+
+def has_labels(output: Any) -> bool:
+    """Whether the output has a transformers pipeline's form: for each input, label and score pairs."""
+    first = output[0] if isinstance(output, list) and output else None
+    first = first[0] if isinstance(first, list) and first else first
+    return isinstance(first, dict) and {"label", "score"} <= first.keys()
+
+
+def place_by_label(output: list[Any], names: tuple[Any, ...] | None) -> tuple[list[list[float]], tuple[Any, ...]]:
+    """A pipeline sorts each row by score. Put every class in a fixed column, and name the columns."""
+    rows = [{pair["label"]: pair["score"] for pair in (row if isinstance(row, list) else [row])} for row in output]
+    names = names or tuple(sorted(rows[0]))
+    for row in rows:
+        if len(row) < 2 or row.keys() != set(names):
+            raise ValueError(
+                f"The model must score every class for every input, but one row has only {list(row)}. "
+                "Call the pipeline with top_k=None, or pass the pipeline itself."
+            )
+    return [[row[name] for name in names] for row in rows], names

@@ -1,6 +1,7 @@
 """The one door to a model: batched, checked, cached and counted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import repeat
 from numbers import Integral
 from typing import Any
@@ -9,12 +10,28 @@ import numpy as np
 
 from xstab._checks import warn
 from xstab.models.batches import Batch, as_batch, describe, digests, take
-from xstab.models.outputs import as_probabilities, remedy
+from xstab.models.outputs import as_probabilities, has_labels, place_by_label, remedy
 
 _CACHE_ROWS = 2**18
 _CACHE_CELLS = 2**23
 _TEXT_BATCH = 64  # An unknown function of texts may well be a neural network.
 _TABLE_BATCH = 16_384
+
+
+class Seen:
+    """What a run of answers had in common."""
+
+    def __init__(self) -> None:
+        self.first: np.ndarray | None = None
+        self.count = 0
+        self.constant = True
+        self.hard_labels = True
+
+    def add(self, answers: np.ndarray) -> None:
+        self.count += len(answers)
+        self.first = answers[0].copy() if self.first is None else self.first
+        self.constant = self.constant and bool(np.abs(answers - self.first).max() <= 1e-14)
+        self.hard_labels = self.hard_labels and bool(((answers == 0) | (answers == 1)).all())
 
 
 class Predictor:
@@ -46,17 +63,26 @@ class Predictor:
         self.is_random = False
         self._n_classes = None if self.class_names is None else len(self.class_names)
         self._witness: tuple[Batch, np.ndarray] | None = None
+        self._watchers: list[Seen] = []
         self.forget()
 
     def __call__(self, inputs: Any) -> np.ndarray:
         batch = as_batch(inputs)
         if len(batch) == 0:
             return np.empty((0, self._n_classes or 0))
-        return self._evaluate(batch) if self.is_random else self._look_up(batch)
+        answers = self._answer(batch)
+        for watcher in self._watchers:
+            watcher.add(answers)
+        return answers
 
     def predict_proba(self, inputs: Any) -> np.ndarray:
         """The same as calling it."""
         return self(inputs)
+
+    @property
+    def mask_token(self) -> str | None:
+        """The tokenizer's mask token, if the model has one."""
+        return getattr(self.function, "mask_token", None)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
@@ -68,6 +94,16 @@ class Predictor:
         """Empty the cache."""
         self._slots: dict[int, int] = {}
         self._answers = np.empty((0, 0))
+
+    @contextmanager
+    def watching(self) -> Iterator[Seen]:
+        """Keep track of the answers given inside the block."""
+        seen = Seen()
+        self._watchers.append(seen)
+        try:
+            yield seen
+        finally:
+            self._watchers.remove(seen)
 
     def verify(self, inputs: Batch) -> None:
         """Spend one query on what a cache would hide: a model that is random, or was refitted."""
@@ -93,9 +129,13 @@ class Predictor:
         if self.class_names is not None and label in self.class_names:
             return self.class_names.index(label)
         names = f"one of {list(self.class_names)}" if self.class_names else "a name given to as_predictor"
-        raise ValueError(
-            f"label must be a column index below {len(probabilities)} or {names}; got {label!r}."
-        )
+        raise ValueError(f"label must be a column index below {len(probabilities)} or {names}; got {label!r}.")
+
+    def count(self, n_queries: int) -> None:
+        self.n_queries += n_queries
+
+    def _answer(self, batch: Batch) -> np.ndarray:
+        return self._evaluate(batch) if self.is_random else self._look_up(batch)
 
     def _repeats(self, batch: Batch, answer: np.ndarray) -> bool:
         return np.allclose(self._evaluate(batch), answer, rtol=1e-5, atol=1e-9)
@@ -133,12 +173,14 @@ class Predictor:
                 if not hasattr(error, "__notes__"):
                     error.add_note(self._name_culprit(part))
                 raise
-            self.n_queries += len(part)
+            self.count(len(part))
             parts.append(self._checked(output, part))
             done += len(part)
         return np.concatenate(parts)
 
     def _checked(self, output: Any, batch: Batch) -> np.ndarray:
+        if has_labels(output):
+            output, self.class_names = place_by_label(output, self.class_names)
         answers = as_probabilities(output, batch, bounded=self.bounded)
         self._n_classes = self._n_classes or answers.shape[1]
         if answers.shape[1] != self._n_classes:
@@ -163,7 +205,7 @@ class Predictor:
             self.function(batch)
         except Exception:
             return True
-        self.n_queries += len(batch)
+        self.count(len(batch))
         return False
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from xstab._checks import is_from, whole
 from xstab.models.outputs import from_logits
@@ -53,14 +54,21 @@ def as_predictor(
     if is_from(model, "transformers") or (is_from(model, "torch") and not _predicts_itself(model, tokenizer)):
         from xstab.models.networks import as_network
 
-        network = as_network(model, tokenizer, batch_size, logits)
-        names = network.class_names if class_names is None else class_names
-        return Predictor(network, batch_size=WIDE_BATCH, class_names=names)
+        network, names = as_network(model, tokenizer, batch_size, logits)
+        return Predictor(network, batch_size=WIDE_BATCH, class_names=names if class_names is None else class_names)
     if tokenizer is not None:
         raise TypeError(f"tokenizer goes with a torch model; got a {type(model).__name__}. Leave it out.")
     model = model.__self__ if getattr(model, "__func__", None) is Predictor.predict_proba else model
     if isinstance(model, Predictor) and batch_size is None and class_names is None and not logits:
         return model
+    if type(model) is Predictor and not logits:
+        names = model.class_names if class_names is None else class_names
+        return Predictor(
+            model.function,
+            batch_size=batch_size or model.batch_size,
+            class_names=names,
+            bounded=model.bounded,
+        )
     function = getattr(model, "predict_proba", model)
     if not callable(function):
         raise TypeError(
@@ -72,6 +80,8 @@ def as_predictor(
         class_names = owner.class_names if isinstance(owner, Predictor) else _classes(owner)
     if batch_size is None and (is_from(owner, "sklearn") or isinstance(owner, Predictor)):
         batch_size = WIDE_BATCH
+    if hasattr(owner, "feature_names_in_"):
+        function = _ByName(function, owner)
     return Predictor(
         _Softmax(function) if logits else function,
         batch_size=batch_size,
@@ -98,3 +108,23 @@ class _Softmax:
 
     def __call__(self, batch: Any) -> np.ndarray:
         return from_logits(self.function(batch))
+
+
+@dataclass(frozen=True)
+class _ByName:
+    """Hands an estimator its columns under the names, and in the order, that it was fitted on."""
+
+    function: Callable[[Any], Any]
+    estimator: Any
+
+    def __call__(self, batch: Any) -> Any:
+        names = list(getattr(self.estimator, "feature_names_in_", ()))
+        if isinstance(batch, np.ndarray) and batch.shape[1] == len(names):
+            batch = pd.DataFrame(batch, columns=names).infer_objects()
+        elif isinstance(batch, pd.DataFrame) and list(batch.columns) != names:
+            # LightGBM writes a space as an underscore, and does not check the order itself.
+            given = {str(column).replace(" ", "_"): column for column in batch.columns}
+            wanted = [name.replace(" ", "_") for name in names]
+            if sorted(wanted) == sorted(given):
+                batch = batch[[given[name] for name in wanted]]
+        return self.function(batch)

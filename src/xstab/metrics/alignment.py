@@ -1,0 +1,156 @@
+"""Decide which features of two explanations are the same: by character span, by name or by position."""
+
+import re
+import unicodedata
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+import numpy as np
+
+from xstab.metrics.scores import Scores
+
+_SPECIAL = re.compile(r"\[(CLS|SEP|PAD)\]|</?s>|<pad>|<\|endoftext\|>|<[be]os>")
+_MARKER = re.compile(r"^(##|Ġ|▁)(?=.)|^[Ġ▁Ċ]$")
+_GENERIC = re.compile(r"(x|f|Feature |Column_)?\d+")
+
+
+class Alignment(NamedTuple):
+    """For each side's features, the unit that they belong to, or -1 if the other side has nothing there."""
+
+    a: np.ndarray
+    b: np.ndarray
+    rule: str
+
+    def scores(self, a: Scores, b: Scores) -> tuple[np.ndarray, np.ndarray]:
+        """Each side's sum in each unit, NaN where a side lists nothing."""
+        size = max(self.a.max(), self.b.max()) + 1
+
+        def total(units: np.ndarray, values: np.ndarray) -> np.ndarray:
+            used = units >= 0
+            return np.where(
+                np.bincount(units[used], minlength=size), np.bincount(units[used], values[used], size), np.nan
+            )
+
+        return total(self.a, a.values), total(self.b, b.values)
+
+
+def align(a: Scores, b: Scores) -> Alignment:
+    if a.names is None or b.names is None:
+        return _by_position(a, b)
+    if a.text is not None and a.text == b.text:
+        return _by_span(a, b)
+    if a.names == b.names:
+        return _by_position(replace(a, in_order=True), replace(b, in_order=True))
+    if (located := _located(b, a.text)) is not None:
+        return _by_span(a, located)
+    if (located := _located(a, b.text)) is not None:
+        return _by_span(located, b)
+    if a.in_order and b.in_order and sorted(a.names) != sorted(b.names):
+        if len(a.names) == len(b.names) and _are_counterparts(a, b):
+            return _by_position(a, b)
+        raise ValueError(
+            f"The explanations are of different inputs: {_preview(a)} and {_preview(b)}. "
+            "If they do match by position, pass their values as arrays."
+        )
+    return _by_name(a, b)
+
+
+def _by_position(a: Scores, b: Scores) -> Alignment:
+    if not (a.in_order and b.in_order):
+        raise ValueError(
+            "A bare array cannot be matched with a dict, Series, list of pairs or bag of words, whose order need not "
+            "be the input's. Give both sides names, or pass both as arrays."
+        )
+    if len(a.values) != len(b.values):
+        raise ValueError(
+            f"The explanations have {len(a.values)} and {len(b.values)} scores, and one side has no names to align "
+            "by. For scores of sub-word tokens, pass (token, score) pairs."
+        )
+    return Alignment(np.arange(len(a.values)), np.arange(len(b.values)), "position")
+
+
+def _by_name(a: Scores, b: Scores) -> Alignment:
+    """A word that one side lists once for all its occurrences is compared with the other side's sum."""
+    names_a, names_b = a.names or (), b.names or ()
+    if any(_repeats(side) and not side.in_order for side in (a, b)) or (_repeats(a) and _repeats(b)):
+        raise ValueError(
+            "A word is listed more than once, and nothing says which occurrence each score is for. "
+            "Pass the explanation object itself, or list every word in the text's order."
+        )
+    for whole, other in ((a, names_b), (b, names_a)):
+        unknown = sorted(set(other) - set(whole.names or ()))
+        if len(unknown) == len(set(other)) or (unknown and (whole.in_order or whole.text is not None)):
+            raise ValueError(
+                f"Cannot align the explanations: {unknown[:5]} are not among {_preview(whole)}. "
+                "Use the same names on both sides; for lime, pass the explanation object instead of as_list()."
+            )
+    units = {name: unit for unit, name in enumerate(dict.fromkeys(names_a + names_b))}
+    return Alignment(np.array([units[n] for n in names_a]), np.array([units[n] for n in names_b]), "name")
+
+
+def _by_span(a: Scores, b: Scores) -> Alignment:
+    """Features that share a character, directly or through others, form one unit."""
+    from scipy.sparse import coo_matrix, csgraph
+
+    n, size = len(a.values), len(a.values) + len(b.values)
+    owner_a, owner_b = _owners(a), _owners(b)
+    shared = (owner_a >= 0) & (owner_b >= 0)
+    left, right = owner_a[shared], n + owner_b[shared]
+    if not shared.any():
+        raise ValueError("The explanations score different parts of the text. Cut it into the same words for both.")
+    graph = coo_matrix((np.ones(len(left)), (left, right)), shape=(size, size))
+    components = csgraph.connected_components(graph, directed=False)[1]
+    units, matched = np.full(size, -1), np.union1d(left, right)
+    units[matched] = np.unique(components[matched], return_inverse=True)[1]
+    return Alignment(units[:n], units[n:], "span")
+
+
+def _owners(scores: Scores) -> np.ndarray:
+    owners = np.full(len(scores.text or ""), -1)
+    for start, end, feature in () if scores.spans is None else scores.spans.tolist():
+        owners[start:end] = feature
+    return owners
+
+
+def _located(tokens: Scores, text: str | None) -> Scores | None:
+    """The tokens with their spans in `text`, if in their order they spell all its letters and digits."""
+    if text is None or (tokens.text is not None and not tokens.in_order):
+        return None
+    # Uncased tokenizers drop case and accents.
+    letters = [(i, letter) for i, char in enumerate(text) for letter in _bare(char)]
+    spelling, spans, at = "".join(letter for _, letter in letters), [], 0
+    for feature, name in enumerate(tokens.names or ()):
+        word = _bare(_MARKER.sub("", name))
+        if _SPECIAL.fullmatch(name) and name not in text:
+            continue
+        if not spelling.startswith(word, at):
+            return None
+        if word:
+            spans.append((letters[at][0], letters[at + len(word) - 1][0] + 1, feature))
+        elif mark := _MARKER.sub("", name).strip():  # Punctuation or an emoji, somewhere before the next letter.
+            start = text.find(mark, spans[-1][1] if spans else 0, letters[at][0] if at < len(letters) else None)
+            spans += [(start, start + len(mark), feature)] * (start >= 0)
+        at += len(word)
+    return replace(tokens, text=text, spans=np.array(spans)) if spans and at == len(spelling) else None
+
+
+def _bare(text: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFD", text.lower()) if char.isalnum())
+
+
+def _are_counterparts(a: Scores, b: Scores) -> bool:
+    """Whether differently named features still match in order: an edited text, or unnamed columns."""
+    names = list(zip(a.names or (), b.names or (), strict=True))
+    if a.text is None and b.text is None:
+        return any(all(_GENERIC.fullmatch(name) for name in side) for side in zip(*names, strict=True))
+    return 2 * sum(SequenceMatcher(None, x, y).quick_ratio() >= 0.6 for x, y in names) >= len(names)
+
+
+def _repeats(scores: Scores) -> bool:
+    return len(set(scores.names or ())) < len(scores.values)
+
+
+def _preview(scores: Scores) -> str:
+    names = scores.names or ()
+    return f"{list(names[:6])}" + f" and {len(names) - 6} more" * (len(names) > 6)

@@ -1,0 +1,168 @@
+"""How far two explanations differ."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xstab._checks import one_of, warn, whole
+from xstab.display import html
+from xstab.metrics import measures
+from xstab.metrics.alignment import align
+from xstab.metrics.scores import read, stated_class
+
+MEASURES = (
+    "kendall_tau",
+    "top_k_overlap",
+    "chance_overlap",
+    "spearman",
+    "sign_agreement",
+    "rank_agreement",
+    "signed_rank_agreement",
+    "pairwise_agreement",
+    "cosine",
+    "relative_l2",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Discrepancy:
+    """Every measure in `xstab.metrics`, for one pair of explanations.
+
+    Attributes
+    ----------
+    k : int
+        The k that was used: the one asked for, or fewer if the explanations do not go that far.
+    n_features : int
+        The number of aligned features.
+    aligned_by : {"position", "name", "span"}
+    notes : tuple of str
+        What was merged, left out or undefined.
+    """
+
+    kendall_tau: float
+    top_k_overlap: float
+    chance_overlap: float
+    spearman: float
+    sign_agreement: float
+    rank_agreement: float
+    signed_rank_agreement: float
+    pairwise_agreement: float
+    cosine: float
+    relative_l2: float
+    k: int
+    n_features: int
+    aligned_by: str
+    notes: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row, with a column for each measure."""
+        return pd.DataFrame([{name: getattr(self, name) for name in MEASURES}])
+
+    def __repr__(self) -> str:
+        lines = [f"  {name:<22}{getattr(self, name):7.3f}" for name in MEASURES]
+        return "\n".join([self._title(), *lines, *self.notes])
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().melt(var_name="measure")
+        return html.view(html.paragraphs([self._title()]), html.table(table), html.paragraphs(self.notes, "note"))
+
+    def _title(self) -> str:
+        return f"Discrepancy over {self.n_features} features, aligned by {self.aligned_by}, with k = {self.k}"
+
+
+def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", label: Any = None) -> Discrepancy:
+    """Measure how far two explanations of one prediction differ.
+
+    Parameters
+    ----------
+    expl_a, expl_b
+        In any mix: an `Explanation`, a lime or shap explanation, an array, a tensor, a Series, a dict or a
+        list of (word, weight) pairs. NaN marks a feature that an explanation does not list.
+    k : int
+        How many top features to compare.
+    by : {"value", "magnitude"}
+        Rank by signed or by absolute score.
+    label : int or str, optional
+        The class, where an explanation covers several and the other does not say which.
+
+    Examples
+    --------
+    >>> clean = {"love": 4, "classical": 3, "I": 2, "music": 1}
+    >>> noisy = {"classical": 4, "music": 3, "love": 2, "I": 1}
+    >>> result = discrepancy(clean, noisy, k=2)
+    >>> result.kendall_tau, result.top_k_overlap
+    (0.0, 0.5)
+    """
+    k, by = whole("k", k), one_of("by", by, measures.RANKINGS)
+    chosen = _one_class(expl_a, expl_b, label)
+    sides = [read(source, chosen, asked=label is not None) for source in (expl_a, expl_b)]
+    alignment = align(*sides)
+    a, b = alignment.scores(*sides)
+    values, used_k = measure(a, b, k, by)
+
+    notes, listed = [], ~np.isnan(a + b)
+    if any(len(units[units >= 0]) > len(set(units[units >= 0])) for units in alignment[:2]):
+        notes.append("Scores were summed where one side has several for a word or piece of text.")
+    if dropped := int((alignment.a < 0).sum() + (alignment.b < 0).sum()):
+        notes.append(f"{dropped} tokens that only one side scores, such as punctuation, were left out.")
+    if not listed.all():
+        notes.append(f"Only {listed.sum()} features are listed on both sides; correlations and distances cover those.")
+    if np.isnan(values["kendall_tau"]):
+        notes.append("A side ranks no feature above another, so the rank correlations are undefined.")
+    if used_k < min(k, len(a)):
+        notes.append(f"The listed features settle only the top {used_k} by {by}, so k is {used_k}, not {k}.")
+        warn(f'{notes[-1]} Explain with all features (in lime, num_features=), or rank by="magnitude".')
+    return Discrepancy(**values, k=used_k, n_features=len(a), aligned_by=alignment.rule, notes=tuple(notes))
+
+
+def measure(a: np.ndarray, b: np.ndarray, k: int, by: str) -> tuple[dict[str, float], int]:
+    """Every measure for aligned scores, and the k used.
+
+    An unlisted feature is taken to be smaller in magnitude than any listed one, and is otherwise unknown.
+    """
+    values = dict.fromkeys(MEASURES, np.nan)
+    listed = ~np.isnan(a + b)
+    if listed.any():
+        for ranked in (measures.kendall_tau, measures.spearman, measures.pairwise_agreement):
+            values[ranked.__name__] = ranked(a[listed], b[listed], by=by)
+        for plain in (measures.cosine, measures.relative_l2):
+            values[plain.__name__] = plain(a[listed], b[listed])
+    k = min(k, _settled(a, by), _settled(b, by))
+    if k:
+        # Zero only stands in below the places that are settled.
+        a, b = np.nan_to_num(a), np.nan_to_num(b)
+        for top in (
+            measures.top_k_overlap,
+            measures.sign_agreement,
+            measures.rank_agreement,
+            measures.signed_rank_agreement,
+        ):
+            values[top.__name__] = top(a, b, k=k, by=by)
+        values["chance_overlap"] = measures.chance_overlap(a, b, k=k)
+    return values, k
+
+
+def _settled(scores: np.ndarray, by: str) -> int:
+    """How many of the top places are known."""
+    if not np.isnan(scores).any():
+        return len(scores)
+    return int(((scores if by == "value" else np.abs(scores)) > 0).sum())
+
+
+def _one_class(expl_a: Any, expl_b: Any, label: Any) -> Any:
+    """The class to compare: as a column if any source gives one."""
+    claims = [stated_class(expl_a), stated_class(expl_b)]
+    if label is not None:
+        claims.append((int(label), None) if isinstance(label, Integral) else (None, label))
+    columns, names = ([item for item in dict.fromkeys(kind) if item is not None] for kind in zip(*claims, strict=True))
+    if len(columns) > 1 or len(set(map(str, names))) > 1:
+        raise ValueError(
+            f"The explanations, or label=, name different classes: {columns if len(columns) > 1 else names}. "
+            "Explain one class in both: label= in xstab.explain, labels= in lime (whose default is class 1)."
+        )
+    if label is not None and not any(column is not None and name == label for column, name in claims):
+        return label
+    return next(iter(columns + names), None)

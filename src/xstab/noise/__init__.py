@@ -1,0 +1,21 @@
+"""Perturbations of a model's outputs, of its embeddings and of its inputs.
+
+An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that keeps the features of `x` in
+their positions. `EmbeddingNoise`, `GaussianNoise` and `Typos` are the built-in ones.
+"""
+
+from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
+from xstab.noise.edits import GaussianNoise, Typos
+from xstab.noise.embedding import EmbeddingNoise, EmbeddingNoiseWrapper
+from xstab.noise.output import ProbabilityPerturber
+
+__all__ = [
+    "PAPER_LEVELS",
+    "EmbeddingNoise",
+    "EmbeddingNoiseWrapper",
+    "GaussianNoise",
+    "Levels",
+    "ProbabilityPerturber",
+    "Typos",
+    "calibrate",
+]

@@ -1,0 +1,130 @@
+"""Forward hooks that add Gaussian noise to a network's word embeddings."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from xstab._seeds import stream
+from xstab.models.batches import Batch
+from xstab.models.networks import BatchTooLarge, Network
+
+
+class NoisyNetwork:
+    """A network whose embeddings are perturbed during its own calls, and at no other time."""
+
+    def __init__(self, network: Network, embedding: Any, variance: float, relative: bool, draw: str, seed: int) -> None:
+        self.network, self.variance, self.relative, self.draw, self.seed = (
+            network,
+            variance,
+            relative,
+            draw,
+            seed,
+        )
+        self.lookups = _lookups(network.module, embedding)
+        self._exempt = sorted(network.encoder.special_ids | {m.padding_idx for m in self.lookups} - {None})
+        self._vectors: dict[int, np.ndarray] = {}
+        self._spreads: dict[Any, float] = {}
+        self._row_seeds: Sequence[int] | None = None
+        self._n_rows: int | None = None
+        self._attached = False
+        self.n_fired = 0
+
+    @property
+    def mask_token(self) -> str | None:
+        return self.network.mask_token
+
+    def __call__(self, batch: Batch, seeds: Sequence[int] | None = None) -> np.ndarray:
+        """With `seeds`, each row gets the noise of a wrapper with its own seed, all in the same passes."""
+
+        def announce(rows: np.ndarray) -> None:
+            self._n_rows, self._row_seeds = len(rows), seeds and [seeds[i] for i in rows]
+
+        with self.attached():
+            before = self.n_fired
+            try:
+                answers = self.network(batch, announce)
+            finally:
+                self._n_rows = self._row_seeds = None
+            if self.n_fired == before:
+                raise RuntimeError(
+                    "The noise never reached the model: it did not call its word embedding. "
+                    "Pass embedding= with the nn.Embedding that the forward pass uses."
+                )
+        return answers
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Perturb every use of the module inside the block."""
+        with self.network.borrowed(), ExitStack() as cleanup:
+            if not self._attached:
+                self._attached = True
+                cleanup.callback(setattr, self, "_attached", False)
+                for lookup in self.lookups:
+                    cleanup.enter_context(lookup.register_forward_hook(self._perturb, with_kwargs=True))
+            yield
+
+    def _perturb(self, lookup: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+        self.n_fired += 1
+        if self.variance == 0 or output.numel() == 0:
+            return output
+        ids, width = (*args, *kwargs.values())[0].cpu().numpy(), output.shape[-1]
+        if self.draw == "shared" and self._row_seeds is None:
+            noise = self._by_token(ids, width, self.seed, self._vectors)
+        else:
+            noise = self._by_row(ids, width)
+        noise[np.isin(ids, self._exempt)] = 0
+        scale = self.variance**0.5 * (self._spread(lookup) if self.relative else 1)
+        return output + torch.from_numpy(noise * np.float32(scale)).to(output)
+
+    def _by_token(self, ids: np.ndarray, width: int, seed: int, known: dict[int, np.ndarray]) -> np.ndarray:
+        distinct, places = np.unique(ids, return_inverse=True)
+        for token in distinct.tolist():
+            if token not in known:
+                known[token] = stream(seed, token).standard_normal(width, np.float32)
+        return np.stack([known[token] for token in distinct.tolist()])[places.reshape(ids.shape)]
+
+    def _by_row(self, ids: np.ndarray, width: int) -> np.ndarray:
+        n_rows = self._n_rows or len(ids)
+        # XLNet and many LSTMs put time first. Where the shape does not tell, fewer rows will.
+        axes = [axis for axis, size in enumerate(ids.shape) if size == n_rows] if self._n_rows else [0]
+        if n_rows > 1 and len(axes) != 1:
+            raise BatchTooLarge
+        rows = np.moveaxis(ids, axes[0], 0) if n_rows > 1 else ids[None]
+        noise = []
+        for row, seed in zip(rows, self._row_seeds or [self.seed] * n_rows, strict=True):
+            if self.draw == "shared":
+                noise.append(self._by_token(row, width, seed, {}))
+            else:
+                noise.append(stream(seed, *row.ravel().tolist()).standard_normal((*row.shape, width), np.float32))
+        return np.stack(noise, axes[0]) if n_rows > 1 else noise[0]
+
+    def _spread(self, lookup: Any) -> float:
+        """The standard deviation of what the lookup returns; BART and Gemma scale their weights inside it."""
+        if lookup not in self._spreads:
+            count = lookup.num_embeddings
+            ids = torch.arange(0, count, -(-count // 4096), device=lookup.weight.device)
+            # With max_norm, a lookup rewrites the rows that it reads.
+            vectors = lookup.weight[ids] if lookup.max_norm else lookup.forward(ids)
+            self._spreads[lookup] = float(vectors.detach().float().std())
+        return self._spreads[lookup]
+
+
+def _lookups(module: Any, embedding: Any) -> list[Any]:
+    """Every nn.Embedding that holds the word vectors: BART and T5 have three around one weight."""
+    tables = {name: part for name, part in module.named_modules() if isinstance(part, torch.nn.Embedding)}
+    if isinstance(embedding, str):
+        embedding = tables.get(embedding, embedding)
+    elif embedding is None and hasattr(module, "get_input_embeddings"):
+        embedding = module.get_input_embeddings()
+    elif embedding is None:
+        words = [part for name, part in tables.items() if name.endswith("word_embeddings")] or list(tables.values())
+        embedding = words[0] if len({id(part.weight) for part in words}) == 1 else None
+    if not isinstance(embedding, torch.nn.Embedding):
+        raise ValueError(
+            f"Cannot tell which nn.Embedding holds the word vectors; the model has {list(tables) or 'none'}. "
+            "Pass one as embedding=, or use another input noise, such as xstab.noise.Typos()."
+        )
+    return [part for part in tables.values() if part.weight is embedding.weight] or [embedding]
