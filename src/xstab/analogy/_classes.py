@@ -1,0 +1,82 @@
+"""The rows' classes, and which combinations of them are in proportion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xstab._checks import one_of
+
+MAX_CLASSES = 256
+PATTERNS = ("any", "contrast", "same")
+
+
+class Classes:
+    """Class names, each row's place among them, and for ordered classes their heights on a ladder."""
+
+    def __init__(self, labels: pd.Series, ordered: bool | Sequence[Any] | None, others: Sequence[Any] = ()) -> None:
+        names = list(dict.fromkeys([*labels.tolist(), *others]))
+        with suppress(TypeError):
+            names = sorted(names)
+        if getattr(labels.dtype, "ordered", False) and (ordered is None or ordered is True):
+            ordered = labels.dtype.categories.tolist()
+
+        self.steps: np.ndarray | None = None
+        if ordered is True:
+            if not all(isinstance(name, Real) for name in names):
+                raise ValueError(f"The order of the classes {names} is unknown. Pass ordered=[lowest, ...].")
+            self.steps = np.array(names, dtype=float)
+        elif ordered is not None and ordered is not False:
+            ladder = list(ordered)
+            if isinstance(ordered, str) or len(set(ladder)) < len(ladder) or not set(names) <= set(ladder):
+                raise ValueError(f"ordered must list each of the classes {names} once; got {ordered!r}.")
+            names, self.steps = ladder, np.arange(len(ladder), dtype=float)
+        if len(names) > MAX_CLASSES:
+            raise ValueError(
+                f"There are {len(names):,} classes; analogies take at most {MAX_CLASSES}. "
+                "For a numeric target, bin it or use explain_preference."
+            )
+        self.names = tuple(names)
+        self._code_of = {name: code for code, name in enumerate(names)}
+        self.codes = np.array([self._code_of[label] for label in labels.tolist()])
+
+    def code(self, label: Any, argument: str) -> int:
+        if label not in self.names:
+            raise ValueError(f"{argument} must be one of the classes {list(self.names)}; got {label!r}.")
+        return self._code_of[label]
+
+    def partners(self, label: int, pattern: Any = "any", versus: int | None = None) -> np.ndarray:
+        """For each class of b and of c, the class that a needs for a:b::c:label; -1 if there is none."""
+        b, c = np.indices((len(self.names),) * 2)
+        if self.steps is None:
+            a = np.where(c == label, b, np.where(b == label, c, -1))
+        else:
+            wanted = self.steps[b] + self.steps[c] - self.steps[label]
+            slack = 1e-9 * np.diff(self.steps).min(initial=1)
+            a = np.searchsorted(self.steps, wanted - slack).clip(max=len(self.steps) - 1)
+            a = np.where(np.abs(self.steps[a] - wanted) <= slack, a, -1)
+
+        if isinstance(pattern, tuple | list) and len(pattern) == 3:
+            first, second, third = (self.code(name, "Each class in pattern") for name in pattern)
+            if a[second, third] != first:
+                raise ValueError(
+                    f"The classes {[*pattern, self.names[label]]} are not in proportion. "
+                    "Nominal classes need a=b, c=d or a=c, b=d; for equal steps such as A:B::B:C, pass ordered=."
+                )
+            allowed = (b == second) & (c == third)
+        else:
+            one_of("pattern", pattern, PATTERNS)
+            allowed = (c != label) if pattern == "contrast" else (c == label) | (pattern == "any")
+        if versus is not None:
+            allowed &= (c == versus) & (c != label)
+            if not allowed.any():
+                raise ValueError(
+                    f"versus={self.names[versus]!r} asks for a contrast with {self.names[label]!r}. "
+                    "Name another class than the query's, and leave pattern out."
+                )
+        return np.where(allowed, a, -1).astype(np.int64)

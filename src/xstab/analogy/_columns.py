@@ -1,0 +1,129 @@
+"""One column of a table: what it holds, how it becomes numbers, and how a change in it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_float, is_integer
+
+from xstab._checks import warn
+
+_TYPES = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
+    **dict.fromkeys(["datetime64", "datetime", "date"], "date"),
+    **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
+}
+_ALSO_READ = {("number", "boolean"), ("date", "string")}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that holds a "number", "date", "duration", ordered "level" or "category" in each row."""
+
+    name: Hashable
+    title: str
+    holds: str
+    codes: dict[Any, int] = field(default_factory=dict)
+    zoned: bool = False
+
+    @classmethod
+    def of(cls, values: pd.Series, nominal: bool) -> Column:
+        """Learn a column from the reference table."""
+        name = values.name
+        title = f"column {name}" if isinstance(name, int | np.integer) else str(name)
+        present = values.dropna()
+        if not nominal and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+            return cls(name, title, "level", {level: i for i, level in enumerate(values.dtype.categories)})
+        holds = "category" if nominal or present.empty else _TYPES.get(infer_dtype(present), "category")
+        if holds != "category":
+            return cls(name, title, holds, zoned=getattr(present.iloc[0], "tzinfo", None) is not None)
+        if not nominal and infer_dtype(present).startswith("mixed"):
+            texts = [value for value in present if isinstance(value, str)]
+            if texts and any(is_integer(value) or is_float(value) for value in present):
+                warn(
+                    f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
+                    "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
+                )
+        if odd := [value for value in present if not isinstance(value, Hashable)]:
+            raise TypeError(
+                f"Every cell of the X argument must be a string, a number, a Boolean or a date; {title} "
+                f"holds {odd[0]!r}. Drop the column or spread it over several."
+            )
+        return cls(name, title, holds, {value: i for i, value in enumerate(dict.fromkeys(present))})
+
+    def numbers(self, values: pd.Series) -> np.ndarray:
+        """Values in the column's own units, seconds for times and codes for labels; NaN where missing."""
+        known = values.notna().to_numpy()
+        numbers = np.full(len(values), np.nan)
+        if known.any():
+            numbers[known] = self._read(values[known])
+        if np.isinf(numbers).any():
+            raise ValueError(f"{self.title} holds infinity. Replace it by a finite or a missing value.")
+        return numbers
+
+    def change(self, before: Any, after: Any, *, as_ratio: bool) -> str:
+        """Say how the column changes, as in "income rises by 1,200"."""
+        if pd.isna(before) or pd.isna(after) or self.holds in ("category", "level"):
+            start, end = show(before), show(after)
+            return f"{self.title} " + (f"stays {end}" if start == end else f"goes from {start} to {end}")
+        start, end = self.numbers(pd.Series([before, after], dtype=object))
+        if start == end:
+            return f"{self.title} stays {show(after)}"
+        if as_ratio:
+            if start == 0 or end == 0:
+                return f"{self.title} goes from {show(before)} to {show(after)}"
+            return f"{self.title} {'rises' if end > start else 'falls'} by {_amount(100 * (end / start - 1))}%"
+        if self.holds == "date":
+            return f"{self.title} is {_period(end - start)} {'later' if end > start else 'earlier'}"
+        size = _period(end - start) if self.holds == "duration" else _amount(end - start)
+        return f"{self.title} {'rises' if end > start else 'falls'} by {size}"
+
+    def _read(self, values: pd.Series) -> Any:
+        if self.holds == "category":
+            codes = dict(self.codes)  # A label that the table lacks gets a code of its own.
+            return [codes.setdefault(value, len(codes)) for value in values]
+        if self.holds == "level":
+            if unknown := [value for value in values if value not in self.codes]:
+                raise ValueError(f"{self.title} takes the levels {list(self.codes)}; got {unknown[0]!r}.")
+            return [self.codes[value] for value in values]
+
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            values = values.astype(object)
+        found = infer_dtype(values)
+        if _TYPES.get(found) != self.holds and (self.holds, found) not in _ALSO_READ:
+            raise ValueError(
+                f"{self.title} holds a {self.holds} in each row of the table; got {values.iloc[0]!r}. "
+                "Give the same kind of value, or list the column in categorical=."
+            )
+        if self.holds == "number":
+            return values.to_numpy(dtype=float)
+        if self.holds == "duration":
+            return pd.to_timedelta(values).dt.total_seconds()
+        if (pd.Timestamp(values.iloc[0]).tzinfo is not None) != self.zoned:
+            raise ValueError(f"{self.title} has a time zone on one side only. Use tz_localize on the other.")
+        return (pd.to_datetime(values, utc=True) - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
+
+
+def show(value: Any) -> str:
+    """A cell as a reader would write it."""
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:.6g}"
+    return str(value).removesuffix(" 00:00:00")
+
+
+def _amount(difference: float) -> str:
+    size = abs(difference)
+    return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"
+
+
+def _period(seconds: float) -> str:
+    units: dict[str, int] = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+    unit = next((unit for unit, length in units.items() if abs(seconds) >= length), "second")
+    count = _amount(seconds / units[unit])
+    return f"{count} {unit}{'' if count == '1' else 's'}"

@@ -1,0 +1,115 @@
+"""How common strong analogies and close neighbours are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from xstab._seeds import stream
+from xstab.analogy._encoding import Encoding
+from xstab.display import html, plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_STEPS = 1000
+_BLOCK = 2**18
+_LINES = {
+    "analogy": ("-", "triplets, by degree of analogy"),
+    "similarity": (":", "rows, by 1 − mean distance"),
+    "similarity_summed": ("--", "rows, by 1 − summed distance"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Curves:
+    """Decumulative distributions: the share at or above each threshold, averaged over queries.
+
+    Attributes
+    ----------
+    thresholds : tuple of float
+        From 0 to 1 in steps of 0.001.
+    analogy : tuple of float
+        The share of ordered triplets, by degree.
+    similarity : tuple of float
+        The share of rows, by one minus the mean distance of the features. Like the degree, it is a mean.
+    similarity_summed : tuple of float
+        The same by one minus the summed (L1) distance, floored at 0.
+    exact : bool
+        False if triplets were sampled.
+    """
+
+    thresholds: tuple[float, ...]
+    analogy: tuple[float, ...]
+    similarity: tuple[float, ...]
+    similarity_summed: tuple[float, ...]
+    exact: bool
+
+    def to_frame(self) -> pd.DataFrame:
+        """The three curves, indexed by threshold."""
+        return pd.DataFrame({name: getattr(self, name) for name in _LINES}, pd.Index(self.thresholds, name="threshold"))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the three curves."""
+        ax = plots.axes(ax)
+        for colour, (name, (style, title)) in zip(plots.PALETTE, _LINES.items(), strict=False):
+            # Everything reaches 0, which would only draw a spike.
+            ax.plot(self.thresholds[1:], getattr(self, name)[1:], style, color=colour, label=title)
+        ax.set(xlabel="threshold", ylabel="share at or above the threshold", xlim=(0, 1), ylim=(0, 1.02))
+        ax.legend(frameon=False)
+        return ax
+
+    def __repr__(self) -> str:
+        return f"{self._caption()}\n{self._excerpt().to_string(float_format='{:.3g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return html.view(html.paragraphs([self._caption()]), html.table(self._excerpt().reset_index()))
+
+    def _caption(self) -> str:
+        return f"Share at or above each threshold, from {'all' if self.exact else 'a sample of the'} triplets"
+
+    def _excerpt(self) -> pd.DataFrame:
+        return self.to_frame().loc[[0.5, 0.7, 0.8, 0.9, 0.95, 0.99]]
+
+
+def measure_curves(encoding: Encoding, queries: np.ndarray, max_triplets: int, seed: int) -> Curves:
+    from xstab.analogy._kernel import UNIT, triplet_losses
+
+    def tally(losses: np.ndarray) -> np.ndarray:
+        return np.bincount(-(-np.minimum(losses, UNIT) // (UNIT // _STEPS)), minlength=_STEPS + 1)
+
+    counts, exact = np.zeros((len(queries), 3, _STEPS + 1)), True
+    for i, query in enumerate(queries):
+        points = encoding.points[(encoding.points != query).any(axis=1)]
+        n = len(points)
+        if n < 3:
+            raise ValueError(f"Curves need three rows that differ from the query; X has {n}.")
+        sampled = n * (n - 1) * (n - 2) > max_triplets
+        exact = exact and not sampled
+        for a, b, c in _drawn(n, max_triplets, stream(seed, i)) if sampled else _every(n):
+            counts[i, 0] += tally(triplet_losses(points, a, b, c, query, encoding.weights, encoding.geometric))
+        distance = 1 - encoding.similarity(points, query)
+        counts[i, 1] = tally(np.rint(distance * UNIT).astype(np.int64))
+        summed = (distance * np.count_nonzero(encoding.weights)).round(9)
+        counts[i, 2] = tally(np.rint(summed * UNIT).astype(np.int64))
+
+    shares = (counts.cumsum(axis=2) / counts.sum(axis=2, keepdims=True)).mean(axis=0)[:, ::-1]
+    analogy, similarity, similarity_summed = map(tuple, shares.tolist())
+    return Curves(tuple(step / _STEPS for step in range(_STEPS + 1)), analogy, similarity, similarity_summed, exact)
+
+
+def _every(n: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    b, c = np.nonzero(~np.eye(n - 1, dtype=bool))
+    for a in range(n):
+        yield np.full(len(b), a), b + (b >= a), c + (c >= a)
+
+
+def _drawn(n: int, count: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    for start in range(0, count, _BLOCK):
+        a, b, c = (rng.integers(n - taken, size=min(_BLOCK, count - start)) for taken in range(3))
+        c += c >= b  # Each index skips those before it, so the three differ.
+        yield a, b + (b >= a), c + (c >= a)

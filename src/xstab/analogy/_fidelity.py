@@ -1,0 +1,73 @@
+"""How well analogies stand in for the model that they explain."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.base import clone
+
+from xstab.analogy._classifier import AnalogicalClassifier
+from xstab.analogy._comparison import wrapped
+from xstab.analogy._encoding import Encoding
+from xstab.analogy._models import Decisions
+from xstab.display import html
+
+
+@dataclass(frozen=True, repr=False)
+class Fidelity:
+    """How often a surrogate predicts what the model predicts.
+
+    Attributes
+    ----------
+    agreement : float
+        The share of test rows on which the two agree.
+    interval : tuple of float
+        Its 95% Wilson interval.
+    baseline : float
+        The agreement of always answering the model's most frequent prediction on the training rows.
+    n_rows : int
+        The number of test rows.
+    """
+
+    agreement: float
+    interval: tuple[float, float]
+    baseline: float
+    n_rows: int
+
+    def __repr__(self) -> str:
+        return wrapped(self._sentence())
+
+    def _repr_html_(self) -> str:
+        return html.view(html.paragraphs([self._sentence()]))
+
+    def _sentence(self) -> str:
+        return (
+            f"The surrogate agrees with the model on {self.agreement:.1%} of {self.n_rows:,} rows "
+            f"(95% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}). Always giving the model's "
+            f"most frequent class would agree on {self.baseline:.1%}."
+        )
+
+
+def surrogate_fidelity(model: Any, X: Any, X_test: Any, *, surrogate: Any = None) -> Fidelity:
+    """Fit a surrogate to the model's predictions on `X`, and compare the two on `X_test`.
+
+    Parameters
+    ----------
+    model
+        Any classifier.
+    X, X_test : table
+        The rows to learn from, and other rows to compare on.
+    surrogate : estimator, optional
+        An unfitted scikit-learn classifier; by default ``AnalogicalClassifier()``. It is cloned.
+    """
+    table = Encoding(X, kind="arithmetic", scale=True, weights=None, categorical=None)
+    train, test = table.for_model(table.frame), table.for_model(table.align(X_test, "X_test"))
+    decide = Decisions(model)
+    taught, wanted = np.asarray(decide(train)), np.asarray(decide(test))
+    surrogate = AnalogicalClassifier() if surrogate is None else clone(surrogate)
+    agreed = int((surrogate.fit(train, taught).predict(test) == wanted).sum())
+    low, high = stats.binomtest(agreed, len(wanted)).proportion_ci(method="wilson")
+    classes, counts = np.unique(taught, return_counts=True)
+    baseline = float((wanted == classes[counts.argmax()]).mean())
+    return Fidelity(agreed / len(wanted), (float(low), float(high)), baseline, len(wanted))

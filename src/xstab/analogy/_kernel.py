@@ -1,0 +1,224 @@
+"""The compiled inner loops. Import this module lazily: it loads numba.
+
+Everything compiled lives in this one file, because numba's cache notices changes only in
+the file that defines a function.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+if TYPE_CHECKING:
+    from xstab.analogy._index import Tree
+    from xstab.analogy._search import Goal, Strands
+
+#: Losses are whole numbers of 1e-12, so that rounding error does not split a tie.
+UNIT = 10**12
+#: Children of a tree node; `_near_children` tests them all at once.
+WIDTH = 16
+
+_BATCH = 16
+_NEVER = 2 * UNIT
+# Sums may be reordered and all coordinates are finite, which lets LLVM vectorise.
+_FAST = {"reassoc", "nnan", "ninf", "nsz"}
+
+
+@intrinsic
+def _near_children(_context: Any, boxes: Any, node: Any, targets: Any, i: Any, caps: Any, limit: Any) -> Any:
+    """A bit for each child of `node` that may hold a row within `limit` of ``targets[i]``.
+
+    The distance is ``sum(min(gap[f], caps[f]))``, where a gap runs from the target to the
+    child's box. It is written as portable LLVM vector code because numba cannot turn a
+    comparison into a bit mask.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        boxes, targets, caps = (context.make_array(signature.args[at])(context, builder, args[at]) for at in (0, 2, 4))
+        target = builder.gep(targets.data, [builder.mul(args[3], caps.nitems)])
+        vector = ir.VectorType(ir.FloatType(), WIDTH)
+        zeros = vector([0.0] * WIDTH)
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(zeros, value, ir.IntType(32)(0))
+            lanes = ir.VectorType(ir.IntType(32), WIDTH)([0] * WIDTH)
+            return builder.shuffle_vector(first, zeros, lanes)
+
+        def pick(comparison: str, left: Any, right: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+        def load(position: Any) -> Any:
+            address = builder.gep(boxes.data, [builder.mul(position, position.type(WIDTH))])
+            return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+
+        total = cgutils.alloca_once_value(builder, zeros)
+        with cgutils.for_range(builder, caps.nitems) as feature:
+            at = builder.add(builder.mul(args[1], caps.nitems), feature.index)
+            at = builder.add(at, at)
+            low, high = load(at), load(builder.add(at, at.type(1)))
+            value = repeated(builder.load(builder.gep(target, [feature.index])))
+            cap = repeated(builder.load(builder.gep(caps.data, [feature.index])))
+            gap = builder.fsub(pick(">", low, value), pick("<", high, value))
+            builder.store(builder.fadd(builder.load(total), pick("<", gap, cap)), total)
+        near = builder.fcmp_ordered("<=", builder.load(total), repeated(args[5]))
+        return builder.zext(builder.bitcast(near, ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.int64(boxes, types.intp, targets, types.intp, caps, types.float32), generate
+
+
+@intrinsic
+def _count_bits(_context: Any, mask: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), generate
+
+
+@njit(inline="always")
+def _lowest_bit(mask: int) -> int:
+    return _count_bits((mask & -mask) - 1)
+
+
+@njit(fastmath=_FAST, inline="always")
+def _signs_differ(x: float, y: float) -> bool:
+    return ((x > 0) ^ (y > 0)) | ((x < 0) ^ (y < 0))
+
+
+@njit(fastmath=_FAST, inline="always")
+def _both_losses(
+    points: np.ndarray, a: int, b: int, c: int, d: np.ndarray, weights: np.ndarray, geometric: bool
+) -> tuple[int, int]:
+    """One minus the degrees of a:b::c:d and of a:c::b:d, in `UNIT`s."""
+    direct = swapped = 0.0
+    # Two loops, because a call to expm1 would keep the usual one from being vectorised.
+    if geometric:
+        for f in range(len(d)):
+            ab, cd = points[a, f] - points[b, f], points[c, f] - d[f]
+            ac, bd = points[a, f] - points[c, f], points[b, f] - d[f]
+            loss = -math.expm1(-abs(ab - cd))
+            direct += weights[f] * (1.0 if _signs_differ(ab, cd) else loss)
+            swapped += weights[f] * (1.0 if _signs_differ(ac, bd) else loss)
+    else:
+        for f in range(len(d)):
+            ab, cd = points[a, f] - points[b, f], points[c, f] - d[f]
+            ac, bd = points[a, f] - points[c, f], points[b, f] - d[f]
+            loss = min(abs(ab - cd), 1.0)
+            direct += weights[f] * (1.0 if _signs_differ(ab, cd) else loss)
+            swapped += weights[f] * (1.0 if _signs_differ(ac, bd) else loss)
+    return int(direct * UNIT + 0.5), int(swapped * UNIT + 0.5)
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST)
+def triplet_losses(
+    points: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
+    d: np.ndarray,
+    weights: np.ndarray,
+    geometric: bool,
+) -> np.ndarray:
+    """One minus the degree of ``a[i]:b[i]::c[i]:d`` for every i, in `UNIT`s."""
+    losses = np.empty(len(a), np.int64)
+    for i in range(len(a)):
+        losses[i] = _both_losses(points, a[i], b[i], c[i], d, weights, geometric)[0]
+    return losses
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST)
+def advance(
+    tree: Tree,
+    goal: Goal,
+    strands: Strands,
+    chosen: np.ndarray,
+    cutoff: tuple[int, int, int, int],
+    radius: float,
+    quota: int,
+) -> None:
+    """Run each chosen strand until it ends, has taken `quota` steps, or has no room for hits.
+
+    A strand takes every ``len(strands.cursor)``-th row of `goal.schedule` as b, pairs it with
+    each later row c, and looks in the tree for rows a near ``b + c - d``. Triplets that come
+    no later than `cutoff` in the order (loss, a, b, c) are its hits. Of two equally strong orders
+    of a triplet, the one whose b is nearer the query is kept.
+    """
+    points, boxes, first_child, occupied = tree.points, tree.boxes, tree.first_child, tree.occupied
+    groups, starts, roots, positions = tree.groups, tree.starts, tree.roots, tree.positions
+    weights, slopes, caps, geometric = tree.weights, tree.slopes, tree.caps, tree.geometric
+    d, copies, partner, schedule = goal.query, goal.copies, goal.partner, goal.schedule
+    nearness, hits = goal.nearness, strands.hits
+    n_nodes, n_rows = len(boxes), len(points)
+    queue = np.empty(_BATCH * (n_nodes + n_rows) + 2, np.int64)
+    targets = np.empty((_BATCH, len(d)), np.float32)
+    limit = np.float32(radius)
+
+    for strand in chosen:
+        turn, first_c, next_a = strands.cursor[strand]
+        steps = n_hits = 0
+        while turn < len(schedule) and steps < quota and n_hits < hits.shape[1]:
+            b = schedule[turn]
+            first_c = max(first_c, b)
+            if first_c == n_rows:
+                turn, first_c = turn + len(strands.cursor), 0
+                continue
+            direct, swapped = partner[groups[b], groups[first_c]], partner[groups[first_c], groups[b]]
+            group, class_end = max(direct, swapped), starts[groups[first_c] + 1]
+            if group < 0 or roots[group] < 0:
+                first_c = class_end
+                continue
+
+            # Several targets go down the tree together, so that the processor can overlap them. A
+            # round starts with one, since a loose radius would queue every row for each of them.
+            batch = min(_BATCH if steps else 1, class_end - first_c)
+            for i in range(batch):
+                queue[i] = roots[group] * _BATCH + i
+                for f in range(len(d)):
+                    targets[i, f] = (points[b, f] + points[first_c + i, f] - d[f]) * slopes[f]
+            # Breadth first. Rows are numbered after the nodes, so they end the queue, ordered by (c, a).
+            head, tail = 0, batch
+            while head < tail and queue[head] < n_nodes * _BATCH:
+                node, i = divmod(queue[head], _BATCH)
+                head += 1
+                near = _near_children(boxes, node, targets, i, caps, limit) & occupied[node]
+                child, end = first_child[node] * _BATCH + i, tail + _count_bits(near)
+                while True:  # Two at a time, needed or not: that spares most unpredictable branches.
+                    queue[tail] = child + _lowest_bit(near) * _BATCH
+                    near &= near - 1
+                    queue[tail + 1] = child + _lowest_bit(near) * _BATCH
+                    near &= near - 1
+                    tail += 2
+                    if not near:
+                        break
+                tail = end
+            steps += head + (tail - head) // WIDTH
+
+            resume = first_c + batch, 0
+            for place in range(head, tail):
+                a, c = queue[place] // _BATCH - n_nodes, first_c + queue[place] % _BATCH
+                steps += 1
+                if (c == first_c and a < next_a) or copies[a] <= (a == b) + (a == c) or copies[c] <= (b == c):
+                    continue
+                one, other = _both_losses(points, a, b, c, d, weights, geometric)
+                one, other = one if direct >= 0 else _NEVER, other if swapped >= 0 else _NEVER
+                if (one, nearness[b]) <= (other, nearness[c]):
+                    hit = (one, positions[a], positions[b], positions[c])
+                else:
+                    hit = (other, positions[a], positions[c], positions[b])
+                if hit <= cutoff:
+                    for field in range(4):
+                        hits[strand, n_hits, field] = hit[field]
+                    n_hits += 1
+                    if n_hits == hits.shape[1]:
+                        resume = c, a + 1
+                        break
+            first_c, next_a = resume
+
+        cursor = strands.cursor[strand]
+        cursor[0], cursor[1], cursor[2] = turn, first_c, next_a
+        strands.steps[strand], strands.n_hits[strand] = steps, n_hits

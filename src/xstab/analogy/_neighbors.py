@@ -1,0 +1,101 @@
+"""The explanation by similarity, for comparison with analogies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from xstab.analogy._classes import Classes
+from xstab.analogy._comparison import degree_text, listed, row_name, wrapped
+from xstab.analogy._encoding import Encoding
+from xstab.display import html, plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False)
+class Neighbors:
+    """The rows most like a query, nearest first.
+
+    Attributes
+    ----------
+    positions : tuple of int
+        Row positions in the table.
+    similarities : tuple of float
+        From 0 to 1.
+    labels : tuple or None
+        The rows' classes.
+    label
+        The query's own class, if it is known.
+    """
+
+    positions: tuple[int, ...]
+    similarities: tuple[float, ...]
+    labels: tuple[Any, ...] | None
+    label: Any
+    _names: tuple[str, ...]
+
+    @property
+    def distribution(self) -> dict[Any, float]:
+        """The share of the neighbours in each class, largest first."""
+        return {label: count / len(self.positions) for label, count in Counter(self.labels or ()).most_common()}
+
+    @property
+    def sentence(self) -> str:
+        """The explanation in words."""
+        nearest = f"The most similar case is {self._names[0]}, with similarity {degree_text(self.similarities[0])}"
+        if self.labels is None:
+            return f"{nearest}."
+        counts = Counter(self.labels)
+        spread = listed([f"{count} in class {label}" for label, count in counts.most_common()])
+        text = f"{nearest}; its class is {self.labels[0]}. The {len(self.labels)} most similar have {spread}."
+        if self.label is not None and 2 * counts[self.label] <= len(self.labels):
+            text += f" So similar cases do not single out {self.label}."
+        return text
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a neighbour: its position, similarity and class."""
+        frame = pd.DataFrame({"position": self.positions, "similarity": self.similarities})
+        return frame if self.labels is None else frame.assign(label=self.labels)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each neighbour's similarity, on one line for each class."""
+        lines = list(self.distribution) or [None]
+        labels = self.labels or (None,) * len(self.positions)
+        ax = plots.axes(ax, (6.4, 1.4 + 0.4 * len(lines)))
+        ax.scatter(self.similarities, [lines.index(label) for label in labels], color=plots.PALETTE[0], alpha=0.7)
+        ticks = [f"{plots.plain(label)} ({share:.0%})" for label, share in self.distribution.items()]
+        ax.set_yticks(range(len(lines)), ticks or [""])
+        ax.set_ylim(len(lines) - 0.5, -0.5)
+        ax.set(xlabel="similarity to the query", title=f"The {len(labels)} nearest cases")
+        return ax
+
+    def __repr__(self) -> str:
+        return f"{wrapped(self.sentence)}\n\n{self._table().to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        return html.view(html.paragraphs([self.sentence]), html.table(self._table()))
+
+    def _table(self) -> pd.DataFrame:
+        frame = pd.DataFrame({"case": self._names, "similarity": map(degree_text, self.similarities)})
+        return frame if self.labels is None else frame.assign(**{"class": list(map(str, self.labels))})
+
+
+def nearest(encoding: Encoding, classes: Classes | None, point: np.ndarray, code: int | None, k: int) -> Neighbors:
+    others = np.flatnonzero((encoding.points != point).any(axis=1))
+    if not len(others):
+        raise ValueError("Every row of X equals the query, so it has no neighbours. Give X other rows.")
+    similarity = encoding.similarity(encoding.points, point)
+    rows = others[np.argsort(-similarity[others], kind="stable")[:k]]
+    return Neighbors(
+        positions=tuple(rows.tolist()),
+        similarities=tuple(similarity[rows].tolist()),
+        labels=None if classes is None else tuple(classes.names[own] for own in classes.codes[rows]),
+        label=None if classes is None or code is None else classes.names[code],
+        _names=tuple(map(row_name, encoding.frame.index[rows])),
+    )
