@@ -16,12 +16,12 @@ OFFSET = 4.0
 N_STEPS = 4
 N_DRAWS = 32
 N_WAVES = 256
-CHUNK = 512
-RELEVANCE_SPREAD = 0.7
-TOTAL = 1.0
+ROWS_AT_ONCE = 256
 
 
 class Kernel(NamedTuple):
+    """The parameters of the covariance."""
+
     relevance: np.ndarray
     additive: float
     interacting: float
@@ -57,8 +57,9 @@ def fit_kernel(masks: np.ndarray, targets: np.ndarray) -> Kernel:
     Thompson and Cullis, 1995). With no line search or stopping rule, the result is smooth in the targets.
     """
     d = masks.shape[1]
-    prior_mean = np.r_[np.full(d, np.log(TOTAL / d)), 0.0, 0.0, -4.0]
-    prior_covariance = np.diag(np.r_[np.full(d, RELEVANCE_SPREAD**2), 4.0, 4.0, 4.0])
+    # In the order of `Kernel`: relevances that sum to about 1, parts of the targets' size, little noise.
+    prior_mean = np.r_[np.full(d, -np.log(d)), 0.0, 0.0, -4.0]
+    prior_covariance = np.diag(np.r_[np.full(d, 0.5), 4.0, 4.0, 4.0])
     prior_covariance[:d, :d] += 1  # The relevances may also rise or fall together.
     prior_precision = np.linalg.inv(prior_covariance)
     logs = prior_mean.copy()
@@ -66,13 +67,11 @@ def fit_kernel(masks: np.ndarray, targets: np.ndarray) -> Kernel:
         gradient, information = _likelihood_slopes(Kernel.from_logs(logs), masks, targets)
         curvature = information + prior_precision + 0.5 * np.eye(d + 3)
         step = np.linalg.solve(curvature, gradient - prior_precision @ (logs - prior_mean))
-        logs += 1.5 * np.tanh(step / 1.5)
+        logs += 1.5 * np.tanh(step / 1.5)  # A soft cap, as the curvature holds only nearby.
     return Kernel.from_logs(logs)
 
 
-def _likelihood_slopes(
-    kernel: Kernel, masks: np.ndarray, targets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _likelihood_slopes(kernel: Kernel, masks: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and average information of the log marginal likelihood, in the kernel's logarithms."""
     points = kernel.embed(masks)
     additive, interacting = kernel.parts(points, points)
@@ -132,13 +131,12 @@ class Posterior:
         # Single precision halves the time, and its rounding is far below the posterior's spread.
         known = self._points.astype(np.float32)
         weights = self._precision @ np.c_[self._targets, -draw_prior(known)]
-        linear = kernel.additive * self._points.T @ weights
-        result = np.empty((len(masks), 1 + N_DRAWS))
-        single = weights.astype(np.float32)
-        for start in range(0, len(masks), CHUNK):
-            points = kernel.embed(masks[start : start + CHUNK])
-            rows = result[start : start + CHUNK]
-            rows[:] = points @ linear + kernel.parts(points.astype(np.float32), known)[1] @ single
-            rows[:, 1:] += draw_prior(points.astype(np.float32))
-        result += OFFSET * weights.sum(axis=0)
-        return result[:, 0], result[:, 1:]
+        offset, slopes = OFFSET * weights.sum(axis=0), kernel.additive * self._points.T @ weights
+        weights = weights.astype(np.float32)
+        mean, deviations = np.empty(len(masks)), np.empty((len(masks), N_DRAWS), np.float32)
+        for start in range(0, len(masks), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            points = kernel.embed(masks[rows]).astype(np.float32)
+            update = offset + points @ slopes + kernel.parts(points, known)[1] @ weights
+            mean[rows], deviations[rows] = update[:, 0], update[:, 1:] + draw_prior(points)
+        return mean, deviations

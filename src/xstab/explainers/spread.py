@@ -4,8 +4,10 @@ import numpy as np
 
 from xstab.explainers.kernel import draw_pairs
 
+# Neither count may depend on the budget, or a larger budget would not extend a smaller one's masks.
 N_CANDIDATES = 2000
 N_CHOSEN = 500
+# A mask's value and its complement's are assumed to have the correlation exp(-ROUGHNESS).
 ROUGHNESS = 7.0
 
 

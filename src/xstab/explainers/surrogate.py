@@ -103,13 +103,19 @@ class _Link:
     def __init__(self, values: np.ndarray, margin: float) -> None:
         # Noise can push values past 0 or 1. The bounds then keep well clear, lest extremes become outliers.
         margin += 2 * max(0, -values.min(), values.max() - 1)
-        self._low, self._width = -margin, 1 + 2 * margin
-        odds = special.logit((values - self._low) / self._width)
+        self._width = 1 + 2 * margin
+        odds = special.logit((values + margin) / self._width)
         self._centre, self._scale = odds.mean(), odds.std() + 1e-12
         self.targets = (odds - self._centre) / self._scale
 
     def invert(self, latent: np.ndarray) -> np.ndarray:
-        return self._low + self._width / 2 * (1 + np.tanh(self._centre / 2 + self._scale / 2 * latent))
+        """Turn `latent` into values, in place, since fresh arrays of its size would double the time."""
+        latent *= self._scale / 2
+        latent += self._centre / 2
+        np.tanh(latent, out=latent)
+        latent *= self._width / 2
+        latent += 0.5
+        return latent
 
     def moments(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of the values of normal latents."""
@@ -141,7 +147,7 @@ class SurrogateDesign:
 
     def solve(self, values: np.ndarray) -> Estimate:
         plain = self._queried.solve(values)
-        if np.ptp(values) == 0:
+        if np.ptp(values) < 1e-10 * max(1, np.abs(values).max()):  # The links' rounding would swamp it.
             return plain
         loss, covariance = REGRESSION_HANDICAP * np.square(plain.stderr).sum(), plain.factor @ plain.factor.T
         regression = _Member(plain.values, loss, covariance, np.zeros_like(covariance), plain.dof)
@@ -160,15 +166,18 @@ class SurrogateDesign:
         process = Posterior(kernel, self.masks[:n_fitted], link.targets[:n_fitted])
 
         mean, deviations = process.predict(self._pool.masks[n_fitted:], np.random.default_rng(self._seed))
-        draws = link.invert(mean[:, None] + np.c_[deviations, -deviations])
+        latent = np.concatenate([deviations, -deviations], axis=1, dtype=float)
+        latent += mean[:, None]
+        draws = link.invert(latent)
         surrogate = np.r_[values[:n_fitted], draws.mean(axis=1)]
         draws -= surrogate[n_fitted:, None]
         on_pool = self._pool.solve(surrogate)
         scores = on_pool.values + self._queried.solve(values - surrogate[:m]).values
 
-        first, gaps = n_fitted // 2 - 1, (draws[::2] - draws[1::2]) / np.sqrt(draws.shape[1])
+        first, gaps = n_fitted // 2 - 1, draws[::2] - draws[1::2]
         spread = self._pool.influence[:, first:] @ gaps
         spread -= self._queried.influence[:, first:] @ gaps[: (m - n_fitted) // 2]
+        spread /= np.sqrt(draws.shape[1])
 
         left_out, variance = link.moments(*process.leave_one_out())
         residuals = values - np.r_[left_out, surrogate[n_fitted:m]]
@@ -191,7 +200,7 @@ class SurrogateDesign:
         from_pool = estimate.factor @ estimate.factor.T
         return _Member(
             scores=estimate.values,
-            loss=np.sqrt(by_pair.sum() * foreseen) + np.trace(from_pool),
+            loss=(by_pair.sum() + foreseen) / 2 + np.trace(from_pool),
             observed=MISFIT_SHARE * misfit @ misfit.T + from_pool,
             posterior=spread @ spread.T * (1 + seen / foreseen) / 2,
             # Satterthwaite's count: errors that rest on a few pairs are known less well.
