@@ -1,7 +1,8 @@
 """Find out whether an explanation can be trusted, and explain predictions by analogy."""
 
-from xstab import conditioning, metrics, noise
+from xstab import analogy, conditioning, metrics, noise
 from xstab._checks import XstabWarning
+from xstab.analogy import analogical_proportion, find_analogies
 from xstab.explainers import (
     ExactShapley,
     Explanation,
@@ -36,12 +37,15 @@ __all__ = [
     "ShapAdapter",
     "SurrogateShapley",
     "XstabWarning",
+    "analogical_proportion",
+    "analogy",
     "as_predictor",
     "audit",
     "certify",
     "conditioning",
     "discrepancy",
     "explain",
+    "find_analogies",
     "metrics",
     "noise",
 ]

@@ -24,9 +24,8 @@ def stream(seed: int, *path: int) -> np.random.Generator:
 
 def scramble(words: np.ndarray) -> np.ndarray:
     """Map uint64 words one to one onto words that look independent (SplitMix64's finaliser)."""
-    words = words ^ (words >> np.uint64(30))
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> np.uint64(27)
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
+    words = words ^ (spare := words >> np.uint64(30))
+    for factor, shift in ((0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        words *= np.uint64(factor)
+        words ^= np.right_shift(words, np.uint64(shift), out=spare)
     return words

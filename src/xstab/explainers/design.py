@@ -85,3 +85,17 @@ def check_budget(explainer: object, n_features: int, budget: int, minimum: int) 
 
 def largest_budget(n_features: int) -> int:
     return min(MAX_MASKS, MAX_CELLS // n_features)
+
+
+def root_condition(gram: np.ndarray) -> float:
+    """The condition number of a matrix A, from A'A."""
+    low, high = np.linalg.eigvalsh(gram)[[0, -1]]
+    return float(np.sqrt(high / low)) if low > 1e-13 * high else np.inf
+
+
+def mask_keys(masks: np.ndarray) -> np.ndarray:
+    """One sortable, hashable value for each mask."""
+    if masks.shape[1] <= 52:  # A float holds the bits exactly, and numbers sort much faster than bytes.
+        return masks @ 2.0 ** np.arange(masks.shape[1])
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+    return packed.view(f"V{packed.shape[1]}").ravel()

@@ -17,12 +17,15 @@ class ExactShapley:
     def budget(self, n_features: int) -> int:
         return 2**n_features
 
-    def design(self, n_features: int, rng: np.random.Generator) -> Design:
+    def check(self, n_features: int) -> None:
         if n_features > MAX_FEATURES:
             raise ValueError(
                 f"ExactShapley takes at most {MAX_FEATURES} features; got {n_features}, which would cost "
                 f"2**{n_features} queries. Use SurrogateShapley or KernelShap."
             )
+
+    def design(self, n_features: int, rng: np.random.Generator) -> Design:
+        self.check(n_features)
         return ExactDesign(n_features)
 
 

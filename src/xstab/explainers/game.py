@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xstab.explainers.design import mask_keys
 from xstab.features import Features
 from xstab.models import Predictor
 from xstab.models.batches import digests
@@ -33,7 +34,8 @@ class Game:
         each = self.features.rows_per_mask
         places: np.ndarray | slice = slice(None)
         if each > 1 and not self.predictor.is_random:
-            masks, places = distinct(masks)
+            _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
+            masks = masks[first]
         step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.n_features) // each)
         values = np.empty((1 + len(views), len(masks)))
         for start in range(0, len(masks), step):
@@ -50,14 +52,3 @@ class Game:
                 "A table row needs background=, the rows whose values stand in for a removed column. "
                 "20 to 100 rows of the training data are usual."
             )
-
-
-def mask_keys(masks: np.ndarray) -> np.ndarray:
-    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
-    return packed.view(f"V{packed.shape[1]}").ravel()
-
-
-def distinct(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct masks, and each given mask's place among them."""
-    _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
-    return masks[first], places

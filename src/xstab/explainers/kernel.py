@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from scipy import linalg
 
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget
+from xstab._seeds import scramble
+from xstab.explainers.design import Budgeted, Design, Estimate, check_budget, mask_keys, root_condition
 from xstab.explainers.exact import ExactDesign
 
 
@@ -52,39 +52,43 @@ def draw_pairs(d: int, n_pairs: int, rng: np.random.Generator) -> tuple[np.ndarr
     population = np.array([min(math.comb(d, min(s, 40)), 2**60) for s in sizes.tolist()]) / (1 + middle)
     # Each size class releases pairs at a rate equal to its mass, and the earliest pairs are taken.
     # A larger budget therefore only adds masks.
-    phases, seed = rng.random(len(sizes)), int(rng.integers(2**63))
-    early, late = 0.0, (n_pairs + 1) / mass.min()
-    for _ in range(100):
-        time = (early + late) / 2
-        counts = np.minimum(np.ceil(time * mass - phases), population).astype(int)
-        if counts.sum() == n_pairs:
-            break
-        early, late = (time, late) if counts.sum() < n_pairs else (early, time)
-    halves = [
-        _distinct_subsets(d, sizes[i], counts[i], population[i], np.random.default_rng([seed, i]))
-        for i in np.flatnonzero(counts)
-    ]
+    phases, seed = rng.random(len(sizes)), rng.integers(2**64, dtype=np.uint64)
+    turns = np.arange(min(n_pairs, int(population.max())))
+    releases = np.where(turns < population[:, None], (turns + phases[:, None]) / mass[:, None], np.inf)
+    time = np.partition(releases, n_pairs - 1, axis=None)[n_pairs - 1]
+    counts = np.count_nonzero(releases <= time, axis=1)
+    halves = _distinct_subsets(d, sizes, counts, population, seed)
     # A class too light to be sure of one pair is weighted by its chance of getting one.
-    weights = mass / np.where(time * mass < 1, time * mass, counts)
-    return np.concatenate(halves), np.repeat(weights, counts), np.repeat(1 - counts / population, counts)
+    weights = mass / np.where(time * mass < 1, time * mass, np.maximum(counts, 1))
+    return halves, np.repeat(weights, counts), np.repeat(1 - counts / population, counts)
 
 
-def _distinct_subsets(d: int, size: int, count: int, population: float, rng: np.random.Generator) -> np.ndarray:
-    """The first `count` masks of a seeded order. Masks of size d / 2 keep feature 0, to name a pair once."""
-    if population <= 200 or size == 1:
-        chosen = np.array(list(combinations(range(d), size)))[rng.permutation(int(population))[:count]]
-        masks = np.zeros((count, d), bool)
-        np.put_along_axis(masks, chosen, True, axis=1)
-        return masks
-    masks = np.empty((0, d), bool)
-    while len(masks) < count:
-        keys = rng.random((count + count // 4 + 2, d))
-        if 2 * size == d:
-            keys[:, 0] = -1
-        masks = np.concatenate([masks, keys <= np.sort(keys, axis=1)[:, size - 1 : size]])
-        packed = np.packbits(masks, axis=1)
-        masks = masks[np.sort(np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1])]
-    return masks[:count]
+def _distinct_subsets(
+    d: int, sizes: np.ndarray, counts: np.ndarray, population: np.ndarray, seed: np.uint64
+) -> np.ndarray:
+    """For each size, the first `counts` distinct masks of a sequence that depends on the seed alone.
+
+    Masks of size d / 2 keep feature 0, so that each pair has one name.
+    """
+    features = np.arange(d, dtype=np.uint64)
+    singles = np.argsort(scramble(seed + features))[: counts[0], None] == np.arange(d)
+    sizes, counts, population = sizes[1:], counts[1:], population[1:]
+    # How many draws, with repeats, are all but sure to hold that many distinct masks.
+    repeats = -population * np.log1p(-counts / (population + 0.3)) - counts
+    draws = (counts + np.ceil(repeats + 4 * np.sqrt(repeats.clip(min=0)))).astype(int)
+    while True:
+        size = np.repeat(sizes, draws)
+        turn = np.arange(len(size)) - np.repeat(draws.cumsum() - draws, draws)
+        keys = scramble(scramble(seed + (size << 40 | turn).astype(np.uint64))[:, None] + features)
+        keys[2 * size == d, 0] = 0
+        masks = keys <= np.sort(keys, axis=1)[np.arange(len(size)), size - 1, None]
+        first = np.sort(np.unique(mask_keys(masks), return_index=True)[1])
+        starts = size[first].searchsorted(sizes)
+        short = np.diff(starts, append=len(first)) < counts
+        if not short.any():
+            taken = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+            return np.concatenate([singles, masks[first[taken]]])
+        draws[short] *= 2
 
 
 class KernelDesign:
@@ -93,9 +97,10 @@ class KernelDesign:
     def __init__(self, halves: np.ndarray, weights: np.ndarray, unsampled: np.ndarray) -> None:
         d = halves.shape[1]
         self.masks = np.concatenate([np.zeros((1, d), bool), np.ones((1, d), bool), halves, ~halves])
-        self._kept = halves.mean(axis=1)
+        self._rows = halves.astype(float)
+        self._kept = self._rows @ np.full(d, 1 / d)
         # Centring each row leaves only the part of the scores that sums to zero; efficiency fixes the rest.
-        self._rows = halves - self._kept[:, None]
+        self._rows -= self._kept[:, None]
         weighted = self._rows.T * weights
         gram = weighted @ self._rows
         self._gram = gram + np.trace(gram) / (d * (d - 1))
@@ -115,4 +120,4 @@ class KernelDesign:
         return Estimate(scores + total / d, self._projection * (residuals * self._inflation), n - d + 1)
 
     def condition_number(self) -> float:
-        return float(np.sqrt(np.linalg.cond(self._gram)))
+        return root_condition(self._gram)

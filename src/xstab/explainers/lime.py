@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from xstab._checks import real, warn
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget
+from xstab.explainers.design import Budgeted, Design, Estimate, check_budget, root_condition
 from xstab.explainers.exact import all_masks
 
 
@@ -106,5 +106,4 @@ class LimeDesign:
 
     def condition_number(self) -> float:
         """Of the weighted, centred masks, before the ridge hides a deficient rank."""
-        low, high = np.linalg.eigvalsh(self._gram)[[0, -1]]
-        return float(np.sqrt(high / low)) if low > 1e-13 * high else np.inf
+        return root_condition(self._gram)

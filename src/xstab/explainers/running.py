@@ -11,14 +11,14 @@ from xstab.explainers.adapters import Adapter
 from xstab.explainers.design import Design, Estimate, Native
 from xstab.explainers.foreign import onto
 from xstab.explainers.game import Game
-from xstab.explainers.kernel import KernelShap
+from xstab.explainers.surrogate import SurrogateShapley
 
 Explainer: TypeAlias = Native | Adapter | Callable[[Any, Any, int, np.random.Generator], Any]
 
 
 def as_explainer(explainer: Any) -> Explainer:
     if explainer is None:
-        return KernelShap()
+        return SurrogateShapley()
     if isinstance(explainer, type):
         raise TypeError(f"explainer must be an instance: write {explainer.__name__}() with the brackets.")
     if not isinstance(explainer, Native | Adapter) and not callable(explainer):

@@ -129,7 +129,7 @@ def _append(column: pd.Series, values: np.ndarray) -> Any:
         for value in present:
             if not isinstance(value, Number | np.bool_):
                 raise ValueError(
-                    f"Column {column.name!r} holds numbers in the background, but {value!r} in x. Convert it to a number."
+                    f"Column {column.name!r} holds numbers in the background, but {value!r} in x. Make it a number."
                 )
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO":
         if column.dtype != object:
@@ -137,7 +137,7 @@ def _append(column: pd.Series, values: np.ndarray) -> Any:
         return np.concatenate([column.to_numpy(), _narrowed(values, column.dtype)])
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.add_categories(pd.Index(present).unique().difference(column.cat.categories).tolist())
-    cells = pd.Series(np.where(missing, None, values), dtype=object)
+    cells = pd.Series(values, dtype=object).mask(missing, None)
     try:
         cast = cells.astype(column.dtype)
     except (TypeError, ValueError, OverflowError):

@@ -52,10 +52,10 @@ def digests(batch: Batch) -> np.ndarray:
         return _digest_texts(batch)
     if isinstance(batch, pd.DataFrame):
         cells = np.column_stack([_as_words(column.to_numpy()) for _, column in batch.items()])
-        names = [str(name) for name in batch.columns]
+        salts = _digest_texts([str(name) for name in batch.columns])
     else:
-        cells, names = _as_words(batch), [str(j) for j in range(batch.shape[1])]
-    return scramble(cells + _digest_texts(names)).sum(axis=1)
+        cells, salts = _as_words(batch), scramble(np.arange(1, batch.shape[1] + 1, dtype=np.uint64))
+    return np.einsum("ij->i", scramble(cells + salts))
 
 
 def _digest_texts(texts: list[str]) -> np.ndarray:

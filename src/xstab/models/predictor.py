@@ -147,23 +147,24 @@ class Predictor:
         slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
         unseen = np.flatnonzero(slots < 0)
         if len(unseen):
-            new = dict(zip(keys[unseen].tolist(), unseen.tolist(), strict=True))
-            rows = np.fromiter(new.values(), np.intp, len(new))
-            answers = self._evaluate(batch if len(new) == len(batch) else take(batch, rows))
+            new, first, places = np.unique(keys[unseen], return_index=True, return_inverse=True)
             start, end = len(self._slots), len(self._slots) + len(new)
+            answers = self._evaluate(batch, unseen[np.sort(first)])
             if end > len(self._answers):
-                self._answers = np.resize(self._answers, (end + start, answers.shape[1]))
-            self._answers[start:end] = answers
-            self._slots.update(zip(new, range(start, end), strict=True))
-            slots[unseen] = [self._slots[key] for key in keys[unseen].tolist()]
+                held, self._answers = self._answers[:start], np.empty((end + start, answers.shape[1]))
+                self._answers[:start] = held.reshape(start, answers.shape[1])
+            self._answers[start + first.argsort()] = answers
+            self._slots.update(zip(new.tolist(), range(start, end), strict=True))
+            slots[unseen] = start + places
         return self._answers[slots]
 
-    def _evaluate(self, batch: Batch) -> np.ndarray:
+    def _evaluate(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
+        rows = np.arange(len(batch)) if rows is None else rows
         parts, done = [], 0
-        while done < len(batch):
+        while done < len(rows):
             size = self.batch_size or (_TEXT_BATCH if isinstance(batch, list) else _TABLE_BATCH)
             # Always a copy, since some models edit their input.
-            part = take(batch, np.arange(done, min(done + size, len(batch))))
+            part = take(batch, rows[done : done + size])
             try:
                 output = self.function(part)
             except Exception as error:

@@ -54,8 +54,8 @@ def as_predictor(
     if is_from(model, "transformers") or (is_from(model, "torch") and not _predicts_itself(model, tokenizer)):
         from xstab.models.networks import as_network
 
-        network, names = as_network(model, tokenizer, batch_size, logits)
-        return Predictor(network, batch_size=WIDE_BATCH, class_names=names if class_names is None else class_names)
+        network, own_names = as_network(model, tokenizer, batch_size, logits)
+        return Predictor(network, batch_size=WIDE_BATCH, class_names=own_names if class_names is None else class_names)
     if tokenizer is not None:
         raise TypeError(f"tokenizer goes with a torch model; got a {type(model).__name__}. Leave it out.")
     model = model.__self__ if getattr(model, "__func__", None) is Predictor.predict_proba else model

@@ -53,7 +53,7 @@ def calibrate(
     covers the noise's ``level_range``, or 0.0001 to 1 if it has none.
 
     Each output variance is the one whose per-query noise costs as much accuracy as the input level beside
-    it. Without `y`, or where accuracy does not fall, it flips as many labels; where none flip, it moves the
+    it. Without `y`, or where accuracy does not clearly fall, it flips as many labels; where none flip, it moves the
     probabilities as far.
     """
     predictor, table = as_predictor(model), as_background(background)
@@ -131,9 +131,11 @@ class Probes:
         return np.array([lost, np.mean(before != after), np.abs(noisy - self.clean).mean()])
 
     def _matching_variance(self, target: np.ndarray, normal: np.ndarray, clip: bool) -> float:
-        if not (target > 1e-12).any():
+        # Flips help and harm accuracy alike, so a loss within two standard errors of none says nothing.
+        clear = target > [2 * math.sqrt(target[1] / len(self.clean)), 0, 1e-12]
+        if not clear.any():
             return 0.0
-        which = int(np.argmax(target > 1e-12))
+        which = int(clear.argmax())
 
         def effect(variance: float) -> float:
             return self._effect(add_noise(self.clean, math.sqrt(variance) * normal, clip))[which]
@@ -184,7 +186,7 @@ def _predict_usable(
         with suppress(Exception):
             predictor.verify(next(iter(usable.values())).original())
             return usable, predictor(join([features.original() for features in usable.values()]))
-    answers = {}
+    answers: dict[int, np.ndarray] = {}
     for i, features in usable.items():
         try:
             if not answers:

@@ -102,7 +102,7 @@ class GaussianNoise:
                 values[j] = moved
         if not self._numeric:
             donors = generator.integers(len(self._cells), size=len(values))
-            for j in np.flatnonzero(generator.random(len(values)) < level):
+            for j in np.flatnonzero(generator.random(len(values)) < level).tolist():
                 values[j] = self._cells.iat[donors[j], j]
         if isinstance(row, pd.Series):
             return model, pd.Series(values, index=row.index, dtype=object)

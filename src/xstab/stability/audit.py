@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from xstab._checks import holding_warnings, one_of, real, warn, whole
@@ -21,10 +22,11 @@ from xstab.stability.checkpoint import Checkpoint, model_answers
 from xstab.stability.records import Omission, Record, Settings
 from xstab.stability.result import Audit
 from xstab.stability.trial import Plan
-from xstab.stability.workers import run_all
+from xstab.stability.workers import Job, run_all
 
-# Draws of the noise, over all inputs, that give a useful interval for the model's share.
-_ENOUGH_DRAWS = 10
+# Draws of the noise over all inputs: enough to settle a clear case, and enough for a close one.
+_ENOUGH_DRAWS, _MOST_DRAWS = 10, 36
+_BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "Auditing: {l_bar}{bar}| {elapsed}<{remaining}"}
 
 
 def audit(
@@ -75,7 +77,8 @@ def audit(
         of Tang, Chen and Ji. Output levels are variances.
     repeats : int, optional
         Seeds for each input, at least 2. Every two share a draw of the noise. The default gives at least
-        ten draws over all inputs: 20 seeds for one input, and 2 from ten inputs on.
+        ten draws over all inputs: 20 seeds for one input, and 2 from ten inputs on. If that is
+        inconclusive, it starts again with 36 draws.
     k, by
         As in `discrepancy`.
     clip : bool
@@ -90,8 +93,6 @@ def audit(
         Show a bar once the run has taken a few seconds.
     rng : int or Generator, optional
     """
-    from tqdm import tqdm
-
     explainers = [as_explainer(one) for one in (explainer if isinstance(explainer, list | tuple) else [explainer])]
     if not explainers:
         raise ValueError("explainer is an empty list. Pass at least one, or None for the default.")
@@ -119,7 +120,7 @@ def audit(
         probes = Probes(predictor, xs, space, labels, noise, seed)
         store = None
         if checkpoint is not None:
-            arguments = {
+            arguments: dict[str, Any] = {
                 "inputs": xs,
                 "y": labels,
                 "explainer": explainers,
@@ -147,38 +148,40 @@ def audit(
             if store:
                 store.start(settings)
 
-    plan = Plan(predictor, space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
-    outcomes: dict[int, Record | Omission] = {record.position: record for record in store.records} if store else {}
     truths = [None] * len(xs) if probes.columns is None else probes.columns.tolist()
-    jobs = {i: job for i, job in enumerate(zip(xs, truths, strict=True)) if i not in outcomes}
+    jobs = dict(enumerate(zip(xs, truths, strict=True)))
+    plan = Plan(predictor, space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
+    result = _carry_out(plan, jobs, n_jobs, store, progress)
+    most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
+    if repeats is None and result.verdict == "inconclusive" and settings.repeats < most_repeats:
+        plan = replace(plan, settings=replace(settings, repeats=most_repeats))
+        if store:
+            store.start(plan.settings)
+        result = _carry_out(plan, jobs, n_jobs, store, progress)
+    for message in result.warnings:
+        warn(message)
+    return result
+
+
+def _carry_out(plan: Plan, jobs: dict[int, Job], n_jobs: int | None, store: Checkpoint | None, progress: bool) -> Audit:
+    """Run the inputs that the checkpoint does not hold."""
+    from tqdm import tqdm
+
+    outcomes: dict[int, Record | Omission] = {record.position: record for record in store.records} if store else {}
     errors: list[Exception] = []
-    bar_format = "Auditing: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(
-        total=len(xs) * plan.steps,
-        initial=len(outcomes) * plan.steps,
-        delay=3,
-        leave=False,
-        disable=not progress,
-        bar_format=bar_format,
-    ) as bar:
-        for outcome in run_all(plan, jobs, n_jobs, bar.update, errors):
+    pending = {position: job for position, job in jobs.items() if position not in outcomes}
+    with tqdm(total=len(jobs) * plan.steps, initial=len(outcomes) * plan.steps, disable=not progress, **_BAR) as bar:
+        for outcome in run_all(plan, pending, n_jobs, bar.update, errors):
             outcomes[outcome.position] = outcome
             if store and isinstance(outcome, Record):
                 store.add(outcome)
             bar.update(len(outcomes) * plan.steps - bar.n)
-    return _conclude(settings, [outcomes[i] for i in range(len(xs))], errors)
-
-
-def _conclude(settings: Settings, outcomes: list[Record | Omission], errors: list[Exception]) -> Audit:
-    records = tuple(outcome for outcome in outcomes if isinstance(outcome, Record))
-    omissions = tuple(outcome for outcome in outcomes if isinstance(outcome, Omission))
+    records = tuple(outcome for i in jobs if isinstance(outcome := outcomes[i], Record))
+    omissions = tuple(outcome for i in jobs if isinstance(outcome := outcomes[i], Omission))
     if not records:
         reason = min(omissions, key=lambda omission: omission.skipped).reason
         raise errors[0] if errors else RuntimeError(f"No input could be audited. {reason}")
-    result = Audit(settings, records, omissions)
-    for message in result.warnings:
-        warn(message)
-    return result
+    return Audit(plan.settings, records, omissions)
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:

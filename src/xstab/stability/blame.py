@@ -15,8 +15,8 @@ from scipy import special
 from xstab.stability.records import Record, Settings
 
 MODEL, EXPLAINER, FIXED_SEED, SIZE, RESEED = range(5)
-_FEWEST_DRAWS = 4
-_AROUND_HALF = (0.25, 0.75)
+_FEWEST_DRAWS = 5
+_AROUND_HALF = (0.2, 0.8)
 # A recommended budget aims at half the tolerated squared change, so that most pairs of runs stay within it.
 _MARGIN = 2
 
@@ -62,10 +62,13 @@ def blame(inputs: Sequence[np.ndarray], tolerance: float) -> Blame:
     weights = 1 / np.where(sizes, sizes, 1)
     pooled = [np.einsum("pedf,e->pdf", part, weights) for part in inputs]
     # Draws are independent. Where there are too few to vary, each feature of each draw stands in for one.
-    by_draw = sum(part.shape[1] for part in pooled) >= _FEWEST_DRAWS
+    # Those are not quite independent, so they add only two degrees of freedom.
+    n_draws = sum(part.shape[1] for part in pooled)
+    by_draw = n_draws >= _FEWEST_DRAWS
+    dof = n_draws - 1 if by_draw else n_draws + 1
     units = np.hstack([part.sum(axis=2) if by_draw else part.reshape(len(part), -1) for part in pooled])
     total = units.sum(axis=1)
-    share, low, high = _share(units[MODEL], units[EXPLAINER])
+    share, low, high = _share(units[MODEL], units[EXPLAINER], dof)
     change, reseed_change = (
         _relative(squared, total[SIZE]) for squared in (total[MODEL] + total[EXPLAINER], total[RESEED])
     )
@@ -77,14 +80,14 @@ def blame(inputs: Sequence[np.ndarray], tolerance: float) -> Blame:
         verdict = "model" if low > 0.5 else "explainer"
     else:
         verdict = "both" if _AROUND_HALF[0] <= low and high <= _AROUND_HALF[1] else "inconclusive"
-    return Blame(verdict, share, low, high, *_share(units[MODEL], units[FIXED_SEED]), change, reseed_change)
+    return Blame(verdict, share, low, high, *_share(units[MODEL], units[FIXED_SEED], dof), change, reseed_change)
 
 
 def _relative(squared: float, size: float) -> float:
     return float(np.sqrt(max(squared, 0) / size)) if size else np.inf if squared > 0 else 0.0
 
 
-def _share(model: np.ndarray, rest: np.ndarray) -> tuple[float, float, float]:
+def _share(model: np.ndarray, rest: np.ndarray, dof: int) -> tuple[float, float, float]:
     """The model's share of the sum, and a 95% jackknife interval."""
     m, r, n = model.sum(), rest.sum(), len(model)
     if m + r <= 0:
@@ -95,7 +98,7 @@ def _share(model: np.ndarray, rest: np.ndarray) -> tuple[float, float, float]:
     m_left, r_left = m - model, r - rest
     if (m_left + r_left <= 1e-12 * (m + r)).any():
         return max(share, 0.0), 0.0, 1.0
-    reach = special.stdtrit(n - 1, 0.975) * np.sqrt(n - 1)
+    reach = special.stdtrit(dof, 0.975) * np.sqrt(n - 1)
     ends = share + np.array([-1, 1]) * reach * np.std(m_left / (m_left + r_left))
     if (m_left > 0).all() and (r_left > 0).all():
         # Squared changes are skewed, which the log odds follow better. Take whichever end reaches further.

@@ -1,6 +1,7 @@
 """Sample until it is settled which features are the top k."""
 
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from xstab._checks import one_of, real, whole
 from xstab._seeds import Rng, as_seed, stream
 from xstab.display import html
 from xstab.explainers import ExactShapley, Explanation, Lime
-from xstab.explainers.design import Budgeted, Design, Estimate, largest_budget
+from xstab.explainers.design import Budgeted, Design, Estimate, largest_budget, mask_keys
 from xstab.explainers.explain import Case
-from xstab.explainers.game import Game, mask_keys
+from xstab.explainers.game import Game
 from xstab.explainers.running import Explainer, as_explainer, name_of, solve
 from xstab.features.words import Splitter
 from xstab.metrics.measures import RANKINGS
@@ -132,10 +133,10 @@ def certify(
     budgets = _rounds(explainer, d, max_queries, max(case.features.rows_per_mask, 1))
     # The last round can tell most, so it gets half of the risk.
     risks = [risk / 2 / max(len(budgets) - 1, 1)] * (len(budgets) - 1) + [risk / min(len(budgets), 2)]
-    known: dict[bytes, float] = {}
+    known: dict[Any, float] = {}
     with case.playing(label) as game:
         for budget, own_risk in zip(budgets, risks, strict=True):
-            design = _design(explainer, d, budget, seed)
+            design = _design(explainer, d, budget, seed, known)
             estimate = solve(design, _values(game, design.masks, known))
             inside, outside = _settled(estimate, k, by, own_risk)
             if (inside | outside).all():
@@ -147,8 +148,10 @@ def certify(
 
 
 def _rounds(explainer: Any, d: int, max_queries: int | None, rows_per_mask: int) -> list[int]:
-    """The budget of each round, in masks. A budget of 2 ** d means enumeration."""
-    given = explainer.budget(d) if isinstance(explainer, ExactShapley) else explainer.n_samples
+    """The distinct masks that each round may have reached. A budget of 2 ** d means enumeration."""
+    if isinstance(explainer, ExactShapley):
+        explainer.check(d)
+    given = 2**d if isinstance(explainer, ExactShapley) else explainer.n_samples
     # Below four masks a feature, errors are estimated too poorly to test with.
     least = min(2**d, 4 * d + 8) if isinstance(explainer, Budgeted) else given
     if max_queries is None:
@@ -159,7 +162,7 @@ def _rounds(explainer: Any, d: int, max_queries: int | None, rows_per_mask: int)
             raise ValueError(
                 f"max_queries must be at least {least * rows_per_mask + 1:,} for this input; got {max_queries}."
             )
-    most = min(most, 2**d) if 2**d <= most else min(most, largest_budget(d))
+    most = min(most, 2**d, largest_budget(d))
     budgets, size = [], max(least, given or 8 * d + 64)
     while 1.5 * size < most:
         budgets.append(size)
@@ -167,13 +170,25 @@ def _rounds(explainer: Any, d: int, max_queries: int | None, rows_per_mask: int)
     return [*budgets, most]
 
 
-def _design(explainer: Any, d: int, budget: int, seed: int) -> Design:
-    if budget == 2**d:
+def _design(explainer: Any, d: int, n_distinct: int, seed: int, known: dict[Any, float]) -> Design:
+    """About the largest design that keeps the distinct masks of all rounds within `n_distinct`.
+
+    Repeated masks are free, so samplers that repeat get more samples. No value is looked at to decide this.
+    """
+    if n_distinct == 2**d:
         return explainer.exhaustive(d) if isinstance(explainer, Lime) else ExactShapley().design(d, stream(seed))
-    return replace(explainer, n_samples=budget).design(d, stream(seed))
+    best, n_samples = None, n_distinct
+    for attempt in count(1):
+        design = replace(explainer, n_samples=n_samples).design(d, stream(seed))
+        spare = n_distinct - len(known.keys() | set(mask_keys(design.masks).tolist()))
+        best = design if spare >= 0 else best
+        if best is not None and (spare <= n_distinct / 50 or attempt >= 8):
+            break
+        n_samples = min(n_samples + spare, largest_budget(d))
+    return best
 
 
-def _values(game: Game, masks: np.ndarray, known: dict[bytes, float]) -> np.ndarray:
+def _values(game: Game, masks: np.ndarray, known: dict[Any, float]) -> np.ndarray:
     """The value of each mask, querying only those that no earlier round had."""
     keys = mask_keys(masks).tolist()
     if new := {key: i for i, key in enumerate(keys) if key not in known}:

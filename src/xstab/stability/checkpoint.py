@@ -28,7 +28,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], arguments: dict[str, Any], answers: list[np.ndarray]) -> None:
         self.path = Path(path).expanduser()
         self.path = self.path / "checkpoint.jsonl" if self.path.is_dir() else self.path
-        self._header = {
+        self._header: dict[str, Any] = {
             "arguments": {name: _digest(value) for name, value in arguments.items()},
             "answers": answers,
         }
@@ -41,7 +41,7 @@ class Checkpoint:
     def start(self, settings: Settings) -> None:
         text = storage.dumps(_KIND, self._header | {"settings": settings})
         storage.write_atomically(self.path, text)
-        self._size = len(text)
+        self.records, self._size = [], len(text)
 
     def add(self, record: Record) -> None:
         with self.path.open("r+b") as file:

@@ -28,7 +28,7 @@ def headline(audit: Audit) -> str:
 
 def conclusions(audit: Audit) -> Iterator[str]:
     if audit.verdict == "constant":
-        yield "Removing features never changed the probabilities. Check that the model is fitted and reads these inputs."
+        yield "Removing features never changed the probabilities. Check that the model reads these inputs."
         return
     overall, settings = audit._overall, audit.settings
     yield (

@@ -17,6 +17,7 @@ from xstab._checks import one_of
 from xstab.display import html
 from xstab.metrics.comparison import MEASURES
 from xstab.stability import blame, findings, report, storage, tables
+from xstab.stability.blame import Blame
 from xstab.stability.records import Omission, Record, Settings
 
 if TYPE_CHECKING:
@@ -117,7 +118,8 @@ class Audit:
         """Every measure, the flip rate and the accuracy, in one row for each explainer, source and level.
 
         Values are means over inputs, and columns ending in ``_low`` and ``_high`` hold their 95% bootstrap
-        intervals. `by_input` gives each input's own rows instead.
+        intervals. The correlations cover the ``n_ranked`` inputs whose scores are not all equal. `by_input`
+        gives each input's own rows instead.
         """
         return tables.by_input(self.settings, self.varying) if by_input else self._curves.copy()
 
@@ -222,7 +224,7 @@ class Audit:
         return [blame.parts(record, self.settings, self._level) for record in self.varying]
 
     @cached_property
-    def _overall(self) -> blame.Blame:
+    def _overall(self) -> Blame:
         return blame.blame(self._parts, self.settings.tolerance)
 
     @cached_property

@@ -17,7 +17,7 @@ _RESAMPLES = 1000
 
 def _index(settings: Settings) -> pd.DataFrame:
     """`step` numbers a source's levels; an input level and the output level matched to it have the same."""
-    rows = []
+    rows: list[tuple[str, int, float]] = []
     for source, level in settings.arms:
         levels = (0.0,) if source == RESEED else settings.input_levels if source == INPUT else settings.output_levels
         taken = sum(row[0] == source for row in rows)
@@ -43,7 +43,7 @@ def curves(settings: Settings, records: Sequence[Record]) -> pd.DataFrame:
     for j, name in enumerate(QUANTITIES):
         if name != "chance_overlap":
             columns |= {f"{name}_low": low[:, j], f"{name}_high": high[:, j]}
-    return _index(settings).assign(n_inputs=len(records), **columns)
+    return _index(settings).assign(n_inputs=len(records), n_ranked=np.isfinite(values[..., 0]).sum(axis=0), **columns)
 
 
 def _bootstrap(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

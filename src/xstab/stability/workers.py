@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xstab._checks import is_from
+from xstab.features import NoWords
 from xstab.stability.records import Omission, Record
 from xstab.stability.trial import Plan, omission
 
@@ -32,7 +33,7 @@ def run_all(
             try:
                 yield plan.run(position, x, truth, tick)
             except Exception as error:
-                errors[:] = errors or [error]
+                errors[:] = errors or [error] * (not isinstance(error, NoWords))
                 yield omission(position, error)
         return
     for outcome in _in_parallel(plan, dict(jobs), n_jobs):
