@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
+
+.PHONY: demo test docs bench
+
+demo: .venv/demo-ready
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev-ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+docs: .venv/dev-ready
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+# docs/benchmarks.md says what DATA holds. Run this on an idle machine.
+bench: .venv/dev-ready
+	$(if $(DATA),,$(error Name the data folder, as in: make bench DATA=path/to/data))
+	$(BIN)/python benchmarks/speed.py --data "$(DATA)"
+	$(BIN)/python benchmarks/analogy_search.py
+	$(BIN)/python benchmarks/query_accuracy.py --data "$(DATA)"
+
+.venv/pip-ready:
+	$(PYTHON) -m venv .venv
+	$(INSTALL) "pip>=25.1"
+	touch $@
+
+.venv/demo-ready: pyproject.toml constraints-dev.txt .venv/pip-ready
+	$(INSTALL) --editable ".[torch]"
+	touch $@
+
+.venv/dev-ready: pyproject.toml constraints-dev.txt .venv/pip-ready
+	$(INSTALL) --editable ".[all]" --group dev
+	touch $@
