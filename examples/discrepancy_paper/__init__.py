@@ -1,0 +1,1 @@
+"""Tang, Chen and Ji's experiment on explanation discrepancy, rerun with xstab."""
