@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xstab import XstabWarning
-from xstab.analogy import AnalogicalClassifier, AnalogyTable, _search, find_analogies
+from xstab.analogy import AnalogicalClassifier, AnalogyTable, find_analogies, search
 
 CELLS = {
     "fine": st.integers(0, 10**6).map(lambda i: i / 997),
@@ -176,7 +176,7 @@ def test_a_search_cut_short_says_so_and_is_repeatable():
 
 
 def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch):
-    calls, advance = [], _search.advance
+    calls, advance = [], search.advance
 
     def interrupted(*args):
         calls.append(1)
@@ -184,7 +184,7 @@ def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch):
             _thread.interrupt_main()
         advance(*args)
 
-    monkeypatch.setattr(_search, "advance", interrupted)
+    monkeypatch.setattr(search, "advance", interrupted)
     X = np.random.default_rng(0).random((30_000, 8))
     with pytest.raises(KeyboardInterrupt):
         find_analogies(X[0], X, max_work=None, n_jobs=2)

@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xstab.analogy._curves import Curves
-from xstab.analogy._neighbors import Neighbors
-from xstab.analogy._preferences import PreferenceAnalogies, PreferenceAnalogy, explain_preference
-from xstab.analogy._proportions import analogical_proportion
-from xstab.analogy._results import Analogies, Analogy
-from xstab.analogy._table import AnalogyTable, find_analogies
+from xstab.analogy.curves import Curves
+from xstab.analogy.neighbors import Neighbors
+from xstab.analogy.preferences import PreferenceAnalogies, PreferenceAnalogy, explain_preference
+from xstab.analogy.proportions import analogical_proportion
+from xstab.analogy.results import Analogies, Analogy
+from xstab.analogy.table import AnalogyTable, find_analogies
 
 if TYPE_CHECKING:
-    from xstab.analogy._classifier import AnalogicalClassifier
-    from xstab.analogy._fidelity import Fidelity, surrogate_fidelity
-    from xstab.analogy._ranker import AnalogicalRanker, ranking_loss
+    from xstab.analogy.classifier import AnalogicalClassifier
+    from xstab.analogy.fidelity import Fidelity, surrogate_fidelity
+    from xstab.analogy.ranker import AnalogicalRanker, ranking_loss
 
 __all__ = [
     "AnalogicalClassifier",
@@ -35,11 +35,11 @@ __all__ = [
 
 # These need scikit-learn, which is slow to import.
 _LAZY = {
-    "AnalogicalClassifier": "_classifier",
-    "AnalogicalRanker": "_ranker",
-    "Fidelity": "_fidelity",
-    "ranking_loss": "_ranker",
-    "surrogate_fidelity": "_fidelity",
+    "AnalogicalClassifier": "classifier",
+    "AnalogicalRanker": "ranker",
+    "Fidelity": "fidelity",
+    "ranking_loss": "ranker",
+    "surrogate_fidelity": "fidelity",
 }
 
 

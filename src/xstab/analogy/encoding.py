@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import one_of, warn
-from xstab.analogy._columns import Column
-from xstab.analogy._proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
+from xstab.analogy.columns import Column
+from xstab.analogy.proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
 from xstab.features.tables import Table, as_table
 
 MAX_ROWS = 1_000_000

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy._columns import Column, show
-from xstab.analogy._encoding import Encoding
-from xstab.analogy._proportions import feature_degrees
+from xstab.analogy.columns import Column, show
+from xstab.analogy.encoding import Encoding
+from xstab.analogy.proportions import feature_degrees
 from xstab.display import html, plots
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from scipy import optimize, special, stats
 from tqdm import tqdm
 
 from xstab._checks import real
-from xstab.analogy._estimator import TableEstimator
-from xstab.analogy._known import KnownPreferences, as_scores
-from xstab.analogy._options import as_k, as_threads
+from xstab.analogy.estimator import TableEstimator
+from xstab.analogy.known import KnownPreferences, as_scores
+from xstab.analogy.options import as_k, as_threads
 
 MAX_PREFERENCES = 2_000_000
 MAX_ITEMS = 2_000
@@ -100,7 +100,7 @@ class AnalogicalRanker(TableEstimator):
 
         A known preference that fits both directions equally gives half a vote to each.
         """
-        from xstab.analogy._kernel import triplet_losses
+        from xstab.analogy.kernel import triplet_losses
 
         rows = self._rows(X)
         if len(rows) > MAX_ITEMS:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 from sklearn.base import clone
 
-from xstab.analogy._classifier import AnalogicalClassifier
-from xstab.analogy._comparison import wrapped
-from xstab.analogy._encoding import Encoding
-from xstab.analogy._models import Decisions
+from xstab.analogy.classifier import AnalogicalClassifier
+from xstab.analogy.comparison import wrapped
+from xstab.analogy.decisions import Decisions
+from xstab.analogy.encoding import Encoding
 from xstab.display import html
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy._classes import Classes
-from xstab.analogy._comparison import degree_text, listed, row_name, wrapped
-from xstab.analogy._encoding import Encoding
+from xstab.analogy.classes import Classes
+from xstab.analogy.comparison import degree_text, listed, row_name, wrapped
+from xstab.analogy.encoding import Encoding
 from xstab.display import html, plots
 
 if TYPE_CHECKING:

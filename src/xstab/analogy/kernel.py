@@ -16,8 +16,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 if TYPE_CHECKING:
-    from xstab.analogy._index import Tree
-    from xstab.analogy._search import Goal, Strands
+    from xstab.analogy.index import Tree
+    from xstab.analogy.search import Goal, Strands
 
 #: Losses are whole numbers of 1e-12, so that rounding error does not split a tie.
 UNIT = 10**12

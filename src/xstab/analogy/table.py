@@ -11,18 +11,18 @@ import pandas as pd
 
 from xstab._checks import one_of, warn, whole
 from xstab._seeds import Rng, as_seed
-from xstab.analogy._classes import Classes
-from xstab.analogy._comparison import Comparison
-from xstab.analogy._curves import Curves, measure_curves
-from xstab.analogy._encoding import Encoding, one_per_row
-from xstab.analogy._models import Decisions
-from xstab.analogy._neighbors import Neighbors, nearest
-from xstab.analogy._options import MAX_WORK, as_k, as_threads, as_work
-from xstab.analogy._results import CONVINCING_LEAD, Analogies, Analogy, Evidence
+from xstab.analogy.classes import Classes
+from xstab.analogy.comparison import Comparison
+from xstab.analogy.curves import Curves, measure_curves
+from xstab.analogy.decisions import Decisions
+from xstab.analogy.encoding import Encoding, one_per_row
+from xstab.analogy.neighbors import Neighbors, nearest
+from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
+from xstab.analogy.results import CONVINCING_LEAD, Analogies, Analogy, Evidence
 
 if TYPE_CHECKING:
-    from xstab.analogy._index import Index
-    from xstab.analogy._search import Match, Search
+    from xstab.analogy.index import Index
+    from xstab.analogy.search import Match, Search
 
 
 def find_analogies(
@@ -165,7 +165,7 @@ class AnalogyTable:
         n_jobs: int | None = None,
     ) -> Analogies:
         """Find the strongest analogies for one row; see `xstab.find_analogies`."""
-        from xstab.analogy._search import Search
+        from xstab.analogy.search import Search
 
         k, budget, diverse = as_k(k), as_work(max_work), one_of("diverse", diverse, (True, False))
         row = self._encoding.align_one(query, "query")
@@ -217,7 +217,7 @@ class AnalogyTable:
 
     @cached_property
     def _index(self) -> Index:
-        from xstab.analogy._index import Index
+        from xstab.analogy.index import Index
 
         if self._classes is None:
             return Index(self._encoding, np.zeros(len(self._encoding.points), int), 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy._encoding import one_per_row
+from xstab.analogy.encoding import one_per_row
 from xstab.features.tables import Table
 
 MAX_RANKED_ROWS = 20_000

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import warn
-from xstab.analogy._comparison import Compared, Comparison, degree_text, opening, row_name, wrapped
-from xstab.analogy._encoding import Encoding
-from xstab.analogy._known import KnownPreferences, model_scores
-from xstab.analogy._options import as_k
+from xstab.analogy.comparison import Compared, Comparison, degree_text, opening, row_name, wrapped
+from xstab.analogy.encoding import Encoding
+from xstab.analogy.known import KnownPreferences, model_scores
+from xstab.analogy.options import as_k
 from xstab.display import html
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ def explain_preference(
     >>> found[0].a, found[0].b, found[0].degree
     (0, 1, 1.0)
     """
-    from xstab.analogy._kernel import UNIT, triplet_losses
+    from xstab.analogy.kernel import UNIT, triplet_losses
 
     k = as_k(k)
     if sum(source is not None for source in (pairs, ranks, scores, model)) != 1:

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.analogy._index import Index
-from xstab.analogy._kernel import UNIT, advance
+from xstab.analogy.index import Index
+from xstab.analogy.kernel import UNIT, advance
 
 _STRANDS = 32
 _ROUND_WORK = 10**7  # for one strand: about ten milliseconds

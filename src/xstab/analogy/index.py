@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xstab.analogy._encoding import Encoding
-from xstab.analogy._kernel import UNIT, WIDTH
-from xstab.analogy._proportions import GAP
+from xstab.analogy.encoding import Encoding
+from xstab.analogy.kernel import UNIT, WIDTH
+from xstab.analogy.proportions import GAP
 
 # A geometric loss 1 - exp(-r) is at least this times min(r, 1), by concavity.
 _GEOMETRIC_SLOPE = 1 - np.exp(-1)
