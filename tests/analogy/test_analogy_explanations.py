@@ -18,9 +18,10 @@ from sklearn.metrics import pairwise_distances
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, minmax_scale
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from xstab import XstabWarning
-from xstab.analogy import AnalogyTable, explain_preference, find_analogies
+from xstab.analogy import AnalogyTable, analogical_proportion, explain_preference, find_analogies, surrogate_fidelity
 from xstab.models import as_predictor
 
 IRIS = load_iris(as_frame=True)
@@ -66,11 +67,12 @@ def drawn(result):
         (DAYS.tz_localize("Asia/Tokyo"), 1, "x is 30 days later"),
         ([day.date() for day in DAYS[::-1]], 1, "x is 30 days earlier"),
         (pd.to_datetime(["2020-01-01", None, "2020-01-01", None]), 1, "x goes from 2020-01-01 to missing"),
+        (pd.PeriodIndex(DAYS, freq="D"), 1, "x is 30 days later"),
         (pd.to_timedelta([1, 2, 5, 6], unit="h"), 1, "x rises by 1 hour"),
         ([np.nan] * 4, 1, "no feature changes"),
     ],
 )
-def test_every_column_type_gives_the_right_degree_and_words(values, degree, words):
+def test_row_23_row_24_every_column_type_gives_the_right_degree_and_words(values, degree, words):
     # A row equal to the query would be left out, so a column that weighs nothing tells them apart.
     X = pd.DataFrame({"x": values, "row": range(4)})
     analogy = find_analogies(X.iloc[[3]], X.iloc[:3], list("ABA"), label="B", versus="A", weights={"row": 0})[0]
@@ -97,7 +99,7 @@ def test_geometric_changes_read_as_percentages():
     assert found[0].sentence.count("column 0 rises by 50%") == 2
 
 
-def test_any_container_index_or_column_order_gives_the_same_analogies(loans):
+def test_row_22_any_container_index_or_column_order_gives_the_same_analogies(loans):
     X, y = loans
     expected, row = find_analogies(X.iloc[0], X, y), X.iloc[0]
     for query in (row[::-1], dict(row), X.iloc[[0], ::-1].assign(extra=1), list(row), row.to_numpy(), iter(row)):
@@ -114,9 +116,50 @@ def test_polars_frames_give_the_same_analogies(loans):
     X, y = loans
     table = polars.DataFrame(X.to_dict("list"))
     assert find_analogies(table[0], table, polars.Series(y.tolist())) == find_analogies(X.iloc[0], X, y)
+    assert find_analogies(table.row(0), table, polars.DataFrame({"y": y})) == find_analogies(X.iloc[0], X, y)
 
 
-def test_a_pipeline_gets_named_columns_and_its_dtypes(loans):
+def test_sentences_tell_rows_apart_under_any_index():
+    def sentence(index):
+        return find_analogies([6], pd.DataFrame({"x": [1, 2, 5]}, index), list("ABA"), label="B", versus="A")[
+            0
+        ].sentence
+
+    assert sentence([7, 7, 8]).startswith("Row 7 [position 0] is to row 7 [position 1] as row 8 [position 2] is")
+    assert sentence(pd.MultiIndex.from_product([["u"], [1, 2, 3]])).startswith("Row u/1 is to row u/2 as row u/3 is")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32"])
+def test_a_typed_number_equals_the_same_number_in_a_single_precision_column(dtype):
+    X = pd.DataFrame({"same": [0.3, 0.3, 0.1, 0.1], "x": [1, 2, 5, 6]}, dtype=dtype)
+    found = find_analogies([0.1, 6], X)
+    assert (len(found), found[0].degree) == (3, 1)
+
+
+@pytest.mark.parametrize("package", ["lightgbm", "xgboost"])
+def test_row_22_boosted_trees_get_their_columns_in_the_order_of_fitting(package):
+    module = pytest.importorskip(package)
+    if package == "lightgbm":
+        kinds, options = (module.LGBMClassifier, module.LGBMRegressor), {"min_child_samples": 2, "verbose": -1}
+    else:
+        kinds, options = (module.XGBClassifier, module.XGBRegressor), {"enable_categorical": True}
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"net pay": rng.random(60), "city": pd.Categorical(rng.choice(list("pqr"), 60), list("rqp"))})
+    X["age"] = np.where(np.arange(60) % 9, rng.random(60), np.nan)
+    y = ((X["net pay"] > 0.6) | (X.city == "p")).astype(int)
+    classifier, regressor = (kind(n_estimators=10, n_jobs=1, **options).fit(X, y) for kind in kinds)
+    backwards = X.iloc[:, ::-1]
+    high, low = {"age": 0.1, "city": "q", "net pay": 0.9}, {"age": None, "city": "q", "net pay": 0.1}
+
+    for query, label in ((high, 1), (low, 0), ({**low, "city": "p"}, 1)):
+        expected = find_analogies(query, X, classifier.predict(X), label=label)
+        assert find_analogies(query, backwards, model=classifier) == expected
+    expected = explain_preference(high, low, X, scores=regressor.predict(X))
+    assert explain_preference(high, low, backwards, model=regressor) == expected
+    assert surrogate_fidelity(classifier, backwards[:40], X[40:]) == surrogate_fidelity(classifier, X[:40], X[40:])
+
+
+def test_row_22_a_pipeline_gets_named_columns_and_its_dtypes(loans):
     X, y = loans
     X = X.astype({"city": "category"})
     columns = make_column_transformer((OneHotEncoder(), ["city"]), remainder=StandardScaler())
@@ -178,6 +221,12 @@ def test_a_clear_class_is_singled_out_and_a_wrong_or_random_one_is_not():
     assert not any(noise.find_analogies(row, label=0).singles_out for row in rng.random((20, 4)))
 
 
+def test_copies_of_rows_do_not_single_out_a_random_class():
+    rng = np.random.default_rng(0)
+    noise = AnalogyTable(np.tile(rng.random((60, 4)), (3, 1)), np.arange(180) % 2)
+    assert not any(noise.find_analogies(row, label=0).singles_out for row in rng.random((20, 4)))
+
+
 def test_no_analogy_is_an_empty_result_that_says_why():
     found = find_analogies([0], [[1], [2], [3]], list("abc"), label="a")
     assert len(found) == len(found.to_frame()) == 0
@@ -206,7 +255,7 @@ def test_the_profile_plot_shows_the_four_scaled_rows():
     assert [line.get_linestyle() for line in lines] == ["--", "-", "--", "-"]
 
 
-def test_markup_and_dollar_signs_are_shown_as_text():
+def test_row_29_markup_and_dollar_signs_are_shown_as_text():
     nasty = r"<img src=x> $\oops$ &"
     X = pd.DataFrame({nasty: [nasty, "b"] * 3, "n": range(6)}, index=[f"{nasty}{i}" for i in range(6)])
     table, query = AnalogyTable(X, [nasty, "_b"] * 3), [nasty, 9]
@@ -228,7 +277,7 @@ def test_neighbors_match_scikit_learns_distances():
     assert "do not single out versicolor" in near.sentence
 
 
-def test_neighbors_compare_categories_and_missing_values_by_equality():
+def test_row_23_row_24_neighbors_compare_categories_and_missing_values_by_equality():
     X = pd.DataFrame({"city": ["Oslo", "Lima", "Pune", "Oslo"], "age": [10, np.nan, 20, 30]})
     near = AnalogyTable(X).find_neighbors(["Pune", np.nan])
     assert near.to_frame().to_numpy().tolist() == [[1, 0.5], [2, 0.5], [0, 0], [3, 0]]
@@ -276,6 +325,10 @@ TABLE = pd.DataFrame({"n": [1.0, 2, 3, 4], "when": DAYS}, index=list("wxyz"))
         ({"ordered": True}, "order of the classes"),
         ({"ordered": ["a"]}, "list each of the classes"),
         ({"model": lambda rows: np.full(len(rows), 0.7)}, "class_names"),
+        ({"model": DecisionTreeClassifier().fit([[0], [1], [2]], [[0, 0], [0, 1], [1, 2]])}, "several outputs"),
+        ({"ordered": {"a", "b"}}, "lowest first"),
+        ({"y": "when"}, "Pass the values"),
+        ({"weights": "n"}, "one number for each"),
         ({"scale": False}, r"outside \[0, 1\]"),
         ({"kind": "geometric"}, "no ratio"),
         ({"kind": "boolean"}, "only 0 and 1"),
@@ -299,8 +352,28 @@ def test_stray_text_in_a_numeric_column_is_pointed_out():
         AnalogyTable(pd.DataFrame({"age": [31, "?", 45.5]}))
 
 
+def test_row_23_numbers_written_as_text_are_pointed_out_unless_listed_as_labels():
+    X = np.array([[31, "Oslo"], [45.5, "Lima"]])  # NumPy turns the numbers into text.
+    with pytest.warns(XstabWarning, match="column 0 holds numbers written as text"):
+        AnalogyTable(X)
+    for listed in (0, iter([0]), pd.Series([0], index=[5])):
+        AnalogyTable(X, categorical=listed)
+
+
+def test_curves_refuse_too_many_triplets():
+    with pytest.raises(ValueError, match="at most 1,000,000,000"):
+        AnalogyTable(FLOWERS).curves(FLOWERS, max_triplets=10**15)
+
+
+def test_a_misspelt_option_is_an_error():
+    with pytest.raises(TypeError, match="patern"):
+        find_analogies([0], [[1], [2], [3]], patern="same")
+
+
 def test_sparse_tables_and_unhashable_cells_are_refused():
     with pytest.raises(TypeError, match="toarray"):
         find_analogies([0, 0, 1], sparse.eye(3))
+    with pytest.raises(TypeError, match="toarray"):
+        analogical_proportion(*[sparse.eye(3)] * 4)
     with pytest.raises(TypeError, match="tags holds"):
         find_analogies([1], pd.DataFrame({"tags": [[1], [2], [3]]}))

@@ -93,6 +93,7 @@ def test_a_models_scores_give_the_preferences():
         ({"pairs": [(-1, 0)]}, "positions below 3"),
         ({"pairs": [("a", "b")]}, "get_indexer"),
         ({"model": lambda rows: np.ones((len(rows), 3))}, "one score a row"),
+        ({"model": lambda rows: np.ones((len(rows), 2))}, "one score a row"),
         ({"X": np.zeros((20_001, 1)), "ranks": np.arange(20_001)}, "at most 20,000"),
     ],
 )
@@ -114,7 +115,7 @@ def test_the_classifier_learns_the_second_monks_rule_where_neighbours_fail():
     assert KNeighborsClassifier(1, metric="hamming").fit(X[train], y[train]).score(X[test], y[test]) < 0.75
 
 
-def test_the_classifier_takes_mixed_frames_in_any_order(flats):
+def test_row_22_the_classifier_takes_mixed_frames_in_any_order(flats):
     X, scores = flats
     y = pd.Categorical(np.array(["low", "mid", "high"])[scores // 2], ["low", "mid", "high"], ordered=True)
     by_number = AnalogicalClassifier(ordered=True).fit(X, scores // 2).predict_proba(X)

@@ -85,6 +85,13 @@ def test_named_features_are_matched_by_name():
         proportion(a, b, a, b.rename({"y": "z"}))
 
 
+def test_dicts_and_polars_frames_are_matched_by_name():
+    terms = {"x": 0, "y": 1}, {"x": 1, "y": 0}, {"y": 1, "x": 0}, {"y": 0, "x": 1}
+    assert proportion(*terms, weights={"y": 2}) == 1
+    polars = pytest.importorskip("polars")
+    assert proportion(*(polars.DataFrame([term]) for term in terms)).tolist() == [1]
+
+
 def test_nominal_terms_of_different_types_are_compared_by_value():
     assert proportion([1, "a"], [1, "a"], [2, 3], [2.0, "3"], kind="nominal", aggregate=None).tolist() == [1, 0]
 

@@ -49,6 +49,13 @@ def key(analogy):
     return analogy.a, frozenset([analogy.b, analogy.c])
 
 
+def count_distinct(truth, bar, oracle, y, weights):
+    """The analogies stronger than `bar`, with rows that agree in class and every counted feature taken as one."""
+    counted = np.flatnonzero(weights or oracle.weights)
+    kinds = [(label, *(str(row[f]) for f in counted)) for label, row in zip(y, oracle.rows, strict=True)]
+    return len({(kinds[a], frozenset(kinds[i] for i in rest)) for (a, rest), v in truth.items() if v > bar + 1e-9})
+
+
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(cases(), st.sampled_from([None, "any", "contrast", "same"]), st.booleans(), st.sampled_from([1, 4, 500]))
 def test_search_equals_a_full_scan(case, pattern, ordered, k):
@@ -61,6 +68,8 @@ def test_search_equals_a_full_scan(case, pattern, ordered, k):
         found = find_analogies(query, X, y, label=y[0], k=k, pattern=pattern, ordered=ladder, **options)
         truth = oracle.scan(query, admits(y, y[0], ordered, pattern))
         assert all(admits(y, y[0], ordered, pattern)(item.a, item.b, item.c) for item in found)
+        bar = max((best.degree for best in found.rivals.values() if best), default=np.inf)
+        assert found.singles_out == (count_distinct(truth, bar, oracle, y, options["weights"]) >= 10)
         for rival, best in found.rivals.items():
             degrees = oracle.scan(query, admits(y, rival, ordered, pattern)).values()
             assert (best.degree if best else -1) == pytest.approx(max(degrees, default=-1), abs=1e-9)
@@ -141,7 +150,7 @@ def test_ties_go_to_the_earliest_rows_on_any_number_of_threads():
 
 
 def test_billions_of_ties_among_copies_are_searched_exactly():
-    X = pd.DataFrame(np.random.default_rng(0).random((20_000, 4)) < 0.5).assign(name=np.arange(20_000).astype(str))
+    X = pd.DataFrame(np.random.default_rng(0).random((20_000, 4)) < 0.5).assign(name=[f"n{i}" for i in range(20_000)])
     with pytest.warns(XstabWarning, match="No label repeats in name"):
         found = find_analogies(X.iloc[0], X, k=3, max_work=1e7)
     assert found.exact
@@ -159,6 +168,19 @@ def test_diverse_analogies_are_each_the_best_of_the_unused_rows(levels):
         assert item.degree == pytest.approx(left[key(item)]) == pytest.approx(max(left.values()))
         left = {(a, rest): v for (a, rest), v in left.items() if not {a, *rest} & {item.a, item.b, item.c}}
     assert not left
+
+
+@pytest.mark.parametrize("diverse", [False, True])
+def test_a_class_is_singled_out_exactly_when_ten_different_analogies_beat_every_rival(diverse):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.random((14, 3)) + np.arange(14)[:, None] % 2).iloc[[*range(14), 0, 1]]
+    y, oracle, leads = X.index.to_numpy() % 2, Oracle(X), []
+    for query in (rng.random((12, 3)) + np.linspace(0, 0.5, 12)[:, None]).tolist():
+        bar = max(oracle.scan(query, admits(y, 1)).values())
+        leads.append(count_distinct(oracle.scan(query, admits(y, 0)), bar, oracle, y, None))
+        assert find_analogies(query, X, y, label=0, k=2, diverse=diverse).singles_out == (leads[-1] >= 10)
+    assert max(leads) >= 10
+    assert any(0 < lead < 10 for lead in leads)
 
 
 def test_a_search_cut_short_says_so_and_is_repeatable():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -32,8 +32,10 @@ class Classes:
                 raise ValueError(f"The order of the classes {names} is unknown. Pass ordered=[lowest, ...].")
             self.steps = np.array(names, dtype=float)
         elif ordered is not None and ordered is not False:
+            if isinstance(ordered, str | Set) or not np.iterable(ordered):
+                raise ValueError(f"ordered must be a list of the classes, lowest first, or True; got {ordered!r}.")
             ladder = list(ordered)
-            if isinstance(ordered, str) or len(set(ladder)) < len(ladder) or not set(names) <= set(ladder):
+            if len(set(ladder)) < len(ladder) or not set(names) <= set(ladder):
                 raise ValueError(f"ordered must list each of the classes {names} once; got {ordered!r}.")
             names, self.steps = ladder, np.arange(len(ladder), dtype=float)
         if len(names) > MAX_CLASSES:

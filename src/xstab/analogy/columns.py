@@ -14,9 +14,10 @@ from xstab._checks import warn
 
 _TYPES = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
-    **dict.fromkeys(["datetime64", "datetime", "date"], "date"),
+    **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
 }
+_SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 _ALSO_READ = {("number", "boolean"), ("date", "string")}
 
 
@@ -29,6 +30,7 @@ class Column:
     holds: str
     codes: dict[Any, int] = field(default_factory=dict)
     zoned: bool = False
+    single_precision: bool = False
 
     @classmethod
     def of(cls, values: pd.Series, nominal: bool) -> Column:
@@ -40,14 +42,10 @@ class Column:
             return cls(name, title, "level", {level: i for i, level in enumerate(values.dtype.categories)})
         holds = "category" if nominal or present.empty else _TYPES.get(infer_dtype(present), "category")
         if holds != "category":
-            return cls(name, title, holds, zoned=getattr(present.iloc[0], "tzinfo", None) is not None)
-        if not nominal and infer_dtype(present).startswith("mixed"):
-            texts = [value for value in present if isinstance(value, str)]
-            if texts and any(is_integer(value) or is_float(value) for value in present):
-                warn(
-                    f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
-                    "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
-                )
+            zoned = getattr(present.iloc[0], "tzinfo", None) is not None
+            return cls(name, title, holds, zoned=zoned, single_precision=values.dtype.type is np.float32)
+        if not nominal:
+            _warn_of_hidden_numbers(title, present)
         if odd := [value for value in present if not isinstance(value, Hashable)]:
             raise TypeError(
                 f"Every cell of the X argument must be a string, a number, a Boolean or a date; {title} "
@@ -100,9 +98,12 @@ class Column:
                 "Give the same kind of value, or list the column in categorical=."
             )
         if self.holds == "number":
-            return values.to_numpy(dtype=float)
+            # A query's 0.1 must equal the table's 0.1, because Eq. 2 tells no change from any small one.
+            return values.to_numpy(dtype=np.float32 if self.single_precision else float)
         if self.holds == "duration":
             return pd.to_timedelta(values).dt.total_seconds()
+        if found == "period":
+            values = pd.Series([period.start_time for period in values])
         if (pd.Timestamp(values.iloc[0]).tzinfo is not None) != self.zoned:
             raise ValueError(f"{self.title} has a time zone on one side only. Use tz_localize on the other.")
         return (pd.to_datetime(values, utc=True) - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
@@ -117,13 +118,28 @@ def show(value: Any) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
+def _warn_of_hidden_numbers(title: str, present: pd.Series) -> None:
+    found = infer_dtype(present)
+    if found.startswith("mixed"):
+        texts = [value for value in present if isinstance(value, str)]
+        if texts and any(is_integer(value) or is_float(value) for value in present):
+            warn(
+                f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
+                "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
+            )
+    elif found == "string" and len(present) and pd.to_numeric(present, errors="coerce").notna().mean() > 0.5:
+        warn(
+            f"{title} holds numbers written as text, so all its values count as labels. "
+            "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."
+        )
+
+
 def _amount(difference: float) -> str:
     size = abs(difference)
     return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"
 
 
 def _period(seconds: float) -> str:
-    units: dict[str, int] = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
-    unit = next((unit for unit, length in units.items() if abs(seconds) >= length), "second")
-    count = _amount(seconds / units[unit])
+    unit = next((unit for unit, length in _SECONDS.items() if abs(seconds) >= length), "second")
+    count = _amount(seconds / _SECONDS[unit])
     return f"{count} {unit}{'' if count == '1' else 's'}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +66,7 @@ class Comparison:
                 heights[:, f] = np.where(codes < 0, np.nan, (codes + 1) / (len(seen) + 1))
             a, b, c, d = *points[list(positions)], *new_points
             yield cls(
-                names=(*map(row_name, encoding.frame.index[list(positions)]), *new_names),
+                names=(*encoding.row_names(positions), *new_names),
                 labels=labels[i] if labels else None,
                 columns=encoding.columns,
                 cells=cells,
@@ -183,11 +183,6 @@ class Compared(ABC):
 
     def _repr_html_(self) -> str:
         return html.view(html.paragraphs([self.sentence]), self._comparison.to_html())
-
-
-def row_name(label: Hashable) -> str:
-    """What a sentence calls the row with this index label."""
-    return label if isinstance(label, str) else f"row {show(label)}"
 
 
 def degree_text(degree: float) -> str:

@@ -16,6 +16,7 @@ from xstab.display import html, plots
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MAX_TRIPLETS = 10**9
 _STEPS = 1000
 _BLOCK = 2**18
 _LINES = {

@@ -7,15 +7,15 @@ become a number far from all others. The search then needs to know nothing of co
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, warn
-from xstab.analogy.columns import Column
+from xstab._checks import is_from, one_of, warn
+from xstab.analogy.columns import Column, show
 from xstab.analogy.proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
 from xstab.features.tables import Table, as_table
 
@@ -38,7 +38,7 @@ class Encoding:
         self.frame = pd.DataFrame(table).copy()
         self.weights = as_weights(weights, self.frame.columns)
 
-        listed = [categorical] if isinstance(categorical, str) else [] if categorical is None else categorical
+        listed = [] if categorical is None else [categorical] if isinstance(categorical, str | int) else [*categorical]
         if unknown := [name for name in listed if name not in self.frame.columns]:
             raise ValueError(f"categorical names {unknown}, but the columns are {list(self.frame.columns)}.")
         self.columns = tuple(
@@ -86,6 +86,11 @@ class Encoding:
     def similarity(self, points: np.ndarray, point: np.ndarray) -> np.ndarray:
         """One minus the weighted mean distance, rounded so that equal distances tie."""
         return (closeness(points - point, self.geometric) @ self.weights).round(12)
+
+    def row_names(self, positions: Sequence[int]) -> tuple[str, ...]:
+        """What a sentence calls these rows: by index label, and by position too if labels repeat."""
+        index = self.frame.index
+        return tuple(row_name(index[i]) + ("" if index.is_unique else f" [position {i}]") for i in positions)
 
     def heights(self, rows: pd.DataFrame) -> np.ndarray:
         """Aligned rows as a profile plot shows them."""
@@ -162,8 +167,19 @@ class Encoding:
         return unique
 
 
+def row_name(label: Hashable) -> str:
+    """What a sentence calls the row with this index label."""
+    if isinstance(label, tuple):
+        return f"row {'/'.join(map(show, label))}"
+    return label if isinstance(label, str) else f"row {show(label)}"
+
+
 def one_per_row(values: Any, name: str, index: pd.Index) -> pd.Series:
     """Labels or scores as a Series, checked to go with the rows of a table by position."""
+    if np.isscalar(values):
+        raise ValueError(f"{name} needs one value for each of {len(index)} rows; got {values!r}. Pass the values.")
+    if is_from(values, "polars") and hasattr(values, "columns"):
+        values = as_table(values, name)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series | pd.Categorical):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from xstab.analogy.encoding import one_per_row
-from xstab.features.tables import Table
 
 MAX_RANKED_ROWS = 20_000
 _BLOCK = 2**19
@@ -59,23 +58,6 @@ def as_scores(values: Any, name: str, index: pd.Index) -> np.ndarray:
         return series.to_numpy(dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers or an ordered Categorical; got {series.iloc[0]!r}.") from error
-
-
-def model_scores(model: Any, rows: Table) -> np.ndarray:
-    """A regressor's or ranker's predictions, a binary classifier's scores, or a function's values."""
-    methods = ("predict_proba", "decision_function", "predict")
-    function = next((getattr(model, name) for name in methods if hasattr(model, name)), model)
-    if not callable(function):
-        raise TypeError(f"model must be a function or have predict; got a {type(model).__name__}.")
-    scores = np.asarray(function(rows))
-    if scores.shape == (len(rows), 2):
-        scores = scores[:, 1]
-    if scores.ndim > 1 and scores.shape[1:] != (1,):
-        raise ValueError(
-            f"model must give one score a row; got shape {scores.shape}. "
-            "Pass a function that picks one class or weighs the classes."
-        )
-    return as_scores(scores, "The model's score", pd.RangeIndex(len(rows)))
 
 
 def _as_pairs(pairs: Any, n_rows: int) -> np.ndarray:

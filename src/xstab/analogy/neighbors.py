@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from xstab.analogy.classes import Classes
-from xstab.analogy.comparison import degree_text, listed, row_name, wrapped
+from xstab.analogy.comparison import degree_text, listed, wrapped
 from xstab.analogy.encoding import Encoding
 from xstab.display import html, plots
 
@@ -97,5 +97,5 @@ def nearest(encoding: Encoding, classes: Classes | None, point: np.ndarray, code
         similarities=tuple(similarity[rows].tolist()),
         labels=None if classes is None else tuple(classes.names[own] for own in classes.codes[rows]),
         label=None if classes is None or code is None else classes.names[code],
-        _names=tuple(map(row_name, encoding.frame.index[rows])),
+        _names=encoding.row_names(rows.tolist()),
     )

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import warn
-from xstab.analogy.comparison import Compared, Comparison, degree_text, opening, row_name, wrapped
-from xstab.analogy.encoding import Encoding
-from xstab.analogy.known import KnownPreferences, model_scores
+from xstab.analogy.comparison import Compared, Comparison, degree_text, opening, wrapped
+from xstab.analogy.decisions import model_scores
+from xstab.analogy.encoding import Encoding, row_name
+from xstab.analogy.known import KnownPreferences
 from xstab.analogy.options import as_k
 from xstab.display import html
 
@@ -150,7 +151,8 @@ def explain_preference(
     scores : array-like, optional
         Each row's score; higher is better.
     model : optional
-        Scores the rows: a regressor or ranker with ``predict``, a binary classifier, or a function of a table.
+        Scores the rows: a regressor or ranker with ``predict``, a binary classifier (its second class is the
+        better), or a function of a table.
     k : int
         How many analogies to return.
     kind, scale, weights, categorical
@@ -198,13 +200,14 @@ def explain_preference(
             yield PreferenceAnalogy((UNIT - loss) / UNIT, comparison, a, b)
 
     cutoff = np.sort(np.concatenate([favour.rows[:, 0], oppose.rows[:, 0]]))[:k][-1]
-    index = encoding.frame.index
+    similar_names = (encoding.row_names(pair) for pair in similar.rows[:, 1:].tolist())
     return PreferenceAnalogies(
         tuple(describe(favour.rows, [0, 1])),
         next(describe(oppose.rows[:1], [1, 0])),
         favour.count(cutoff) / (favour.count(cutoff) + oppose.count(cutoff)),
         tuple(
-            (a, b, (UNIT - loss) / UNIT, row_name(index[a]), row_name(index[b])) for loss, a, b in similar.rows.tolist()
+            (a, b, (UNIT - loss) / UNIT, first, second)
+            for (loss, a, b), (first, second) in zip(similar.rows.tolist(), similar_names, strict=True)
         ),
     )
 

@@ -1,13 +1,14 @@
 """The degree to which a is to b as c is to d."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from xstab._checks import one_of
+from xstab._checks import is_from, one_of
+from xstab.features.tables import as_table
 
 KINDS = ("arithmetic", "geometric", "boolean", "nominal")
 #: Two logarithms this far apart have a ratio of zero, to double precision.
@@ -30,7 +31,7 @@ def analogical_proportion(
     Parameters
     ----------
     a, b, c, d : scalar or array-like
-        The last axis holds the features; leading axes broadcast. Series and DataFrames are matched by
+        The last axis holds the features; leading axes broadcast. Dicts, Series and frames are matched by
         feature name. A missing value is a value of its own, far from every other.
     kind : {"arithmetic", "geometric", "boolean", "nominal"}
         ``"arithmetic"`` takes values in [0, 1] and gives ``1 - |(a - b) - (c - d)|``. ``"geometric"``
@@ -104,9 +105,10 @@ def as_weights(weights: Any, names: Any) -> np.ndarray:
         if unknown := [name for name in dict(weights) if name not in names]:
             raise ValueError(f"weights names {unknown}, but the features are {names}.")
         weights = [dict(weights).get(name, 1) for name in names]
-    shares = np.asarray(weights, dtype=float)
-    if shares.shape != (len(names),):
+    shares = np.asarray(weights)
+    if shares.shape != (len(names),) or shares.dtype.kind in "US":
         raise ValueError(f"weights needs one number for each of {len(names)} features; got {weights!r}.")
+    shares = shares.astype(float)
     if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.max() > 0):
         raise ValueError(f"weights must be finite, at least 0 and not all 0; got {weights!r}.")
     return shares / shares.sum()
@@ -114,7 +116,11 @@ def as_weights(weights: Any, names: Any) -> np.ndarray:
 
 def _aligned(terms: list[Any]) -> tuple[list[np.ndarray], pd.Index | None]:
     names, arrays = None, []
-    for term in terms:
+    for letter, term in zip("abcd", terms, strict=True):
+        if isinstance(term, Mapping):
+            term = pd.Series(term, dtype=object)
+        elif is_from(term, "scipy") or (is_from(term, "polars") and hasattr(term, "columns")):
+            term = as_table(term, letter)
         if isinstance(term, pd.Series | pd.DataFrame):
             own = term.axes[-1]
             names = own if names is None else names

@@ -73,7 +73,7 @@ class Analogies(Sequence[Analogy]):
         Whether the search was complete. If not, stronger analogies may exist.
     singles_out : bool or None
         Whether ten analogies for `label` are stronger than the best for any other class, by complete
-        searches. None if the table has no classes.
+        searches. Copies of a row count once. None if the table has no classes.
     """
 
     _items: tuple[Analogy, ...]
@@ -161,7 +161,7 @@ class Analogies(Sequence[Analogy]):
             claim = "single out" if self.singles_out else "found so far favour"
             return f"The analogies {claim} {label}: its {CONVINCING_LEAD} strongest all beat {other}."
         if self._lead:
-            reason = f"{own} beats {other}, but only {self._lead} of its {CONVINCING_LEAD} strongest would"
+            reason = f"{own} beats {other}, but {CONVINCING_LEAD} different analogies must, and it has {self._lead}"
         else:
             reason = f"{own} {'only ties with' if rival.degree == degree else 'is weaker than'} {other}"
         return f"The analogies do not single out {label}: {reason}."

@@ -59,6 +59,15 @@ class Match(NamedTuple):
     c: int
 
 
+class Found(NamedTuple):
+    """What one search gives."""
+
+    matches: list[Match]
+    #: The strongest degrees, in which analogies among copies of the same three rows count once.
+    distinct: list[float]
+    exact: bool
+
+
 class Search:
     """The searches for one query. `work` adds up what they have cost."""
 
@@ -74,31 +83,26 @@ class Search:
         self._nearness = np.argsort(self._schedule)
         self.work = 0
 
-    def strongest(self, partner: np.ndarray, k: int, max_work: float) -> tuple[list[Match], bool]:
-        """Find the k strongest analogies, and say whether the search was complete."""
+    def strongest(self, partner: np.ndarray, k: int, max_work: float) -> Found:
+        """Find the k strongest analogies."""
         return self._strongest(partner, k, self._usable, self.work + max_work)
 
-    def select(
-        self, partner: np.ndarray, k: int, diverse: bool, max_work: float, at_least: int = 1
-    ) -> tuple[list[Match], list[Match], bool]:
+    def select(self, partner: np.ndarray, k: int, diverse: bool, max_work: float, at_least: int = 1) -> Found:
         """Choose k analogies: the strongest, or if `diverse` each the strongest of the rows still unused.
 
-        Returns those, `at_least` so many of the strongest regardless of overlap, and completeness.
+        `distinct` disregards overlap, and holds `at_least` so many degrees if there are that many.
         """
         if not diverse:
-            pool, exact = self.strongest(partner, max(k, at_least), max_work)
-            return pool[:k], pool, exact
-        usable, deadline, pool_size = (
-            self._usable.copy(),
-            self.work + max_work,
-            max(min(20 * k, 1000), at_least),
-        )
+            pool, distinct, exact = self.strongest(partner, max(k, at_least), max_work)
+            return Found(pool[:k], distinct, exact)
+        usable, deadline = self._usable.copy(), self.work + max_work
+        pool_size = max(min(20 * k, 1000), at_least)
         chosen: list[Match] = []
-        first_pool: list[Match] = []
+        strongest: list[float] = []
         exact = True
         while len(chosen) < k:
-            pool, complete = self._strongest(partner, pool_size, usable, deadline)
-            first_pool, exact = first_pool or pool, exact and complete
+            pool, distinct, complete = self._strongest(partner, pool_size, usable, deadline)
+            strongest, exact = strongest or distinct, exact and complete
             for match in pool:
                 rows = [match.a, match.b, match.c]
                 if usable[rows].all():
@@ -106,7 +110,7 @@ class Search:
                     chosen.append(match)
             if len(pool) < pool_size:
                 break
-        return sorted(chosen, key=lambda match: -match.degree)[:k], first_pool, exact
+        return Found(sorted(chosen, key=lambda match: -match.degree)[:k], strongest, exact)
 
     def votes(self, partners: list[np.ndarray], k: int, max_work: float) -> tuple[np.ndarray, bool]:
         """Count each class's analogies among the k strongest and all that tie with the k-th.
@@ -135,7 +139,7 @@ class Search:
             exact &= self._scan(partner, copies, count, cutoff, k, self.work + share)
         return tally.sum(axis=0), exact
 
-    def _strongest(self, partner: np.ndarray, k: int, usable: np.ndarray, deadline: float) -> tuple[list[Match], bool]:
+    def _strongest(self, partner: np.ndarray, k: int, usable: np.ndarray, deadline: float) -> Found:
         best = np.empty((0, 4), np.int64)
         everything = (UNIT, _LAST, _LAST, _LAST)
 
@@ -151,7 +155,7 @@ class Search:
                     yield Match((UNIT - int(hit[0])) / UNIT, *rows)
 
         exact = self._scan(partner, self._index.copies(usable), keep, everything, k, deadline)
-        return list(islice(matches(), k)), exact
+        return Found(list(islice(matches(), k)), ((UNIT - best[:, 0]) / UNIT).tolist(), exact)
 
     def _scan(
         self,

@@ -13,7 +13,7 @@ from xstab._checks import one_of, warn, whole
 from xstab._seeds import Rng, as_seed
 from xstab.analogy.classes import Classes
 from xstab.analogy.comparison import Comparison
-from xstab.analogy.curves import Curves, measure_curves
+from xstab.analogy.curves import MAX_TRIPLETS, Curves, measure_curves
 from xstab.analogy.decisions import Decisions
 from xstab.analogy.encoding import Encoding, one_per_row
 from xstab.analogy.neighbors import Neighbors, nearest
@@ -208,12 +208,14 @@ class AnalogyTable:
         queries : row or table
             The shares are averaged over these.
         max_triplets : int
-            If a query has more ordered triplets, this many are drawn at random.
+            If a query has more ordered triplets, this many are drawn at random. At most a billion.
         rng : int, Generator or None
             The seed of that draw.
         """
+        if whole("max_triplets", max_triplets) > MAX_TRIPLETS:
+            raise ValueError(f"max_triplets can be at most {MAX_TRIPLETS:,}; got {max_triplets:,}. A sample will do.")
         points = self._encoding.encode(self._encoding.align(queries, "queries"))
-        return measure_curves(self._encoding, points, whole("max_triplets", max_triplets), as_seed(rng))
+        return measure_curves(self._encoding, points, int(max_triplets), as_seed(rng))
 
     @cached_property
     def _index(self) -> Index:
@@ -249,7 +251,8 @@ class AnalogyTable:
             found = []
             for done, code in enumerate(codes):
                 share = (deadline - search.work) / (len(codes) - done)
-                found.append((code, *search.strongest(classes.partners(code, pattern), 1, share)))
+                matches, _, exact = search.strongest(classes.partners(code, pattern), 1, share)
+                found.append((code, matches, exact))
             return sorted(found, key=lambda entry: -entry[1][0].degree if entry[1] else 1)
 
         every, rivals = list(range(len(classes.names))), None
@@ -272,7 +275,7 @@ class AnalogyTable:
             Evidence(classes.names[code], own[0] if own else None, exact),
             *(Evidence(classes.names[other], next(best) if found else None, done) for other, found, done in rivals),
         )
-        lead = sum(match.degree > bar for match in strongest)
+        lead = sum(degree > bar for degree in strongest)
         return Analogies(own, classes.names[code], exact, evidence, lead, inferred)
 
     def _describe(self, row: pd.DataFrame, found: list[tuple[Match, int | None]]) -> tuple[Analogy, ...]:
