@@ -9,7 +9,9 @@ import resource
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from statistics import median
+from typing import Any
 
 import numpy as np
 from joblib import cpu_count
@@ -21,12 +23,13 @@ from xstab.analogy import find_analogies
 K = 10
 
 
-def numpy_scan(query, X):
+def numpy_scan(query: np.ndarray, X: np.ndarray) -> list[float]:
     """The K best degrees, from all n³ triplets: one (n, n, features) block for each row a."""
     low, span = X.min(axis=0), np.ptp(X, axis=0)
     X, query = (X - low) / span, (query - low) / span
     cd = X - query
-    cd_sign, best = np.sign(cd), []
+    cd_sign = np.sign(cd)
+    best: list[float] = []
     pairs = np.triu(np.ones((len(X), len(X)), bool), 1)
     for a in range(len(X)):
         ab = (X[a] - X)[:, None]
@@ -37,17 +40,18 @@ def numpy_scan(query, X):
     return sorted(best, reverse=True)[:K]
 
 
-def timed(function, *args, **kwargs):
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float, float]:
+    """The result, and the seconds that it took on the clock and on the processors."""
     wall, cpu = time.perf_counter(), time.process_time()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - wall, time.process_time() - cpu
 
 
-def peak_megabytes():
+def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def against_the_scan():
+def against_the_scan() -> None:
     X = load_diabetes().data
     query, table = X[0], X[1:]
     find_analogies(query, table, k=K)
@@ -61,7 +65,7 @@ def against_the_scan():
     )
 
 
-def at_scale(n_rows, distribution, with_classes, n_queries):
+def at_scale(n_rows: int, distribution: str, with_classes: bool, n_queries: int) -> None:
     rng = np.random.default_rng(0)
     draw = getattr(rng, distribution)
     X, queries = draw(size=(n_rows, 8)), draw(size=(n_queries, 8))
@@ -81,7 +85,7 @@ def at_scale(n_rows, distribution, with_classes, n_queries):
     )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queries", type=int, default=5, help="queries for each table of 10,000 rows")
     n_queries = parser.parse_args().queries

@@ -1,9 +1,13 @@
 """The paper's own illustrations, on 172 mathematics journals."""
 
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 from xstab.analogy import AnalogyTable, analogical_proportion, explain_preference, find_analogies
 
@@ -11,16 +15,21 @@ LADDER = ["C", "B", "A", "A*"]
 QUERY = "a151"  # The paper's journal with scores 0.03, 0.06, 0.08, 0.04 and 1.
 
 
-def load(data):
+def load(data: Path) -> tuple[pd.DataFrame, pd.Series]:
     X = pd.read_csv(data / "journals" / "journals.csv", index_col="id")
     return X, X.pop("category").astype(pd.CategoricalDtype(LADDER, ordered=True))
 
 
-def reference_values(data):
+def save(figure: Path) -> None:
+    pyplot.savefig(figure, dpi=110)
+    pyplot.close()
+
+
+def reference_values(data: Path) -> pd.DataFrame:
     X, y = load(data)
     query = X.loc[QUERY]
 
-    def best(**options):
+    def best(**options: Any) -> str:
         analogy = find_analogies(query, X, **options)[0]
         return f"({', '.join(X.index[[analogy.a, analogy.b, analogy.c]])}) at {analogy.degree:.6f}"
 
@@ -38,12 +47,13 @@ def reference_values(data):
     return pd.DataFrame(values.items(), columns=["quantity", "value"])
 
 
-def explanations(data, figure):
+def explanations(data: Path, figure: Path) -> str:
     """Fig. 3, the explanation by similarity beside it, and a preference."""
     X, y = load(data)
     table = AnalogyTable(X, y)
     found = table.find_analogies(X.loc[QUERY], pattern=("A", "B", "B"))
-    found.plot().figure.savefig(figure, dpi=110)
+    found.plot()
+    save(figure)
     near = table.find_neighbors(X.loc[QUERY])
     better = y.index[y == "A"][0]
     preferred = explain_preference(X.loc[better], X.loc[QUERY], X, scores=y)
@@ -53,19 +63,19 @@ def explanations(data, figure):
     )
 
 
-def curves(data, figure):
-    """Fig. 4, with every fourth journal as a query."""
+def curves(data: Path, figure: Path) -> pd.DataFrame:
+    """Fig. 4, with every fourth journal as a query for the triplets."""
     X, _ = load(data)
-    measured = AnalogyTable(X).curves(X[::4])
-    measured.plot().figure.savefig(figure, dpi=110)
-    shares = measured.to_frame()
+    table = AnalogyTable(X)
     # Rows are few, so their curves can use every journal as a query; one triplet each is drawn and ignored.
-    every = AnalogyTable(X).curves(X, max_triplets=1, rng=0).to_frame()
-    shares[["similarity", "similarity_summed"]] = every[["similarity", "similarity_summed"]]
-    return shares.loc[[0.5, 0.7, 0.8, 0.9, 0.95]].reset_index()
+    rows = table.curves(X, max_triplets=1, rng=0)
+    measured = replace(table.curves(X[::4]), similarity=rows.similarity, similarity_summed=rows.similarity_summed)
+    measured.plot()
+    save(figure)
+    return measured.to_frame().loc[[0.5, 0.7, 0.8, 0.9, 0.95]].reset_index()
 
 
-def rival_evidence(data):
+def rival_evidence(data: Path) -> pd.DataFrame:
     """How much a best analogy proves: each journal in turn is explained by the others."""
     X, y = load(data)
     table = AnalogyTable(X, y)
@@ -78,7 +88,7 @@ def rival_evidence(data):
             for name, label in zip(X.index, favoured, strict=True)
         ]
     )
-    nearest = np.array([table.find_neighbors(X.loc[name], k=1).labels[0] for name in X.index])
+    nearest = np.array([table.find_neighbors(X.loc[name], k=1).to_frame().label[0] for name in X.index])
     truth = y.to_numpy()
     values = {
         "median degree of the best analogy for the true class": np.median([r[0].degree for r in found]),
@@ -86,6 +96,6 @@ def rival_evidence(data):
         "share of journals whose best analogy points to the true class": (favoured == truth).mean(),
         "share whose nearest neighbour has the true class": (nearest == truth).mean(),
         "share with a class singled out": singled_out.mean(),
-        "share of those in which it is the true class": (favoured == truth)[singled_out].mean(),
+        "share of those in which it is the true class": pd.Series(favoured == truth)[singled_out].mean(),
     }
     return pd.DataFrame(values.items(), columns=["quantity", "value"])

@@ -1,5 +1,8 @@
 """Analogy as a learner: classification, ranking, feature selection, and as a surrogate."""
 
+from pathlib import Path
+from typing import Self
+
 import journals
 import numpy as np
 import pandas as pd
@@ -29,14 +32,17 @@ RANKINGS = [
     ("nba_teams_T1", "nba_teams_T2", ["PTS"]),
 ]
 
+#: Training features and target, then test features and target.
+Split = tuple[pd.DataFrame, pd.Series, pd.DataFrame, pd.Series]
+
 
 class RankingSVM(BaseEstimator):
     """A linear SVM on the differences of all ordered pairs of standardised rows."""
 
-    def __init__(self, C=1.0):
+    def __init__(self, C: float = 1.0) -> None:
         self.C = C
 
-    def fit(self, X, y):
+    def fit(self, X: pd.DataFrame, y: pd.Series) -> Self:
         self.scaler_ = StandardScaler().fit(X)
         rows, y = self.scaler_.transform(X), np.asarray(y)
         first, second = np.nonzero(y[:, None] != y)
@@ -44,19 +50,19 @@ class RankingSVM(BaseEstimator):
         self.coef_ = svm.fit(rows[first] - rows[second], y[first] > y[second]).coef_[0]
         return self
 
-    def predict(self, X):
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
         return self.scaler_.transform(X) @ self.coef_
 
-    def score(self, X, y):
+    def score(self, X: pd.DataFrame, y: pd.Series) -> float:
         return 1 - ranking_loss(y, self.predict(X))
 
 
-def load_monks(data, number):
+def load_monks(data: Path, number: int) -> Split:
     train, test = (pd.read_csv(data / f"monks{number}" / f"{part}.csv") for part in ("train", "test"))
     return train.drop(columns="label"), train.label, test.drop(columns="label"), test.label
 
 
-def load_ranking(data, source, target, dropped):
+def load_ranking(data: Path, source: str, target: str, dropped: list[str]) -> Split:
     train, test = (pd.read_csv(data / "able2rank" / f"{name}.csv") for name in (source, target))
     numeric = [set(table.select_dtypes("number").dropna(axis=1)) for table in (train, test)]
     columns = [name for name in train if name in numeric[0] & numeric[1] and name not in ["RANK", *dropped]]
@@ -64,7 +70,7 @@ def load_ranking(data, source, target, dropped):
     return train[columns], -train.RANK, test[columns], -test.RANK
 
 
-def monks(data):
+def monks(data: Path) -> pd.DataFrame:
     rows = []
     for number in (1, 2, 3):
         X, y, X_test, y_test = load_monks(data, number)
@@ -75,7 +81,7 @@ def monks(data):
     return pd.DataFrame(rows, columns=["problem", "analogy", "analogy_on_unseen_rows", "nearest_neighbour"])
 
 
-def ranking(data):
+def ranking(data: Path) -> pd.DataFrame:
     """Ranking loss on the test table. Each method is tuned by cross-validation on the training table."""
     rows = []
     for source, target, dropped in RANKINGS:
@@ -87,7 +93,7 @@ def ranking(data):
     return pd.DataFrame(rows, columns=["train", "test", "features", "able2rank", "ranking_svm"])
 
 
-def feature_selection(data):
+def feature_selection(data: Path) -> pd.DataFrame:
     """Section 3.3 through scikit-learn's own selector, which sees the training table only."""
     tasks = {
         "MONK's 1, accuracy": (AnalogicalClassifier(kind="nominal"), 3, load_monks(data, 1)),
@@ -102,7 +108,7 @@ def feature_selection(data):
     return pd.DataFrame(rows, columns=["task", "features", "with_all", "with_selected", "selected"])
 
 
-def fidelity(data):
+def fidelity(data: Path) -> pd.DataFrame:
     """How often each surrogate agrees with a random forest on held-out rows."""
     tables = {
         "journals": (journals.load(data), journals.LADDER),

@@ -2,7 +2,7 @@
 
     python examples/analogy_paper/run.py --data DIR
 
-README.md describes DIR. The tables go to results/, and the two figures to docs/images/.
+docs/analogy-paper.md describes DIR. The tables go to results/, and the two figures to docs/images/.
 """
 
 import argparse
@@ -24,7 +24,7 @@ TABLES = {
 PARTS = ["explanations", "curves", *TABLES]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--out", type=Path, default=HERE / "results", metavar="DIR")
@@ -32,7 +32,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     if not args.data.is_dir():
-        parser.error(f"{args.data} is not a folder. {HERE / 'README.md'} says what it must hold.")
+        parser.error(f"{args.data} is not a folder. docs/analogy-paper.md says what it must hold.")
     matplotlib.use("Agg")
     for folder in (args.out, args.figures):
         folder.mkdir(parents=True, exist_ok=True)

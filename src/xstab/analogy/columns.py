@@ -140,6 +140,7 @@ def _amount(difference: float) -> str:
 
 
 def _period(seconds: float) -> str:
-    unit = next((unit for unit, length in _SECONDS.items() if abs(seconds) >= length), "second")
-    count = _amount(seconds / _SECONDS[unit])
+    size = abs(seconds)
+    unit = next((unit for unit, length in _SECONDS.items() if size >= length), "second")
+    count = _amount(size / _SECONDS[unit])
     return f"{count} {unit}{'' if count == '1' else 's'}"

@@ -150,6 +150,7 @@ class Comparison:
             text = plots.plain(show(self.cells[case, f]), 12)
             offset = (0, -13 if case % 2 and not np.isnan(height) else 6 + 9 * (case % 2))
             style: dict[str, Any] = {"ha": "center", "fontsize": 8, "color": plots.PALETTE[case]}
+            style["bbox"] = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.5}  # Lines pass behind.
             ax.annotate(text, (x, np.nan_to_num(height)), offset, textcoords="offset points", **style)
 
 

@@ -22,8 +22,12 @@ class Decisions:
             raise ValueError(
                 "model has several outputs, but analogies explain one class a row. Pass one output's model."
             )
-        self._model: Any = _by_column_name(owner.predict) if self._predicts else as_predictor(model)
-        self.names = list(np.asarray(owner.classes_).tolist() if self._predicts else self._model.class_names or ())
+        self._model: Callable[[Table], Any]
+        if self._predicts:
+            self._model, self.names = _by_column_name(owner.predict), np.asarray(owner.classes_).tolist()
+        else:
+            self._model = predictor = as_predictor(model)
+            self.names = list(predictor.class_names or ())
 
     def __call__(self, rows: Table) -> list[Any]:
         if not self._predicts:

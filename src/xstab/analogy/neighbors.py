@@ -52,8 +52,10 @@ class Neighbors:
         if self.labels is None:
             return f"{nearest}."
         counts = Counter(self.labels)
-        spread = listed([f"{count} in class {label}" for label, count in counts.most_common()])
-        text = f"{nearest}; its class is {self.labels[0]}. The {len(self.labels)} most similar have {spread}."
+        spread = listed(
+            [f"{count} {'is' if count == 1 else 'are'} in class {label}" for label, count in counts.most_common()]
+        )
+        text = f"{nearest}; its class is {self.labels[0]}. Of the {len(self.labels)} most similar, {spread}."
         if self.label is not None and 2 * counts[self.label] <= len(self.labels):
             text += f" So similar cases do not single out {self.label}."
         return text
@@ -68,7 +70,8 @@ class Neighbors:
         lines = list(self.distribution) or [None]
         labels = self.labels or (None,) * len(self.positions)
         ax = plots.axes(ax, (6.4, 1.4 + 0.4 * len(lines)))
-        ax.scatter(self.similarities, [lines.index(label) for label in labels], color=plots.PALETTE[0], alpha=0.7)
+        heights = [lines.index(label) for label in labels]
+        ax.scatter(self.similarities, heights, s=70, color=plots.PALETTE[0], edgecolors=plots.GREY)
         ticks = [f"{plots.plain(label)} ({share:.0%})" for label, share in self.distribution.items()]
         ax.set_yticks(range(len(lines)), ticks or [""])
         ax.set_ylim(len(lines) - 0.5, -0.5)

@@ -161,7 +161,8 @@ class Analogies(Sequence[Analogy]):
             claim = "single out" if self.singles_out else "found so far favour"
             return f"The analogies {claim} {label}: its {CONVINCING_LEAD} strongest all beat {other}."
         if self._lead:
-            reason = f"{own} beats {other}, but {CONVINCING_LEAD} different analogies must, and it has {self._lead}"
+            few = f"only {self._lead} of its analogies, not the {CONVINCING_LEAD} required"
+            reason = f"{own} beats {other}, but that is true of {few}"
         else:
             reason = f"{own} {'only ties with' if rival.degree == degree else 'is weaker than'} {other}"
         return f"The analogies do not single out {label}: {reason}."
