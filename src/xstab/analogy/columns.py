@@ -114,7 +114,7 @@ def show(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:.6g}"
+        return f"{value:,.0f}" if abs(float(value)) >= 1e5 else f"{value:.6g}"
     return str(value).removesuffix(" 00:00:00")
 
 
