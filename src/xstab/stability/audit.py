@@ -154,7 +154,7 @@ def audit(
     result = _carry_out(plan, jobs, n_jobs, store, progress)
     most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
     if repeats is None and result.verdict == "inconclusive" and settings.repeats < most_repeats:
-        plan = replace(plan, settings=replace(settings, repeats=most_repeats))
+        plan = replace(plan, settings=replace(settings, repeats=most_repeats, n_queries=result.n_queries))
         if store:
             store.start(plan.settings)
         result = _carry_out(plan, jobs, n_jobs, store, progress)

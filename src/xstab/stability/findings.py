@@ -36,6 +36,8 @@ def conclusions(audit: Audit) -> Iterator[str]:
         f"the scores of {_count(len(audit.varying), 'input')} change by {overall.change:.0%} of their size; up to "
         f"{settings.tolerance:.0%} counts as stable. A new seed alone changes them by {overall.reseed_change:.0%}."
     )
+    if not audit.level:
+        yield "No input level is above 0, so the model's side is untested and the verdict covers sampling alone."
     if audit.verdict != "stable":
         low, high = audit.model_share_interval
         yield (

@@ -22,7 +22,7 @@ class Settings:
     by: str
     tolerance: float
     seed: int
-    #: What choosing the levels cost, and warned of.
+    #: What came before the inputs (choosing the levels, an inconclusive first pass) cost, and warned of.
     n_queries: int
     warnings: tuple[str, ...]
 

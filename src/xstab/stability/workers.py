@@ -23,7 +23,7 @@ _unpacked = threading.local()
 def run_all(
     plan: Plan, jobs: dict[int, Job], n_jobs: int | None, tick: Callable[[], Any], errors: list[Exception]
 ) -> Iterator[Record | Omission]:
-    """Each input's outcome, as it finishes. The exceptions of inputs that fail in this process go to `errors`."""
+    """Each input's outcome, as it finishes. The first exception raised in this process goes to `errors`."""
     import joblib
 
     if not jobs:
@@ -33,7 +33,8 @@ def run_all(
             try:
                 yield plan.run(position, x, truth, tick)
             except Exception as error:
-                errors[:] = errors or [error] * (not isinstance(error, NoWords))
+                if not errors and not isinstance(error, NoWords):
+                    errors.append(error)
                 yield omission(position, error)
         return
     for outcome in _in_parallel(plan, dict(jobs), n_jobs):
@@ -45,12 +46,18 @@ def _in_parallel(plan: Plan, pending: dict[int, Job], n_jobs: int | None) -> Ite
     import cloudpickle
     import joblib
 
-    # As an array, the parcel is memory-mapped once by local workers and scattered once by Dask.
-    packed, token = cloudpickle.dumps(plan), uuid.uuid4().hex
-    fruitless = 0
+    try:
+        packed = cloudpickle.dumps(plan)
+    except (pickle.PicklingError, TypeError) as error:
+        raise TypeError(
+            f"The model, explainer or noise cannot be sent to workers ({error}). "
+            "Open locks, files and connections inside the function, or leave n_jobs None."
+        ) from error
+    token, fruitless = uuid.uuid4().hex, 0
     while pending:
         # If workers keep dying, an input is killing them: go on one input at a time to find it.
         alone = fruitless >= _MOST_ATTEMPTS_WITHOUT_PROGRESS
+        # As an array, the parcel is memory-mapped once by local workers and scattered once by Dask.
         chosen, parcel = list(pending)[: 1 if alone else None], np.frombuffer(packed, np.uint8)
         tasks = (joblib.delayed(_run_one)(parcel, token, position, *pending[position]) for position in chosen)
         fruitless += 1

@@ -1,0 +1,132 @@
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from reviews import TEXTS, Counting, assert_same, drift, quick_audit, sentiment
+
+import xstab
+
+HERE = Path(__file__).parent
+KILLED_AT_INPUT_3 = """
+import os, signal, sys
+from reviews import quick_audit, sentiment
+
+def model(texts):
+    if len(texts) > 20 and any("jokes" in text for text in texts):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return sentiment(texts)
+
+quick_audit(model, checkpoint=sys.argv[1])
+"""
+
+
+def explained(model):
+    """The inputs whose masks the model saw. Recognising the model asks only for a text and its two halves."""
+    own_words = ["with", "plot", "acting", "jokes", "though", "such"]
+    return [i for i, word in enumerate(own_words) if sum(word in text.split() for text in model.seen) > 8]
+
+
+def test_a_killed_audit_resumes_without_repeating_an_input(tmp_path):
+    path = tmp_path / "run.jsonl"
+    assert subprocess.run([sys.executable, "-c", KILLED_AT_INPUT_3, path], cwd=HERE).returncode == -signal.SIGKILL
+    model = Counting()
+    assert_same(quick_audit(model, checkpoint=path), quick_audit())
+    assert explained(model) == [3, 4, 5]
+
+
+def test_ctrl_c_keeps_the_finished_inputs_and_the_random_seed(tmp_path):
+    def impatient(texts):
+        if len(texts) > 20 and any("acting" in text for text in texts):
+            raise KeyboardInterrupt
+        return sentiment(texts)
+
+    options = {"checkpoint": tmp_path / "run.jsonl", "rng": None, "output_levels": None}
+    with pytest.raises(KeyboardInterrupt):
+        quick_audit(impatient, **options)
+    model = Counting()
+    resumed = quick_audit(model, **options)
+    assert explained(model) == [2, 3, 4, 5]
+    assert_same(resumed, quick_audit(rng=resumed.settings.seed, output_levels=None))
+
+
+def test_a_torn_last_line_is_done_again(tmp_path):
+    path = tmp_path / "run.jsonl"
+    whole = quick_audit(checkpoint=path)
+    data = path.read_bytes()
+    path.write_bytes(data[:-100])
+    model = Counting()
+    assert_same(quick_audit(model, checkpoint=path), whole)
+    assert explained(model) == [5]
+    assert path.read_bytes() == data
+
+
+def test_an_extended_audit_resumes_too(tmp_path):
+    options = {"inputs": TEXTS[:2], "explainer": xstab.Lime(40), "repeats": None, "input_levels": [0.25]}
+    whole = quick_audit(checkpoint=tmp_path / "run.jsonl", **options)
+    model = Counting()
+    assert_same(quick_audit(model, checkpoint=tmp_path / "run.jsonl", **options), whole)
+    assert (whole.settings.repeats, explained(model)) == (36, [])
+
+
+def test_a_failed_input_is_tried_again(tmp_path):
+    def flaky(texts):
+        if len(texts) > 20 and any("jokes" in text for text in texts):
+            raise ConnectionError
+        return sentiment(texts)
+
+    with pytest.warns(xstab.XstabWarning, match="input 3"):
+        quick_audit(flaky, checkpoint=tmp_path / "run.jsonl")
+    assert_same(quick_audit(checkpoint=tmp_path / "run.jsonl"), quick_audit())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": lambda texts: sentiment(texts)[:, 1] ** 1.01}, "model"),
+        ({"inputs": TEXTS[::-1]}, "inputs"),
+        ({"explainer": xstab.Lime(61)}, "explainer"),
+        ({"input_noise": lambda model, x, level, rng: drift(model, x, 2 * level, rng)}, "input_noise"),
+        ({"input_levels": [0.2]}, "levels"),
+        ({"mask": "UNK"}, "mask"),
+        ({"y": [0] * 6}, "y"),
+        ({"k": 3}, "k"),
+        ({"rng": 1}, "rng"),
+    ],
+)
+def test_other_settings_or_another_model_are_refused(tmp_path, change, cause):
+    path = tmp_path / "run.jsonl"
+    quick_audit(checkpoint=path)
+    data = path.read_bytes()
+    with pytest.raises(ValueError, match=f"with a different {cause}\\."):
+        quick_audit(checkpoint=path, **change)
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data.replace(b'"position": 1', b'"position": 4'), "is damaged"),
+        (lambda data: data[:200], "is damaged"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "from a newer xstab"),
+        (lambda data: b"text,label\ngood,1\n", "is not an xstab checkpoint"),
+        (lambda data: (HERE / "fixtures" / "audit-v1.json").read_bytes(), "is not an xstab checkpoint"),
+    ],
+)
+def test_a_damaged_foreign_or_newer_file_is_refused_and_left_untouched(tmp_path, spoil, message):
+    path = tmp_path / "run.jsonl"
+    quick_audit(checkpoint=path)
+    path.write_bytes(data := spoil(path.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        quick_audit(checkpoint=path)
+    assert path.read_bytes() == data
+
+
+@pytest.mark.filterwarnings("ignore:Even the weakest")
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    path = shutil.copy(HERE / "fixtures" / "checkpoint-v1.jsonl", tmp_path)
+    model = Counting()
+    report = quick_audit(model, TEXTS[:3], input_noise=xstab.noise.Typos(), input_levels=[0.3], checkpoint=path)
+    assert ([record.position for record in report.records], explained(model)) == ([0, 1, 2], [2])

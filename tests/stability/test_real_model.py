@@ -1,0 +1,39 @@
+import pytest
+from pandas.testing import assert_frame_equal
+
+import xstab
+
+transformers = pytest.importorskip("transformers")
+SENTENCES = ["A warm and funny film", "Far too long and dull"]
+
+
+@pytest.fixture(scope="module")
+def pipe():
+    return transformers.pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+
+
+def test_distilbert_is_audited_with_calibrated_embedding_noise(pipe):
+    before = pipe(SENTENCES)
+    explainers = [xstab.ExactShapley(), xstab.SampleShapley(12)]
+    report = xstab.audit(pipe, SENTENCES, explainers, y=["POSITIVE", "NEGATIVE"], repeats=2, progress=False, rng=0)
+    assert pipe(SENTENCES) == before
+    assert [record.label_name for record in report.records] == ["POSITIVE", "NEGATIVE"]
+
+    empty = {answer["label"]: answer["score"] for answer in pipe([""], top_k=None)[0]}
+    for record, answer in zip(report.records, before, strict=True):
+        assert record.clean[0, 0].sum() == pytest.approx(answer["score"] - empty[answer["label"]], abs=1e-4)
+
+    curve = report.to_frame().query("explainer == 'ExactShapley()' and source == 'input'")
+    assert curve.flip_rate.iloc[2] < 0.08 < curve.flip_rate.iloc[4]
+    assert curve.cosine.iloc[1] > curve.cosine.iloc[4]
+    assert report.blame().verdict[0] == "model"
+
+
+def test_a_network_gives_the_same_audit_in_workers():
+    from tiny_transformers import tiny_pipeline
+
+    texts = ["a very good film but not fine", "the plot is dull and very bad"]
+    options = {"input_levels": [1e-4], "output_levels": [0.01], "repeats": 2, "progress": False, "rng": 0}
+    alone, spread = (xstab.audit(tiny_pipeline(), texts, xstab.Lime(40), n_jobs=n, **options) for n in (None, 2))
+    # Workers use fewer threads, which may round differently.
+    assert_frame_equal(spread.to_frame(), alone.to_frame(), atol=1e-4)
