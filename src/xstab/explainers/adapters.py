@@ -3,23 +3,32 @@
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xstab._checks import one_of, require
-from xstab.explainers.design import Budgeted, check_budget
+from xstab._checks import one_of, require, whole
+from xstab.explainers.design import Budgeted, check_budget, root_condition, with_exact_ties
 from xstab.explainers.foreign import onto
 from xstab.explainers.game import Game
 from xstab.explainers.lime import Lime
 from xstab.explainers.lime_tables import CodedTable
 from xstab.features import Columns, Words
 from xstab.features.words import Splitter
-from xstab.metrics.scores import read
+from xstab.metrics.classes import Class
+from xstab.metrics.peers import from_lime
 
 _global_generator = threading.RLock()
+# The packages meet a wrong value for these with an obscure error, or with none.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "feature_selection": ("none", "auto", "forward_selection", "highest_weights", "lasso_path"),
+    "link": ("identity", "logit"),
+    "fixed_context": (None, 0, 1),
+    **dict.fromkeys(("bow", "char_level", "discretize_continuous", "sample_around_instance"), (True, False)),
+}
 
 
 class Adapter(ABC):
@@ -29,6 +38,8 @@ class Adapter(ABC):
         self.n_samples, self.options = Budgeted(n_samples).n_samples, options
         if unknown := sorted(options.keys() - allowed):
             raise TypeError(f"{type(self).__name__} got the options {unknown}; it takes {sorted(allowed)}.")
+        for name in options.keys() & _CHOICES.keys():
+            one_of(name, options[name], _CHOICES[name])
 
     def budget(self, n_features: int) -> int:
         """`n_samples`, or a default that grows with the number of features."""
@@ -81,13 +92,10 @@ class LimeAdapter(Adapter):
     @property
     def split(self) -> Splitter | None:
         """The words that the options ask for, if they do."""
-        return (
-            r"\S"
-            if self.options.get("char_level")
-            else self._lime_words
-            if "split_expression" in self.options
-            else None
-        )
+        if self.options.get("char_level"):
+            return r"\S"
+        expression = self.options.get("split_expression")
+        return expression if expression is None or callable(expression) else _Separators(expression)
 
     def scores(self, game: Game, rng: np.random.Generator) -> np.ndarray:
         features, d = game.features, game.n_features
@@ -95,6 +103,8 @@ class LimeAdapter(Adapter):
             self.options.keys() & (self._FOR_TABLES if isinstance(features, Words) else self._FOR_TEXT)
         ):
             raise TypeError(f"The lime options {misplaced} are not for this kind of input. Leave them out.")
+        if isinstance(features, Words):
+            self._check_words(features)
         Lime(self.n_samples).check(d)
         settings = {
             "feature_selection": "auto" if "num_features" in self.options else "none",
@@ -106,36 +116,52 @@ class LimeAdapter(Adapter):
         # lime's discretiser and a user's regressor may draw from the global generator.
         with _seeded(rng):
             if isinstance(features, Words):
-                return _lime_text(game, features, settings, call)
-            return _lime_table(game, features, settings, call)
+                result = _lime_text(game, features, settings, call)
+                scores = onto(game, result)
+            else:
+                result = _lime_table(game, features, settings, call)
+                scores = from_lime(result)[Class(game.label)].values
+        return with_exact_ties(scores, abs(result.predict_proba[game.label]))
 
-    def _lime_words(self, text: str) -> list[str]:
-        expression = self.options["split_expression"]
-        return expression(text) if callable(expression) else re.split(expression, text)
+    def _check_words(self, words: Words) -> None:
+        if self.split is not None and words.split != self.split:
+            raise ValueError(
+                "split_expression or char_level asks for other words than split= or another explainer does. "
+                "Give the words once, as split=."
+            )
+        if self.options.get("bow") and (words.mask or self.options.get("mask_string")):
+            raise ValueError("With bow=True, lime deletes words and ignores a mask. Leave one of the two out.")
 
 
-def _lime_text(game: Game, words: Words, settings: dict[str, Any], call: dict[str, Any]) -> np.ndarray:
+@dataclass(frozen=True)
+class _Separators:
+    """lime's split_expression, which matches what stands between the words."""
+
+    expression: str
+
+    def __call__(self, text: str) -> list[tuple[int, int]]:
+        edges = [0, *(edge for match in re.finditer(self.expression, text) for edge in match.span()), len(text)]
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _lime_text(game: Game, words: Words, settings: dict[str, Any], call: dict[str, Any]) -> Any:
+    lime_text = require("lime.lime_text", "lime")
     settings = {"bow": False, "mask_string": words.mask or "", **settings}
     settings |= {"split_expression": lambda _: list(words.names), "char_level": False}
-    result = (
-        require("lime.lime_text", "lime")
-        .LimeTextExplainer(**settings)
-        .explain_instance(words.x, game.predictor, **call)
-    )
-    return onto(words, result, game.label)
+    # lime finds each word by searching for it, and so may take an equal piece of text that is no word.
+    found = lime_text.IndexedString(words.x, settings["split_expression"], bow=False)
+    if not np.array_equal(found.string_start[found.positions], words.spans[:, 0]):
+        raise ValueError("lime cannot place these words, as some also occur between them. Change split=, or use Lime.")
+    return lime_text.LimeTextExplainer(**settings).explain_instance(words.x, game.predictor, **call)
 
 
-def _lime_table(game: Game, row: Columns, settings: dict[str, Any], call: dict[str, Any]) -> np.ndarray:
+def _lime_table(game: Game, row: Columns, settings: dict[str, Any], call: dict[str, Any]) -> Any:
     game.require_background()
-    coded = CodedTable(row, settings.pop("categorical_features", None) or ())
+    coded = CodedTable(row, settings.pop("categorical_features", None))
     explainer = require("lime.lime_tabular", "lime").LimeTabularExplainer(
-        coded.codes[:-1],
-        feature_names=list(map(str, range(game.n_features))),
-        categorical_features=coded.categorical,
-        **settings,
+        coded.codes[:-1], categorical_features=coded.categorical, **settings
     )
-    result = explainer.explain_instance(coded.codes[-1], lambda codes: game.predictor(coded.decode(codes)), **call)
-    return read(result, game.label, asked=True).values
+    return explainer.explain_instance(coded.codes[-1], lambda codes: game.predictor(coded.decode(codes)), **call)
 
 
 class ShapAdapter(Adapter):
@@ -165,9 +191,10 @@ class ShapAdapter(Adapter):
         }
         self.algorithm = one_of("algorithm", algorithm, allowed)
         super().__init__(n_samples, shap_options, allowed[algorithm])
+        whole("min_samples_per_feature", shap_options.get("min_samples_per_feature", 2), 2)
 
     def minimum(self, n_features: int) -> int:
-        """The least `n_samples` at which shap's answer is determined."""
+        """The least `n_samples` at which shap's answer is determined, or for "partition" can reach every feature."""
         d = n_features
         return {
             "kernel": min(4 * d, 2**d),
@@ -183,31 +210,43 @@ class ShapAdapter(Adapter):
     def scores(self, game: Game, rng: np.random.Generator) -> np.ndarray:
         shap, d, budget = require("shap", "shap"), game.n_features, self.budget(game.n_features)
         check_budget(self, d, budget, self.minimum(d))
-        nothing, everything = np.zeros((1, d)), np.ones((1, d))
+        largest = 0.0
 
         def value(masks: np.ndarray) -> np.ndarray:
-            return game(masks > 0.5)
+            nonlocal largest
+            values = game(masks > 0.5)
+            largest = max(largest, np.abs(values).max(initial=0))
+            if self.options.get("link") == "logit" and ((values <= 0) | (values >= 1)).any():
+                raise ValueError('link="logit" needs probabilities strictly between 0 and 1. Leave the option out.')
+            return values
 
-        if d == 1:  # shap's maskers fail on one feature.
-            return value(everything) - value(nothing)
-        options = dict(self.options)
         with _seeded(rng):
-            if self.algorithm == "kernel":
-                explainer = shap.KernelExplainer(value, nothing, link=options.pop("link", "identity"))
-                values = explainer.shap_values(
-                    everything, nsamples=budget - 2, silent=True, **{"l1_reg": False, **options}
-                )
-            elif self.algorithm == "sampling":
-                explainer = shap.SamplingExplainer(value, nothing)
-                values = explainer.shap_values(everything, nsamples=(budget - 2) // 2, silent=True, **options)
-            elif self.algorithm == "permutation":
-                values = shap.PermutationExplainer(value, nothing)(everything, max_evals=budget, silent=True).values
-            else:
-                masker = shap.maskers.Partition(nothing, clustering=_neighbour_tree(d))
-                values = shap.PartitionExplainer(value, masker)(
-                    everything, max_evals=budget, silent=True, **options
-                ).values
-        return np.asarray(values, float).reshape(d)
+            scores = np.asarray(self._run(shap, value, d, budget), float).reshape(d)
+        if not np.isfinite(scores).all():
+            raise ValueError(f"shap returned NaN or infinity for {self!r}. Raise n_samples, or leave the options out.")
+        return with_exact_ties(scores, largest)
+
+    def _run(self, shap: Any, value: Callable[[np.ndarray], np.ndarray], d: int, budget: int) -> Any:
+        nothing, everything, options = np.zeros((1, d)), np.ones((1, d)), dict(self.options)
+        if self.algorithm == "kernel" or d == 1:  # shap's maskers fail on one feature.
+            explainer = shap.KernelExplainer(value, nothing, link=options.pop("link", "identity"))
+            scores = explainer.shap_values(
+                everything, nsamples=budget - 2, silent=True, l1_reg=options.get("l1_reg", False)
+            )
+            # shap solves a singular system without a word. The scores' sum is one more equation.
+            if d > 1 and np.isinf(root_condition(explainer.maskMatrix.T @ explainer.maskMatrix + 1)):
+                raise ValueError(f"The {budget} masks that shap drew cannot tell all features apart. Raise n_samples.")
+            return scores
+        if self.algorithm == "sampling":
+            explainer = shap.SamplingExplainer(value, nothing)
+            return explainer.shap_values(everything, nsamples=(budget - 2) // 2, silent=True, **options)
+        if self.algorithm == "permutation":
+            # Without a seed, this explainer reseeds the global generator from the operating system.
+            explainer = shap.PermutationExplainer(value, nothing, seed=np.random.randint(2**31))
+            return explainer(everything, max_evals=budget, silent=True).values
+        explainer = shap.PartitionExplainer(value, shap.maskers.Partition(nothing, clustering=_neighbour_tree(d)))
+        # It evaluates masks in pairs, and would overrun an odd budget.
+        return explainer(everything, max_evals=budget - budget % 2, silent=True, **options).values
 
     def _settings(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm, **super()._settings()}

@@ -87,6 +87,20 @@ def largest_budget(n_features: int) -> int:
     return min(MAX_MASKS, MAX_CELLS // n_features)
 
 
+def with_exact_ties(scores: np.ndarray, scale: float) -> np.ndarray:
+    """Merge scores that differ by round-off in values of size `scale`, lest it rank features that are alike."""
+    listed = ~np.isnan(scores)
+    known = np.append(scores[listed], 0.0)
+    order = np.argsort(known)
+    tie = np.empty(len(known), int)
+    tie[order] = np.cumsum(np.diff(known[order], prepend=-np.inf) > 1e-13 * scale) - 1
+    means = np.bincount(tie, known) / np.bincount(tie)
+    means[tie[-1]] = 0
+    merged = scores.copy()
+    merged[listed] = means[tie[:-1]]
+    return merged
+
+
 def root_condition(gram: np.ndarray) -> float:
     """The condition number of a matrix A, from A'A."""
     low, high = np.linalg.eigvalsh(gram)[[0, -1]]

@@ -56,9 +56,15 @@ class Explanation:
     spans: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.values, self.stderr, self.spans):
-            if array is not None:
+        for name, dtype in (("values", float), ("stderr", float), ("spans", int)):
+            if getattr(self, name) is not None:
+                array: np.ndarray = np.array(getattr(self, name), dtype)
                 array.setflags(write=False)
+                object.__setattr__(self, name, array)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # Pickling and copying make arrays writeable again.
 
     def top(self, k: int = 5, *, by: str = "value") -> list[tuple[str, float]]:
         """The k highest (feature, score) pairs, by signed "value" or by "magnitude"."""

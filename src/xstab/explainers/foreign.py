@@ -4,20 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from xstab.features import Features, Words
+from xstab.explainers.game import Game
+from xstab.features import Words
 from xstab.metrics.alignment import align
-from xstab.metrics.scores import Scores, read
+from xstab.metrics.classes import Class, choose
+from xstab.metrics.reading import read
+from xstab.metrics.scores import Scores
 
 
-def onto(features: Features, attributions: Any, label: int) -> np.ndarray:
+def onto(game: Game, attributions: Any) -> np.ndarray:
     """One score a feature. Pieces of a word are summed, and a score for several words is divided among them."""
+    features, class_names = game.features, game.predictor.class_names
     text = features.x if isinstance(features, Words) else None
     ours = Scores.of_words(np.zeros(len(features.names)), features.names, text, features.spans)
     try:
-        theirs = read(attributions, label, asked=False)
+        (theirs,) = choose([read(attributions)], Class.of(game.label, class_names[game.label] if class_names else None))
         alignment = align(ours, theirs)
     except (TypeError, ValueError) as error:
-        error.add_note(f"The explainer must return a score for each of the {len(ours.values)} features.")
+        error.add_note(
+            f"The explainer must return a score for class {game.label} for each of the {len(ours.values)} features."
+        )
         raise
     units = alignment.a
     sums = alignment.scores(ours, theirs)[1]

@@ -11,13 +11,21 @@ from xstab.features.row import frame_of
 from xstab.features.tables import Table
 
 
+def _position(column: Any, names: tuple[str, ...]) -> int:
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    if isinstance(column, int | np.integer) and not isinstance(column, bool) and 0 <= column < len(names):
+        return int(column)
+    raise ValueError(f"categorical_features must hold column names or positions below {len(names)}; got {column!r}.")
+
+
 class CodedTable:
     """`codes` has the background's rows and then the row to explain."""
 
-    def __init__(self, row: Columns, categorical: Iterable[Any]) -> None:
+    def __init__(self, row: Columns, categorical: Iterable[Any] | None) -> None:
         self._pool = row.pool
         self._frame = row.pool if isinstance(row.pool, pd.DataFrame) else pd.DataFrame(row.pool).infer_objects()
-        named = {row.names.index(column) if isinstance(column, str) else column for column in categorical}
+        named = set() if categorical is None else {_position(column, row.names) for column in categorical}
         self._examples: dict[int, np.ndarray] = {}
         self.codes = np.empty(self._frame.shape)
         for j, (_, column) in enumerate(self._frame.items()):

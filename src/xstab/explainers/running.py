@@ -1,17 +1,19 @@
 """Run any kind of explainer on a game."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from xstab.explainers.adapters import Adapter
-from xstab.explainers.design import Design, Estimate, Native
+from xstab.explainers.design import Design, Estimate, Native, with_exact_ties
 from xstab.explainers.foreign import onto
 from xstab.explainers.game import Game
 from xstab.explainers.surrogate import SurrogateShapley
+from xstab.features import Features
 
 Explainer: TypeAlias = Native | Adapter | Callable[[Any, Any, int, np.random.Generator], Any]
 
@@ -43,13 +45,7 @@ def name_of(explainer: Explainer) -> str:
 def solve(design: Design, values: np.ndarray) -> Estimate:
     """Solve, and make ties exact: round-off must not rank features that the model treats alike."""
     estimate = design.solve(values)
-    scores = np.append(estimate.values, 0.0)
-    order = np.argsort(scores)
-    tie = np.empty(len(scores), int)
-    tie[order] = np.cumsum(np.diff(scores[order], prepend=-np.inf) > 1e-13 * np.abs(values).max()) - 1
-    means = np.bincount(tie, scores) / np.bincount(tie)
-    means[tie[-1]] = 0
-    return estimate._replace(values=means[tie[:-1]])
+    return estimate._replace(values=with_exact_ties(estimate.values, np.abs(values).max()))
 
 
 def run_opaque(explainer: Any, game: Game, rng: np.random.Generator, x: Any = None) -> np.ndarray:
@@ -58,5 +54,13 @@ def run_opaque(explainer: Any, game: Game, rng: np.random.Generator, x: Any = No
         return explainer.scores(game, rng)
     # A gradient method uses the torch module directly, so embedding noise stays on for the whole call.
     with getattr(game.predictor.function, "attached", nullcontext)():
-        attributions = explainer(game.predictor, game.features.x if x is None else x, game.label, rng)
-    return onto(game.features, attributions, game.label)
+        attributions = explainer(game.predictor, _in_order(x, game.features), game.label, rng)
+    return onto(game, attributions)
+
+
+def _in_order(x: Any, features: Features) -> Any:
+    """The user's own `x`, unless its columns are in another order than the scores that the function must return."""
+    if isinstance(x, pd.DataFrame) and set(map(str, x.columns)) == set(features.names):
+        return x.iloc[:, pd.Index(map(str, x.columns)).get_indexer(features.names)]
+    columns = x.keys() if isinstance(x, pd.Series | Mapping) else getattr(x, "columns", features.names)
+    return x if x is not None and tuple(map(str, columns)) == features.names else features.x

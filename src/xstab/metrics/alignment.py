@@ -12,7 +12,7 @@ from xstab.metrics.scores import Scores
 
 _SPECIAL = re.compile(r"\[(CLS|SEP|PAD)\]|</?s>|<pad>|<\|endoftext\|>|<[be]os>")
 _MARKER = re.compile(r"^(##|Ġ|▁)(?=.)|^[Ġ▁Ċ]$")
-_GENERIC = re.compile(r"(x|f|Feature |Column_)?\d+")
+_UNNAMED = ("", "x", "f", "Feature ", "Column_")  # What tools put before the number of a column without a name.
 
 
 class Alignment(NamedTuple):
@@ -23,11 +23,11 @@ class Alignment(NamedTuple):
     rule: str
 
     def scores(self, a: Scores, b: Scores) -> tuple[np.ndarray, np.ndarray]:
-        """Each side's sum in each unit, NaN where a side lists nothing."""
+        """Each side's sum in each unit, NaN where a side lists no part of it."""
         size = max(self.a.max(), self.b.max()) + 1
 
         def total(units: np.ndarray, values: np.ndarray) -> np.ndarray:
-            used = units >= 0
+            used = (units >= 0) & ~np.isnan(values)
             return np.where(
                 np.bincount(units[used], minlength=size), np.bincount(units[used], values[used], size), np.nan
             )
@@ -40,6 +40,9 @@ def align(a: Scores, b: Scores) -> Alignment:
         return _by_position(a, b)
     if a.text is not None and a.text == b.text:
         return _by_span(a, b)
+    # Names that settle the matter come before their order, which in a dict or a Series means nothing.
+    if any(_is_keyed_by(side, other) for side, other in ((a, b), (b, a))):
+        return _by_name(a, b)
     if a.names == b.names:
         return _by_position(replace(a, in_order=True), replace(b, in_order=True))
     if (located := _located(b, a.text)) is not None:
@@ -54,6 +57,10 @@ def align(a: Scores, b: Scores) -> Alignment:
             "If they do match by position, pass their values as arrays."
         )
     return _by_name(a, b)
+
+
+def _is_keyed_by(scores: Scores, other: Scores) -> bool:
+    return not scores.in_order and not scores.repeats and set(scores.names or ()) <= set(other.names or ())
 
 
 def _by_position(a: Scores, b: Scores) -> Alignment:
@@ -73,7 +80,7 @@ def _by_position(a: Scores, b: Scores) -> Alignment:
 def _by_name(a: Scores, b: Scores) -> Alignment:
     """A word that one side lists once for all its occurrences is compared with the other side's sum."""
     names_a, names_b = a.names or (), b.names or ()
-    if any(_repeats(side) and not side.in_order for side in (a, b)) or (_repeats(a) and _repeats(b)):
+    if any(side.repeats and not side.in_order for side in (a, b)) or (a.repeats and b.repeats):
         raise ValueError(
             "A word is listed more than once, and nothing says which occurrence each score is for. "
             "Pass the explanation object itself, or list every word in the text's order."
@@ -85,8 +92,21 @@ def _by_name(a: Scores, b: Scores) -> Alignment:
                 f"Cannot align the explanations: {unknown[:5]} are not among {_preview(whole)}. "
                 "Use the same names on both sides; for lime, pass the explanation object instead of as_list()."
             )
+    _refuse_other_spellings(set(names_a) - set(names_b), set(names_b) - set(names_a))
     units = {name: unit for unit, name in enumerate(dict.fromkeys(names_a + names_b))}
     return Alignment(np.array([units[n] for n in names_a]), np.array([units[n] for n in names_b]), "name")
+
+
+def _refuse_other_spellings(only_a: set[str], only_b: set[str]) -> None:
+    """A name on one side only counts as cut from the other, unless it is there in pieces or in another case."""
+    if not only_a or not only_b:
+        return
+    common = {_bare(name) for name in only_a} & {_bare(name) for name in only_b} - {""}
+    if odd := sorted(name for name in only_a | only_b if _MARKER.match(name) or _bare(name) in common):
+        raise ValueError(
+            f"Cannot align the explanations: the two sides cut or spell {odd[:5]} differently. Use the same names "
+            "on both, or on one side pass an explanation object, which holds the text."
+        )
 
 
 def _by_span(a: Scores, b: Scores) -> Alignment:
@@ -136,19 +156,16 @@ def _located(tokens: Scores, text: str | None) -> Scores | None:
 
 
 def _bare(text: str) -> str:
-    return "".join(char for char in unicodedata.normalize("NFD", text.lower()) if char.isalnum())
+    return "".join(char for char in unicodedata.normalize("NFD", text.casefold()) if char.isalnum())
 
 
 def _are_counterparts(a: Scores, b: Scores) -> bool:
     """Whether differently named features still match in order: an edited text, or unnamed columns."""
     names = list(zip(a.names or (), b.names or (), strict=True))
     if a.text is None and b.text is None:
-        return any(all(_GENERIC.fullmatch(name) for name in side) for side in zip(*names, strict=True))
+        numbered = [tuple(f"{prefix}{j}" for j in range(len(names))) for prefix in _UNNAMED]
+        return a.names in numbered or b.names in numbered
     return 2 * sum(SequenceMatcher(None, x, y).quick_ratio() >= 0.6 for x, y in names) >= len(names)
-
-
-def _repeats(scores: Scores) -> bool:
-    return len(set(scores.names or ())) < len(scores.values)
 
 
 def _preview(scores: Scores) -> str:

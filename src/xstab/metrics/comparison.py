@@ -1,7 +1,6 @@
 """How far two explanations differ."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ import pandas as pd
 from xstab._checks import one_of, warn, whole
 from xstab.display import html
 from xstab.metrics import measures
-from xstab.metrics.alignment import align
-from xstab.metrics.scores import read, stated_class
+from xstab.metrics.alignment import Alignment, align
+from xstab.metrics.classes import Class, choose, different_classes
+from xstab.metrics.reading import ambiguous, is_ours, read
+from xstab.metrics.scores import Scores
 
 MEASURES = (
     "kendall_tau",
@@ -97,24 +98,20 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
     (0.0, 0.5)
     """
     k, by = whole("k", k), one_of("by", by, measures.RANKINGS)
-    chosen = _one_class(expl_a, expl_b, label)
-    sides = [read(source, chosen, asked=label is not None) for source in (expl_a, expl_b)]
+    sides = _for_one_class(expl_a, expl_b, label)
     alignment = align(*sides)
     a, b = alignment.scores(*sides)
     values, used_k = measure(a, b, k, by)
 
-    notes, listed = [], ~np.isnan(a + b)
-    if any(len(units[units >= 0]) > len(set(units[units >= 0])) for units in alignment[:2]):
-        notes.append("Scores were summed where one side has several for a word or piece of text.")
-    if dropped := int((alignment.a < 0).sum() + (alignment.b < 0).sum()):
-        notes.append(f"{dropped} tokens that only one side scores, such as punctuation, were left out.")
+    notes, listed = _alignment_notes(alignment, *sides), ~np.isnan(a + b)
     if not listed.all():
         notes.append(f"Only {listed.sum()} features are listed on both sides; correlations and distances cover those.")
-    if np.isnan(values["kendall_tau"]):
+    if listed.any() and np.isnan(values["kendall_tau"]):
         notes.append("A side ranks no feature above another, so the rank correlations are undefined.")
     if used_k < min(k, len(a)):
         notes.append(f"The listed features settle only the top {used_k} by {by}, so k is {used_k}, not {k}.")
-        warn(f'{notes[-1]} Explain with all features (in lime, num_features=), or rank by="magnitude".')
+        remedy = "Explain with all features (in lime, num_features=)" + ', or rank by="magnitude"' * (by == "value")
+        warn(f"{notes[-1]} {remedy}.")
     return Discrepancy(**values, k=used_k, n_features=len(a), aligned_by=alignment.rule, notes=tuple(notes))
 
 
@@ -152,17 +149,30 @@ def _settled(scores: np.ndarray, by: str) -> int:
     return int(((scores if by == "value" else np.abs(scores)) > 0).sum())
 
 
-def _one_class(expl_a: Any, expl_b: Any, label: Any) -> Any:
-    """The class to compare: as a column if any source gives one."""
-    claims = [stated_class(expl_a), stated_class(expl_b)]
-    if label is not None:
-        claims.append((int(label), None) if isinstance(label, Integral) else (None, label))
-    columns, names = ([item for item in dict.fromkeys(kind) if item is not None] for kind in zip(*claims, strict=True))
-    if len(columns) > 1 or len(set(map(str, names))) > 1:
-        raise ValueError(
-            f"The explanations, or label=, name different classes: {columns if len(columns) > 1 else names}. "
-            "Explain one class in both: label= in xstab.explain, labels= in lime (whose default is class 1)."
-        )
-    if label is not None and not any(column is not None and name == label for column, name in claims):
-        return label
-    return next(iter(columns + names), None)
+def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> list[Scores]:
+    a, b = (read(source, class_axis=label is not None) for source in (expl_a, expl_b))
+    for source, own, other in ((expl_a, a, b), (expl_b, b, a)):
+        # label= may be meant for the other side, and this one's last axis be embedding coordinates.
+        if isinstance(source, np.ndarray) and 1 < len(own) != len(other) > 1:
+            raise ambiguous(source.shape)
+    if is_ours(expl_a) and is_ours(expl_b):
+        # These names are the models' own, unlike lime's and shap's, so an equal column is not enough.
+        (first,), (second,) = a, b
+        if None not in (first.name, second.name) and first.name != second.name:
+            raise different_classes(first, second)
+    return choose([a, b], Class.from_label(label))
+
+
+def _alignment_notes(alignment: Alignment, a: Scores, b: Scores) -> list[str]:
+    notes, sides = [], ((alignment.a, a), (alignment.b, b))
+    if alignment.rule == "position" and a.names and b.names and a.names != b.names:
+        notes.append("The features' names differ, and were matched by position.")
+    if any(side.repeats and not side.in_order for side in (a, b)):
+        notes.append("A repeated word's scores were taken to be listed in the text's order.")
+    if any(len(units[units >= 0]) > len(set(units[units >= 0])) for units, _ in sides):
+        notes.append("Scores were summed where one side has several for a word or piece of text.")
+    if any((set(units[np.isnan(s.values)]) & set(units[~np.isnan(s.values)])) - {-1} for units, s in sides):
+        notes.append("Some sums lack a piece that the explanation does not list.")
+    if dropped := sum(int((units < 0).sum()) for units, _ in sides):
+        notes.append(f"Tokens that only one side scores, such as punctuation, were left out: {dropped}.")
+    return notes

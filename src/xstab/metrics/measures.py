@@ -3,9 +3,11 @@
 No measure depends on the order of the features. Tied features share the ranks that they span.
 """
 
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from xstab._checks import one_of, whole
 
@@ -14,14 +16,9 @@ RANKINGS = ("value", "magnitude")
 
 def kendall_tau(a: Any, b: Any, *, by: str = "value") -> float:
     """Kendall's τ-b. It is NaN if either side gives every feature the same score."""
-    from scipy import stats
-
     a, b = _keys(a, b, by)
-    return (
-        np.nan
-        if _either_constant(a, b)
-        else float(stats.kendalltau(a, b, method="asymptotic" if len(a) > 2 else "auto")[0])
-    )
+    untied_a, untied_b = _untied_pairs(a), _untied_pairs(b)
+    return _surplus(a, b, untied_a * untied_b) / math.sqrt(untied_a * untied_b) if untied_a and untied_b else np.nan
 
 
 def spearman(a: Any, b: Any, *, by: str = "value") -> float:
@@ -57,11 +54,10 @@ def pairwise_agreement(a: Any, b: Any, *, by: str = "value") -> float:
     pairs = len(a) * (len(a) - 1) // 2
     if not pairs:
         return np.nan
-    tied_a, tied_b, tied_both = _tied_pairs(a), _tied_pairs(b), _tied_pairs(a + 1j * b)
-    # τ-b gives concordant minus discordant pairs in O(n log n); the ties give their sum.
-    surplus = np.nan_to_num(kendall_tau(a, b)) * np.sqrt(float(pairs - tied_a) * (pairs - tied_b))
-    concordant = round((pairs - tied_a - tied_b + tied_both + surplus) / 2)
-    return (concordant + tied_both) / pairs
+    untied_a, untied_b, untied_either = _untied_pairs(a), _untied_pairs(b), _untied_pairs(a + 1j * b)
+    # The ties give the sum of concordant and discordant pairs, and the surplus their difference.
+    concordant = (untied_a + untied_b - untied_either + _surplus(a, b, untied_a * untied_b)) // 2
+    return (concordant + pairs - untied_either) / pairs
 
 
 def cosine(a: Any, b: Any) -> float:
@@ -70,17 +66,15 @@ def cosine(a: Any, b: Any) -> float:
     if not a.any() or not b.any():
         return np.nan
     a, b = a / np.abs(a).max(), b / np.abs(b).max()
-    return float(np.clip(a @ b / np.sqrt((a @ a) * (b @ b)), -1, 1))
+    return float(np.clip(_total(a * b) / np.sqrt(_total(a * a) * _total(b * b)), -1, 1))
 
 
 def relative_l2(a: Any, b: Any) -> float:
     """``|a - b| / |a|``, the one measure that is not symmetric: `a` is the reference."""
-    from scipy import linalg
-
     a, b = _checked(a, b)
     if not a.any():
         return np.inf if b.any() else 0.0
-    return float(linalg.norm(a - b)) / float(linalg.norm(a))
+    return math.hypot(*np.sort(a - b).tolist()) / math.hypot(*np.sort(a).tolist())
 
 
 def chance_overlap(a: Any, b: Any, *, k: int = 5) -> float:
@@ -99,7 +93,7 @@ def _top_agreement(a: Any, b: Any, k: int, by: str, *, same_rank: bool, same_sig
         shared = np.minimum((k - start_a) / (end_a - start_a), (k - start_b) / (end_b - start_b)).clip(0, 1)
     if same_sign:
         shared = shared * (np.sign(a) == np.sign(b))
-    return round(float(np.sort(shared).sum()) / k, 14)
+    return round(_total(shared) / k, 14)
 
 
 def _rank_spans(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,13 +102,23 @@ def _rank_spans(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered.searchsorted(-keys, "left"), ordered.searchsorted(-keys, "right")
 
 
-def _tied_pairs(keys: np.ndarray) -> int:
+def _total(terms: np.ndarray) -> float:
+    return float(np.sort(terms).sum())  # Sorted, so that not even the rounding depends on the features' order.
+
+
+def _untied_pairs(keys: np.ndarray) -> int:
     counts = np.unique(keys, return_counts=True)[1]
-    return int((counts * (counts - 1)).sum()) // 2
+    return (len(keys) ** 2 - int(counts @ counts)) // 2
 
 
-def _either_constant(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool((a == a[0]).all() or (b == b[0]).all())
+def _surplus(a: np.ndarray, b: np.ndarray, untied_product: int) -> int:
+    """Concordant minus discordant pairs, in O(n log n). As a whole number, it gives equal rankings a τ of exactly 1."""
+    from scipy import stats
+
+    if not untied_product:
+        return 0
+    tau = stats.kendalltau(a, b, method="asymptotic" if len(a) > 2 else "auto")[0]
+    return round(tau * math.sqrt(untied_product))
 
 
 def _keys(a: Any, b: Any, by: str) -> tuple[np.ndarray, np.ndarray]:
@@ -123,6 +127,8 @@ def _keys(a: Any, b: Any, by: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _checked(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
+        raise ValueError("A measure goes by position, but the two Series' indexes differ. Use xstab.discrepancy.")
     a, b = np.asarray(a, float), np.asarray(b, float)
     if a.ndim != 1 or a.shape != b.shape or not len(a):
         raise ValueError(
