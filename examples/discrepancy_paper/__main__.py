@@ -11,6 +11,7 @@ import pandas as pd
 
 from .corpus import DATA_SETS, Corpus, load_corpus
 from .experiment import run_experiment
+from .figures import draw_figures
 from .plan import PLAN
 from .store import folder_for, update_results
 from .training import trained_classifier
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for data, model in cells:
         log.info("%s on %s", model, data)
         update_results(results, _run_cell(data, model, corpora[data], options))
-    # FIGURES
+    draw_figures(pd.read_csv(results), options.figures or options.work)
 
 
 def _run_cell(data: str, model: str, corpus: Corpus, options: argparse.Namespace) -> pd.DataFrame:
