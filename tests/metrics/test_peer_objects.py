@@ -101,12 +101,12 @@ def test_lime_of_a_sparse_row():
 
 
 def test_row_06_the_only_class_of_a_lime_explanation_is_used():
-    only = lime_of("not film", {"top_labels": 1})
+    only = lime_of("not good film", {"top_labels": 1})
     assert list(only.local_exp) == [0]
-    assert agree(discrepancy(only, only), 2)
-    assert agree(discrepancy(only, shap_of(["not film"])), 2)
+    assert agree(discrepancy(only, only), 3)
+    assert agree(discrepancy(only, shap_of(["not good film"])), 3)
     with pytest.raises(ValueError, match="different classes: 0 and 1"):
-        discrepancy(ours("not film", label=None), lime_of("not film"))
+        discrepancy(ours("not good film", label=None), lime_of("not good film"))
 
 
 def test_row_06_several_classes_need_a_label():
