@@ -1,5 +1,6 @@
 """Batches of model inputs (a list of texts, a DataFrame or a 2-D array) and the identity of their rows."""
 
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -10,11 +11,14 @@ from xstab._checks import is_from
 from xstab._seeds import scramble
 
 Batch: TypeAlias = list[str] | pd.DataFrame | np.ndarray
+_MISSING = np.float64(np.nan).view(np.uint64)
 
 
 def as_batch(inputs: Any) -> Batch:
     if isinstance(inputs, str):
         raise TypeError("A model takes a batch of inputs; got one string. Pass [text].")
+    if isinstance(inputs, Mapping):
+        raise TypeError("A model takes a batch of inputs; got a dict. Pass [row], or a DataFrame.")
     if is_from(inputs, "scipy"):
         raise TypeError("The batch is a sparse matrix, which xstab does not take. Pass inputs.toarray().")
     if isinstance(inputs, pd.DataFrame) or (isinstance(inputs, np.ndarray) and inputs.ndim == 2):
@@ -51,16 +55,33 @@ def digests(batch: Batch) -> np.ndarray:
     if isinstance(batch, list):
         return _digest_texts(batch)
     if isinstance(batch, pd.DataFrame):
-        cells = np.column_stack([_as_words(column.to_numpy()) for _, column in batch.items()])
+        cells = np.column_stack([_column_as_words(column) for _, column in batch.items()])
         salts = _digest_texts([str(name) for name in batch.columns])
     else:
         cells, salts = _as_words(batch), scramble(np.arange(1, batch.shape[1] + 1, dtype=np.uint64))
     return np.einsum("ij->i", scramble(cells + salts))
 
 
+def cache_keys(batch: Batch) -> np.ndarray:
+    """Digests that also tell column orders apart, since a model may read a DataFrame by position."""
+    if isinstance(batch, pd.DataFrame):
+        return digests(batch) ^ _digest_texts([repr(list(batch.columns))])
+    return digests(batch)
+
+
 def _digest_texts(texts: list[str]) -> np.ndarray:
     parts = [blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest() for text in texts]
     return np.frombuffer(b"".join(parts), "<u8")
+
+
+def _column_as_words(column: pd.Series) -> np.ndarray:
+    # Left to pandas, one missing value would turn the other rows' integers into rounded floats.
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.append(_as_words(column.cat.categories.to_numpy()), _MISSING)[column.cat.codes.to_numpy()]
+    dtype = getattr(column.dtype, "numpy_dtype", None)
+    if dtype is not None and dtype.kind in "biuf":
+        return np.where(column.isna(), _MISSING, _as_words(column.to_numpy(dtype, na_value=dtype.type(0))))
+    return _as_words(column.to_numpy())
 
 
 def _as_words(cells: np.ndarray) -> np.ndarray:
@@ -69,6 +90,7 @@ def _as_words(cells: np.ndarray) -> np.ndarray:
         return cells.astype(np.float64, copy=False).view(np.uint64)
     if cells.dtype.kind in "biumM":
         return cells.astype(np.int64).view(np.uint64)
-    # repr keeps 1 apart from "1", and None from NaN.
-    codes, distinct = pd.factorize(np.array([repr(cell) for cell in cells.ravel().tolist()], dtype=object))
+    # repr keeps 1 apart from "1", and None from NaN. An array's own repr leaves digits and items out.
+    texts = [repr(cell.tolist() if isinstance(cell, np.ndarray) else cell) for cell in cells.ravel().tolist()]
+    codes, distinct = pd.factorize(np.array(texts, dtype=object))
     return _digest_texts(distinct.tolist())[codes].reshape(cells.shape)

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from xstab._checks import warn
+from xstab._checks import is_from, warn
 from xstab.models.batches import Batch, take
+
+_OUR_OPTIONS = ("padding", "pad_to_multiple_of", "truncation", "max_length", "verbose")
 
 
 class Group(NamedTuple):
@@ -67,12 +69,19 @@ def _size(encoded: Any) -> int:
 class TokenizerEncoder:
     """A transformers tokenizer."""
 
-    def __init__(self, tokenizer: Any, module: Any, max_length: int | None = None) -> None:
+    def __init__(self, tokenizer: Any, module: Any, options: Mapping[str, Any]) -> None:
+        """`options` are what a pipeline passes to its tokenizer."""
         self.tokenizer = tokenizer
+        self.options = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
         self.special_ids = frozenset(tokenizer.all_special_ids)
         self.mask_token = tokenizer.special_tokens_map.get("mask_token")
-        self.limit = max_length or _token_limit(tokenizer, module)
-        self._accepted = {"input_ids", *inspect.signature(module.forward).parameters}
+        self.limit = _token_limit(tokenizer, module, options.get("max_length") or 0)
+        parameters = inspect.signature(module.forward).parameters
+        self._accepted = {"input_ids", *parameters}
+        if not is_from(module, "transformers") and any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+            self._accepted.update(tokenizer.model_input_names)
+        # A decoder would keep every layer's keys and values for a next token that never comes.
+        self._constants = {"use_cache": False} if "use_cache" in parameters else {}
         self._warned = False
 
     def __call__(self, batch: Batch) -> list[Group]:
@@ -82,7 +91,8 @@ class TokenizerEncoder:
         ids = fields["input_ids"]
 
         def tensors(rows: np.ndarray) -> dict[str, Any]:
-            return {name: torch.tensor([column[i] for i in rows.tolist()]) for name, column in fields.items()}
+            chosen = {name: torch.tensor([column[i] for i in rows.tolist()]) for name, column in fields.items()}
+            return chosen | self._constants
 
         # BART and T5 also need the same number of end tokens in every row.
         end = self.tokenizer.eos_token_id
@@ -110,7 +120,9 @@ class TokenizerEncoder:
 
     def _run(self, texts: list[str], limit: int | None) -> dict[str, list[list[int]]]:
         with _settings_kept(self.tokenizer):
-            encoded = self.tokenizer(texts, padding=False, truncation=bool(limit), max_length=limit, verbose=False)
+            encoded = self.tokenizer(
+                texts, padding=False, truncation=bool(limit), max_length=limit, verbose=False, **self.options
+            )
         return {name: list(column) for name, column in encoded.items() if name in self._accepted}
 
     def _stand_in(self) -> str:
@@ -121,14 +133,15 @@ class TokenizerEncoder:
         )
 
 
-def _token_limit(tokenizer: Any, module: Any) -> int | None:
+def _token_limit(tokenizer: Any, module: Any, asked: int) -> int | None:
     positions = getattr(getattr(module, "config", None), "max_position_embeddings", None) or 0
     for name, part in module.named_modules():
         if name.endswith("position_embeddings") and getattr(part, "padding_idx", None) is not None:
             positions -= part.padding_idx + 1  # RoBERTa counts positions from after its pad id.
             break
     # "No limit" is 1e30 in a tokenizer and -1 in XLNet.
-    return min((int(limit) for limit in (tokenizer.model_max_length, positions) if 0 < limit < 1e20), default=None)
+    limits = asked or tokenizer.model_max_length, positions
+    return min((int(limit) for limit in limits if 0 < limit < 1e20), default=None)
 
 
 @contextmanager

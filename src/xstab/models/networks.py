@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,12 +16,14 @@ from scipy import special
 from xstab._checks import is_from
 from xstab.models.batches import Batch
 from xstab.models.encoders import FunctionEncoder, TokenizerEncoder
-from xstab.models.outputs import as_array, from_logits
+from xstab.models.outputs import as_array, from_logits, has_labels, place_by_label
 from xstab.models.predictor import is_out_of_memory
 
 # Tokens in one forward pass. A CPU gains nothing beyond what its caches hold.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 32_768
 _locks: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
+#: The wrapper whose call is under way, so that another wrapper's hooks on the same module can stand aside.
+caller: ContextVar[object | None] = ContextVar("caller", default=None)
 
 
 class BatchTooLarge(Exception):
@@ -44,17 +48,17 @@ class Network:
     def mask_token(self) -> str | None:
         return self.encoder.mask_token
 
-    def __call__(self, batch: Batch, announce: Callable[[np.ndarray], None] | None = None) -> np.ndarray:
-        """`announce` is told which rows of the batch each forward pass is about to see."""
-        order, outputs = [], []
-        with self.borrowed(), torch.no_grad():
+    def __call__(self, batch: Batch, owner: Any = None) -> np.ndarray:
+        """`owner.announce` is told which rows of the batch each forward pass is about to see."""
+        order, outputs, max_tokens = [], [], self.max_tokens
+        with self.borrowed(), _called_by(owner or self), torch.no_grad():
             for rows, length, tensors in self.encoder(batch):
-                size = min(self.batch_size or len(rows), max(1, self.max_tokens // max(length, 1)))
+                size = min(self.batch_size or len(rows), max(1, max_tokens // max(length, 1)))
                 pending = np.array_split(rows, -(-len(rows) // size))
                 while pending:
                     part = pending.pop()
-                    if announce:
-                        announce(part)
+                    if owner:
+                        owner.announce(part)
                     try:
                         outputs.append(self._forward(tensors(part), len(part)))
                         order.append(part)
@@ -62,8 +66,10 @@ class Network:
                         if len(part) == 1 or not (isinstance(error, BatchTooLarge) or is_out_of_memory(error)):
                             raise
                         if is_out_of_memory(error):
-                            self.max_tokens = min(self.max_tokens, len(part) * length // 2)
+                            max_tokens = min(max_tokens, len(part) * length // 2)
                         pending += np.array_split(part, 2)
+        # Kept only now, so that one input too large for any batch does not slow down all later ones.
+        self.max_tokens = max_tokens
         return self.activation(np.concatenate(outputs)[np.argsort(np.concatenate(order))])
 
     @contextmanager
@@ -97,6 +103,10 @@ class Network:
                     f"{type(self.module).__name__} returns no logits. "
                     "Load it with a classification head, as AutoModelForSequenceClassification does."
                 )
+            if self.activation is np.asarray:
+                raise ValueError(
+                    f"{type(self.module).__name__} returns logits. Pass as_predictor(..., logits=True) for a softmax."
+                )
             output = output["logits"]
         scores = np.atleast_1d(as_array(output[0] if isinstance(output, tuple) else output))
         if scores.ndim == 1 and (n_rows == 1 or len(scores) == n_rows):
@@ -113,6 +123,26 @@ class Network:
         return weight.device, weight.dtype
 
 
+@contextmanager
+def _called_by(wrapper: object) -> Iterator[None]:
+    token = caller.set(wrapper)
+    try:
+        yield
+    finally:
+        caller.reset(token)
+
+
+@dataclass(frozen=True)
+class _CustomPipeline:
+    """A subclass may do anything around its model, so it is called as it is."""
+
+    pipeline: Any
+
+    def __call__(self, texts: list[str]) -> Any:
+        output, labels = self.pipeline(texts, top_k=None, truncation=True), _labels(self.pipeline.model.config)
+        return place_by_label(output, tuple(labels))[0] if has_labels(output) else output
+
+
 def _move(device: Any, dtype: Any, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
@@ -121,7 +151,7 @@ def _move(device: Any, dtype: Any, value: Any) -> Any:
 
 def as_network(model: Any, tokenizer: Any, batch_size: int | None, logits: bool) -> tuple[Any, list[str] | None]:
     """The function that runs a pipeline, a transformers model or a plain module, and its class names."""
-    chosen = max_length = None
+    chosen, options = None, {}
     if not isinstance(model, torch.nn.Module):
         kinds = [kind.__name__ for kind in type(model).__mro__]
         if "TextClassificationPipeline" not in kinds:
@@ -129,13 +159,15 @@ def as_network(model: Any, tokenizer: Any, batch_size: int | None, logits: bool)
                 f"Only text-classification pipelines are taken as they are; got a {kinds[0]}. "
                 "Wrap it in a function from a list of texts to probabilities."
             )
-        if kinds[0] != "TextClassificationPipeline":  # A subclass may do anything around its model.
-            return partial(model, top_k=None, truncation=True), _class_names(model.model.config)
+        if kinds[0] != "TextClassificationPipeline":
+            return _CustomPipeline(model), _class_names(model.model.config)
         chosen = getattr(model._postprocess_params.get("function_to_apply"), "value", None)
-        max_length = model._preprocess_params.get("max_length")
+        options = model._preprocess_params
         model, tokenizer = model.model, model.tokenizer if tokenizer is None else tokenizer
+    if tokenizer is not None and not callable(tokenizer):
+        raise TypeError(f"tokenizer must be a loaded tokenizer, or a function that encodes texts; got {tokenizer!r}.")
     encoder: FunctionEncoder | TokenizerEncoder = (
-        TokenizerEncoder(tokenizer, model, max_length)
+        TokenizerEncoder(tokenizer, model, options)
         if is_from(tokenizer, "transformers")
         else FunctionEncoder(tokenizer)
     )
@@ -148,6 +180,10 @@ def as_network(model: Any, tokenizer: Any, batch_size: int | None, logits: bool)
 
 def _activation(config: Any, chosen: str | None, logits: bool) -> Callable[[np.ndarray], np.ndarray]:
     """What the transformers pipeline would apply to the logits."""
+    if chosen == "none" and not logits:
+        raise ValueError(
+            'The pipeline has function_to_apply="none", so it returns logits. Pass as_predictor(..., logits=True).'
+        )
     if chosen == "sigmoid" or (chosen != "softmax" and config.problem_type == "multi_label_classification"):
         return special.expit
     if config.problem_type == "regression" and chosen != "softmax" and not logits:
@@ -158,6 +194,10 @@ def _activation(config: Any, chosen: str | None, logits: bool) -> Callable[[np.n
     return from_logits
 
 
+def _labels(config: Any) -> list[str]:
+    return [config.id2label[key] for key in sorted(config.id2label, key=int)]
+
+
 def _class_names(config: Any) -> list[str]:
-    names = [config.id2label[key] for key in sorted(config.id2label, key=int)]
+    names = _labels(config)
     return names if len(names) > 1 else [f"not {names[0]}", names[0]]

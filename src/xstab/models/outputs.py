@@ -1,5 +1,6 @@
 """Whatever a model returns, turned into checked probabilities."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ _ROUNDING = 1e-4
 def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.ndarray:
     """An (n, classes) array. One number a row is read as the probability of class 1."""
     scores = as_array(output)
+    if scores.ndim == 0 and len(batch) == 1:
+        scores = scores[None]  # What squeeze() leaves of a batch of one.
     if scores.ndim not in (1, 2) or 0 in scores.shape[1:]:
         raise ValueError(
             f"The model must return one row of class probabilities for each input: sent {len(batch)} inputs, "
@@ -79,11 +82,23 @@ def has_labels(output: Any) -> bool:
 def place_by_label(output: list[Any], names: tuple[Any, ...] | None) -> tuple[list[list[float]], tuple[Any, ...]]:
     """A pipeline sorts each row by score. Put every class in a fixed column, and name the columns."""
     rows = [{pair["label"]: pair["score"] for pair in (row if isinstance(row, list) else [row])} for row in output]
-    names = names or tuple(sorted(rows[0]))
+    # Unless the classes are known, a lone label may be just the winner.
+    fewest = 2 if names is None else len(names)
+    names = names or tuple(sorted(rows[0], key=_natural))
     for row in rows:
-        if len(row) < 2 or row.keys() != set(names):
+        if len(row) < fewest:
             raise ValueError(
                 f"The model must score every class for every input, but one row has only {list(row)}. "
                 "Call the pipeline with top_k=None, or pass the pipeline itself."
             )
+        if row.keys() != set(names):
+            raise ValueError(
+                f"The model scored the labels {list(row)}, but its classes are {list(names)}. "
+                "Call the pipeline with top_k=None and give its own labels as class_names, or pass the pipeline itself."
+            )
     return [[row[name] for name in names] for row in rows], names
+
+
+def _natural(label: Any) -> list[Any]:
+    """A sort key that puts LABEL_2 before LABEL_10, as the model's own columns do."""
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", str(label)))]

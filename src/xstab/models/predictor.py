@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xstab._checks import warn
-from xstab.models.batches import Batch, as_batch, describe, digests, take
+from xstab.models.batches import Batch, as_batch, cache_keys, describe, take
 from xstab.models.outputs import as_probabilities, has_labels, place_by_label, remedy
 
 _CACHE_ROWS = 2**18
@@ -64,7 +64,8 @@ class Predictor:
         self._n_classes = None if self.class_names is None else len(self.class_names)
         self._witness: tuple[Batch, np.ndarray] | None = None
         self._watchers: list[Seen] = []
-        self.forget()
+        self._slots: dict[int, int] = {}
+        self._answers = np.empty((0, 0))
 
     def __call__(self, inputs: Any) -> np.ndarray:
         batch = as_batch(inputs)
@@ -88,12 +89,11 @@ class Predictor:
         return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_slots": {}, "_answers": np.empty((0, 0)), "_witness": None}
+        return {**vars(self), "_slots": {}, "_answers": np.empty((0, 0)), "_witness": None, "_watchers": []}
 
     def forget(self) -> None:
-        """Empty the cache."""
-        self._slots: dict[int, int] = {}
-        self._answers = np.empty((0, 0))
+        """Empty the cache. Call it after changing the model."""
+        self._slots, self._answers = {}, np.empty((0, 0))
 
     @contextmanager
     def watching(self) -> Iterator[Seen]:
@@ -123,13 +123,20 @@ class Predictor:
         """The column of `label`: a column index, a class name, or None for the most probable class."""
         if label is None:
             return int(probabilities.argmax())
-        is_index = isinstance(label, Integral) and not isinstance(label, bool)
-        if is_index and 0 <= label < len(probabilities):
-            return int(label)
-        if self.class_names is not None and label in self.class_names:
-            return self.class_names.index(label)
-        names = f"one of {list(self.class_names)}" if self.class_names else "a name given to as_predictor"
-        raise ValueError(f"label must be a column index below {len(probabilities)} or {names}; got {label!r}.")
+        names = self.class_names or ()
+        if isinstance(label, Integral) and not isinstance(label, bool) and 0 <= int(label) < len(probabilities):
+            column = int(label)
+            if label in names and names[column] != label:
+                warn(
+                    f"label={column} is read as a column index, which is the class {names[column]!r}. "
+                    f'To choose a class by name, write it as a string, as in label="{names[names.index(label)]}".'
+                )
+            return column
+        for spelling in (names, tuple(map(str, names))):
+            if label in spelling:
+                return spelling.index(label)
+        known = f"one of {list(names)}" if names else "a name given to as_predictor"
+        raise ValueError(f"label must be a column index below {len(probabilities)} or {known}; got {label!r}.")
 
     def count(self, n_queries: int) -> None:
         self.n_queries += n_queries
@@ -143,7 +150,7 @@ class Predictor:
     def _look_up(self, batch: Batch) -> np.ndarray:
         if len(self._slots) > _CACHE_ROWS or self._answers.size > _CACHE_CELLS:
             self.forget()
-        keys = digests(batch)
+        keys = cache_keys(batch)
         slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
         unseen = np.flatnonzero(slots < 0)
         if len(unseen):
@@ -160,16 +167,16 @@ class Predictor:
 
     def _evaluate(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
         rows = np.arange(len(batch)) if rows is None else rows
-        parts, done = [], 0
+        parts, done, limit = [], 0, self.batch_size
         while done < len(rows):
-            size = self.batch_size or (_TEXT_BATCH if isinstance(batch, list) else _TABLE_BATCH)
+            size = limit or (_TEXT_BATCH if isinstance(batch, list) else _TABLE_BATCH)
             # Always a copy, since some models edit their input.
             part = take(batch, rows[done : done + size])
             try:
                 output = self.function(part)
             except Exception as error:
                 if is_out_of_memory(error) and len(part) > 1:
-                    self.batch_size = len(part) // 2
+                    limit = len(part) // 2
                     continue
                 if not hasattr(error, "__notes__"):
                     error.add_note(self._name_culprit(part))
@@ -177,6 +184,8 @@ class Predictor:
             self.count(len(part))
             parts.append(self._checked(output, part))
             done += len(part)
+        # Kept only now, so that one input too large for any batch does not slow down all later ones.
+        self.batch_size = limit
         return np.concatenate(parts)
 
     def _checked(self, output: Any, batch: Batch) -> np.ndarray:

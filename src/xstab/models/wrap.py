@@ -1,13 +1,13 @@
 """Recognise each kind of model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from, whole
+from xstab._checks import is_from, one_of, whole
 from xstab.models.outputs import from_logits
 from xstab.models.predictor import Predictor
 
@@ -49,8 +49,9 @@ def as_predictor(
     2
     """
     batch_size = None if batch_size is None else whole("batch_size", batch_size)
-    if isinstance(class_names, str):
-        raise ValueError(f"class_names must be a list with one name a class; got {class_names!r}.")
+    if isinstance(class_names, str | Mapping | set):
+        raise ValueError(f"class_names must be a list with one name a column; got {class_names!r}.")
+    one_of("logits", logits, (True, False))
     if is_from(model, "transformers") or (is_from(model, "torch") and not _predicts_itself(model, tokenizer)):
         from xstab.models.networks import as_network
 
@@ -61,7 +62,12 @@ def as_predictor(
     model = model.__self__ if getattr(model, "__func__", None) is Predictor.predict_proba else model
     if isinstance(model, Predictor) and batch_size is None and class_names is None and not logits:
         return model
-    if type(model) is Predictor and not logits:
+    if logits and (isinstance(model, Predictor) or (is_from(model, "sklearn") and hasattr(model, "predict_proba"))):
+        raise ValueError(
+            f"logits=True would apply a softmax to the probabilities of this {type(model).__name__}. "
+            "Leave it out, or pass the function that returns logits."
+        )
+    if type(model) is Predictor:
         names = model.class_names if class_names is None else class_names
         return Predictor(
             model.function,
@@ -69,7 +75,7 @@ def as_predictor(
             class_names=names,
             bounded=model.bounded,
         )
-    function = getattr(model, "predict_proba", model)
+    function = model if isinstance(model, Predictor) else getattr(model, "predict_proba", model)
     if not callable(function):
         raise TypeError(
             f"model must be a function or have predict_proba; got a {type(model).__name__}. "
@@ -127,4 +133,8 @@ class _ByName:
             wanted = [name.replace(" ", "_") for name in names]
             if sorted(wanted) == sorted(given):
                 batch = batch[[given[name] for name in wanted]]
+            elif list(batch.columns) == list(range(len(names))):
+                batch = batch.set_axis(names, axis=1)
+            elif is_from(self.estimator, "lightgbm") and set(wanted) & set(given):
+                raise ValueError(f"The model was fitted on the columns {names}; got {list(batch.columns)}. Pass those.")
         return self.function(batch)
