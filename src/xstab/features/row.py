@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import warn
-from xstab.features.tables import Table, as_table
+from xstab.features.tables import Table, as_table, rows_of
 
 MAX_BACKGROUND = 1000
 
@@ -21,8 +21,14 @@ def as_background(background: Any) -> Table | None:
             f"background has {len(table):,} rows, and every mask costs one query a row; a fixed sample of "
             f"{MAX_BACKGROUND:,} is used. To choose the rows yourself, pass fewer: 20 to 100 are usual."
         )
-        table = table.take(np.sort(np.random.default_rng(0).choice(len(table), MAX_BACKGROUND, False)), axis=0)
-    return table
+    return sampled(table)
+
+
+def sampled(table: Table) -> Table:
+    """At most `MAX_BACKGROUND` rows, always the same ones."""
+    if len(table) <= MAX_BACKGROUND:
+        return table
+    return table.take(np.sort(np.random.default_rng(0).choice(len(table), MAX_BACKGROUND, False)), axis=0)
 
 
 class Columns:
@@ -55,7 +61,8 @@ class Columns:
         return (row if self.pool.dtypes.nunique() == 1 else row.astype(object)).iloc[0]
 
     def original(self) -> Any:
-        return self.pool[-1:].reset_index(drop=True) if isinstance(self.pool, pd.DataFrame) else self.pool[-1:]
+        row = rows_of(self.pool, -1)
+        return row.reset_index(drop=True) if isinstance(row, pd.DataFrame) else row
 
     def build(self, masks: np.ndarray) -> Table:
         n = self.rows_per_mask
@@ -76,7 +83,7 @@ class Columns:
 
     def conform(self, rows: Table) -> Table:
         """Other rows, in the same columns and dtypes."""
-        return _stack(self.pool, rows)[len(self.pool) :]
+        return rows_of(_stack(self.pool, rows), len(self.pool))
 
 
 def frame_of(columns: list[Any], like: pd.DataFrame) -> pd.DataFrame:
@@ -125,11 +132,12 @@ def _append(column: pd.Series, values: np.ndarray) -> Any:
     """The column followed by some objects, in the column's dtype if that can hold them."""
     missing = pd.isna(values)
     present = values[~missing]
-    if column.dtype.kind in "iuf":
+    if column.dtype.kind in "biuf":
         for value in present:
             if not isinstance(value, Number | np.bool_):
+                kind = "Boolean" if column.dtype.kind == "b" else "number"
                 raise ValueError(
-                    f"Column {column.name!r} holds numbers in the background, but {value!r} in x. Make it a number."
+                    f"Column {column.name!r} holds {kind}s in the background, but {value!r} in x. Make it a {kind}."
                 )
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO":
         if column.dtype != object:
@@ -141,5 +149,8 @@ def _append(column: pd.Series, values: np.ndarray) -> Any:
     try:
         cast = cells.astype(column.dtype)
     except (TypeError, ValueError, OverflowError):
+        cast = cells.infer_objects()
+    # pandas drops a fraction, or a part of a second, without a word.
+    if column.dtype.kind in "iumM" and not (cast[~missing] == cells[~missing].infer_objects()).all():
         cast = cells.infer_objects()
     return pd.concat([column, cast], ignore_index=True).array

@@ -23,6 +23,8 @@ def as_table(data: Any, name: str) -> Table:
         table = data
     elif isinstance(data, Mapping) and any(np.ndim(value) for value in data.values()):
         table = pd.DataFrame(data)
+    elif isinstance(data, pd.Series) and data.index.has_duplicates:
+        table = data.to_frame().T  # Refused below; a dict would drop the repeats.
     elif isinstance(data, pd.Series | Mapping):
         table = pd.DataFrame([dict(data)])
     elif isinstance(data, list | tuple) and data and isinstance(data[0], pd.Series | Mapping):
@@ -37,6 +39,11 @@ def as_table(data: Any, name: str) -> Table:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} repeats the column names {repeated}. Give each column its own name.")
     return table
+
+
+def rows_of(table: Table, start: int, stop: int | None = None) -> Table:
+    """By position. Before pandas 3, a plain slice of a frame with a float index goes by label."""
+    return table.iloc[start:stop] if isinstance(table, pd.DataFrame) else table[start:stop]
 
 
 def _as_array(data: Any, name: str) -> np.ndarray:

@@ -21,6 +21,12 @@ _UNSPACED = (
     "KHMER",
     "MYANMAR",
     "TIBETAN",
+    "BOPOMOFO",
+    "YI ",
+    "TAI ",
+    "NEW TAI LUE",
+    "JAVANESE",
+    "BALINESE",
 )
 # Over the alphabet of `_kind`: a word, with "don't" and "3.5" whole; one unspaced character; a flag; an emoji.
 _WORD = re.compile(r"[ad](?:[admj]|'(?=a)|(?<=d)\.(?=d))*|c[mj]*|ff?|em*(?:jem*)*")

@@ -1,0 +1,255 @@
+"""Table rows as features: what the model is sent, and the Shapley values that follow."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import xstab
+from xstab.features import Columns
+from xstab.features.choice import as_inputs
+from xstab.features.row import as_background
+
+QUICK = {"input_levels": [0.5], "output_levels": [0.01], "repeats": 2, "rng": 0}
+# The audits here run at one fixed level, which need not suit each model.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips)")
+RNG = np.random.default_rng(0)
+PEOPLE = pd.DataFrame(
+    {"age": RNG.integers(20, 70, 80), "net pay": RNG.normal(3, 1, 80), "city": RNG.choice(["Oslo", "Lima", "Pune"], 80)}
+)
+Y = ((PEOPLE["age"] - 45) / 15 + PEOPLE["net pay"] - 3 + (PEOPLE["city"] == "Oslo") + RNG.normal(size=80) > 0).astype(
+    int
+)
+COLUMNS = {
+    "int8": pd.Series([1, 2, 3, 4], dtype="int8"),
+    "float32": pd.Series([0.1, np.nan, 0.3, 0.4], dtype="float32"),
+    "bool": pd.Series([True, False, True, False]),
+    "Int64": pd.Series([1, None, 2**60 + 1, 4], dtype="Int64"),
+    "Float64": pd.Series([0.5, None, 1.5, 2.5], dtype="Float64"),
+    "boolean": pd.Series([True, None, False, True], dtype="boolean"),
+    "string": pd.Series(["a", None, "c", "d"], dtype="string"),
+    "inferred text": pd.Series(["a", np.nan, "c", "d"]),
+    "object": pd.Series(["a", None, 3, "d"], dtype=object),
+    "category": pd.Series(pd.Categorical(["lo", None, "hi", "lo"], ["lo", "mid", "hi"], ordered=True)),
+    "category of ints": pd.Series(pd.Categorical([3, None, 1, 3])),
+    "bins": pd.cut(pd.Series([1, np.nan, 5, 9]), 2),
+    "datetime": pd.Series(pd.to_datetime(["2020-01-01", None, "2021-06-01", "1999-01-01"])),
+    "zoned": pd.Series(pd.to_datetime(["2020-01-01", None, "2021-06-01", "1999-01-01"]).tz_localize("UTC")),
+    "timedelta": pd.Series(pd.to_timedelta([1, None, 3, 4], unit="D")),
+}
+
+
+def shapley(estimator, row, background):
+    """Over every order of the columns, for the predicted class. `row` is a frame of one row."""
+    label, values = estimator.predict_proba(row).argmax(), pd.Series(0.0, row.columns)
+    orders = list(permutations(row.columns))
+    for order in orders:
+        table = background.copy()
+        before = estimator.predict_proba(table)[:, label].mean()
+        for name in order:
+            table[name] = row[name].array.repeat(len(table))
+            after = estimator.predict_proba(table)[:, label].mean()
+            values[name], before = values[name] + after - before, after
+    return values / len(orders)
+
+
+def assert_scores(model, x, background, expected):
+    explanation = xstab.explain(model, x, xstab.ExactShapley(), background=background)
+    assert sorted(explanation.features) == sorted(expected.index)
+    expected = expected[list(explanation.features)].to_numpy()
+    np.testing.assert_allclose(explanation.values, expected, atol=1e-6)
+    certificate = xstab.certify(model, x, k=1, background=background, rng=0)
+    np.testing.assert_allclose(certificate.explanation.values, expected, atol=1e-6)
+    (record,) = xstab.audit(model, x, xstab.ExactShapley(), background=background, **QUICK).records
+    np.testing.assert_allclose(record.clean[0, 0], expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    steps = make_column_transformer((StandardScaler(), ["age", "net pay"]), (OneHotEncoder(), ["city"]))
+    return make_pipeline(steps, LogisticRegression()).fit(PEOPLE, Y)
+
+
+@pytest.fixture(scope="module")
+def expected(pipeline):
+    return shapley(pipeline, PEOPLE.iloc[[9]], PEOPLE.iloc[:5])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda row: row,
+        lambda row: row.iloc[:, ::-1],
+        lambda row: row.iloc[0, ::-1],
+        lambda row: row.iloc[0, ::-1].to_dict(),
+        lambda row: row.iloc[0].tolist(),
+        lambda row: row.to_numpy()[0],
+    ],
+    ids=["frame", "reversed frame", "reversed series", "reversed dict", "list", "array"],
+)
+def test_row_22_a_row_is_aligned_by_name(pipeline, expected, form):
+    assert_scores(pipeline, form(PEOPLE.iloc[[9]]), PEOPLE.iloc[:5], expected)
+
+
+def test_row_22_an_estimator_gets_the_names_and_order_it_was_fitted_on(pipeline, expected):
+    assert_scores(pipeline, PEOPLE.iloc[9], PEOPLE.iloc[:5, ::-1], expected)
+    for rows in (PEOPLE.to_numpy(), PEOPLE.iloc[:, ::-1], PEOPLE.set_axis(range(3), axis=1), PEOPLE.to_dict("records")):
+        for wrapper in (xstab.as_predictor(pipeline), xstab.ProbabilityPerturber(pipeline, 0)):
+            np.testing.assert_allclose(wrapper(rows), pipeline.predict_proba(PEOPLE))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [[7] * 6, [0.5, 1.0, 1.5, 2.0, 9.0, 10.0], [*"fedcba"], pd.MultiIndex.from_product([[1, 0], [*"abc"]])],
+    ids=["repeated", "float", "text", "multi"],
+)
+def test_any_index(pipeline, expected, index):
+    table = PEOPLE.iloc[[0, 1, 2, 3, 4, 9]].set_axis(index)
+    assert_scores(pipeline, table.iloc[[5]], table.iloc[:5], expected)
+    assert [Columns(x, None).original()["age"].item() for x in as_inputs(table, False)] == table["age"].tolist()
+
+
+def test_polars_frames(pipeline, expected):
+    pl = pytest.importorskip("polars")
+    table = pl.DataFrame(PEOPLE.to_dict("list"))
+    for city in (pl.String, pl.Categorical, pl.Enum(["Pune", "Oslo", "Lima"])):
+        frame = table.cast({"city": city})
+        assert_scores(pipeline, frame[9], frame[:5], expected)
+    np.testing.assert_allclose(xstab.as_predictor(pipeline)(table), pipeline.predict_proba(PEOPLE))
+    assert as_inputs(pl.Series(["a", None]), False) == ["a", ""]
+
+
+def test_row_23_a_text_column_is_one_feature_and_only_seen_values_are_sent():
+    table = PEOPLE.assign(note=np.where(Y, "pays on time", "pays late")).drop(columns="age")
+    steps = make_column_transformer((TfidfVectorizer(), "note"), (OneHotEncoder(), ["city"]), remainder="passthrough")
+    estimator = make_pipeline(steps, LogisticRegression()).fit(table, Y.map({0: "no", 1: "yes"}))
+    sent = []
+
+    def model(rows):
+        sent.append(rows)
+        return estimator.predict_proba(rows)
+
+    assert_scores(model, table.iloc[9], table.iloc[:5], shapley(estimator, table.iloc[[9]], table.iloc[:5]))
+    xstab.audit(model, table.iloc[:2], xstab.Lime(n_samples=30), background=table.iloc[:5], **QUICK)
+    for name in ("city", "note"):
+        assert set(pd.concat(sent)[name]) <= set(table[name])
+
+
+@pytest.mark.parametrize("position", [2, 9])
+def test_row_24_a_missing_value_reaches_the_model_as_it_is(position):
+    table = PEOPLE[["age", "net pay"]].copy()
+    table.loc[(Y == 1) & (table.index % 2 == 0) | (table.index == 2), "net pay"] = np.nan
+    estimator = HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=3).fit(table, Y)
+    expected = shapley(estimator, table.iloc[[position]], table.iloc[:5])
+    assert expected["net pay"] != 0
+    assert_scores(estimator, table.iloc[position], table.iloc[:5], expected)
+    assert_scores(estimator, table.to_numpy()[position], table.to_numpy()[:5], expected.set_axis(["x0", "x1"]))
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_boosted_trees_with_categories_and_reordered_columns(library):
+    module, table = pytest.importorskip(library), PEOPLE.astype({"city": "category"})
+    if library == "xgboost":
+        estimator = module.XGBClassifier(n_estimators=5, enable_categorical=True, n_jobs=1).fit(table, Y)
+    else:
+        estimator = module.LGBMClassifier(n_estimators=5, min_child_samples=3, n_jobs=1, verbose=-1).fit(table, Y)
+    expected = shapley(estimator, table.iloc[[9]], table.iloc[:5])
+    assert_scores(estimator, table.iloc[9], table.iloc[:5, ::-1], expected)
+    with pytest.raises(ValueError, match="years"):
+        xstab.as_predictor(estimator)(table.rename(columns={"age": "years"})[["net pay", "years", "city"]])
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_row_22_every_dtype_reaches_the_model_unchanged(name):
+    table = pd.DataFrame({"a": COLUMNS[name], "b": COLUMNS["inferred text"].fillna("b")})
+    masks = np.array([[True, False], [False, True]])
+    for i in range(len(table)):
+        chosen = table.iloc[[i] * 4].reset_index(drop=True)
+        expected = pd.concat([table.assign(a=chosen["a"]), table.assign(b=chosen["b"])], ignore_index=True)
+        for x in (table.iloc[[i]], table.astype(object).iloc[i]):
+            features = Columns(x, table)
+            pd.testing.assert_frame_equal(features.build(masks), expected, check_exact=True)
+            pd.testing.assert_frame_equal(features.like(features.x).build(masks), expected, check_exact=True)
+
+
+def test_an_audit_keeps_every_dtype_under_noise():
+    table = pd.DataFrame(COLUMNS)
+
+    def model(rows):
+        pd.testing.assert_series_equal(rows.dtypes, table.dtypes)
+        return 0.6 + 0.1 * np.tanh(rows["float32"].fillna(1)) + 0.1 * rows["boolean"].isna()
+
+    assert not xstab.audit(model, table, xstab.Lime(n_samples=40), background=table, **QUICK).omissions
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        (COLUMNS["int8"], 300),
+        (COLUMNS["int8"], 2.5),
+        (COLUMNS["Int64"].clip(upper=9), 2.5),
+        (COLUMNS["bool"], 0.5),
+        (COLUMNS["category"], "unseen"),
+        (COLUMNS["datetime"].astype("datetime64[s]"), pd.Timestamp("2020-01-01 00:00:00.25")),
+    ],
+)
+def test_a_dtype_is_widened_rather_than_the_value_cut_short(column, value):
+    assert Columns({"a": value}, pd.DataFrame({"a": column})).original()["a"].item() == value
+
+
+def test_arrays_are_widened_too_and_a_missing_value_fits_any_column():
+    built = Columns([0.9, np.nan], np.array([[0, 1]])).build(np.array([[True, False], [False, True]]))
+    np.testing.assert_array_equal(built, [[0.9, 1], [0, np.nan]])
+    table = pd.DataFrame(COLUMNS)
+    assert Columns(dict.fromkeys(table), table).original().isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "form", [list, tuple, iter, np.array, pd.Index, pd.Series, pd.Categorical, lambda t: dict(enumerate(t)).values()]
+)
+def test_texts_come_in_any_sequence(form):
+    assert as_inputs(form(["b", "a"]), False) == ["b", "a"]
+
+
+@pytest.mark.parametrize("form", [np.array, list, iter, pd.DataFrame, lambda rows: map(pd.Series, rows)])
+def test_rows_come_in_any_sequence(form):
+    rows = [[1.0, 2.0], [3.0, 4.0]]
+    assert [Columns(x, None).x.tolist() for x in as_inputs(form(rows), True)] == rows
+
+
+def test_a_large_background_is_sampled_with_a_warning():
+    table = np.arange(3000)[:, None]
+    with pytest.warns(xstab.XstabWarning, match="3,000 rows.*sample of 1,000"):
+        first, second = as_background(table), as_background(pd.DataFrame(table))
+    np.testing.assert_array_equal(first, second)
+    assert len(np.unique(first)) == 1000
+    assert first.mean() == pytest.approx(1500, abs=100)
+
+
+@pytest.mark.parametrize("enter", [xstab.explain, xstab.certify, xstab.audit])
+@pytest.mark.parametrize(
+    ("x", "background", "message"),
+    [
+        (sparse.eye(3).tocsr()[:1], np.eye(3), "sparse matrix.*toarray"),
+        (np.ones(3), sparse.csr_array(np.eye(3)), "sparse matrix.*toarray"),
+        (np.ones(2), np.eye(3), "2 columns and background has 3"),
+        (np.ones(3), np.empty((0, 3)), "background is empty"),
+        (np.ones(3), [[1, 2, 3], [1]], "differ in length"),
+        ({"age": 1, "pay": 2, "city": "Oslo"}, PEOPLE, r"Only in x: \['pay'\]; only in background: \['net pay'\]"),
+        ({"age": "old", "net pay": 2, "city": "Oslo"}, PEOPLE, "'age' holds numbers"),
+        ({"a": "yes"}, pd.DataFrame({"a": [True, False]}), "'a' holds Booleans"),
+        (pd.Series([1, 2, 3], [*"aab"]), pd.DataFrame(np.eye(2), columns=[*"ab"]), r"repeats the column names \['a'\]"),
+        ("a text", np.eye(3), "background is for table rows"),
+    ],
+)
+def test_bad_tables_name_the_remedy(enter, x, background, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        enter(lambda rows: np.full(len(rows), 0.5), x, background=background)
