@@ -56,6 +56,7 @@ def calibrate(
     it. Without `y`, or where accuracy does not clearly fall, it flips as many labels; where none flip, it moves the
     probabilities as far.
     """
+    one_of("clip", clip, (True, False))
     predictor, table = as_predictor(model), as_background(background)
     xs = as_inputs(inputs, table is not None)
     noise = input_noise or default_noise(predictor, xs, table)

@@ -9,7 +9,8 @@ import pandas as pd
 from xstab._checks import real
 from xstab._seeds import Rng
 from xstab.features import Columns
-from xstab.features.row import as_background
+from xstab.features.row import sampled
+from xstab.features.tables import as_table, rows_of
 from xstab.features.words import word_spans
 
 
@@ -65,13 +66,13 @@ class GaussianNoise:
     level_range = (1e-3, 1.0)
 
     def __init__(self, reference: Any) -> None:
-        table = as_background(reference)
+        table = None if reference is None else sampled(as_table(reference, "reference"))
         if table is None or len(table) < 2:
             raise ValueError(
                 "Gaussian noise is scaled by each column's spread, which takes at least two rows. Pass a larger "
                 "background, or input_noise=xstab.noise.GaussianNoise(table)."
             )
-        self._row = Columns(table[:1], None)
+        self._row = Columns(rows_of(table, 0, 1), None)
         self._cells = pd.DataFrame(table).infer_objects()
         self._numeric = {}
         for j, (_, column) in enumerate(self._cells.items()):
@@ -80,7 +81,7 @@ class GaussianNoise:
                 values = values[np.isfinite(values)]
                 if len(values) and values.std() > 0 and not np.isin(values, (0, 1)).all():
                     self._numeric[j] = (
-                        values.std(),
+                        values.std() if np.ptp(values) else 0.0,  # A constant 0.1 has a spread of round-off.
                         (values.min(), values.max()) if column.dtype.kind != "f" else None,
                     )
 
@@ -100,13 +101,13 @@ class GaussianNoise:
                 if whole_range and values[j] == round(values[j]):
                     moved = round(np.clip(moved, min(whole_range[0], values[j]), max(whole_range[1], values[j])))
                 values[j] = moved
-        if not self._numeric:
+        if not any(spread for spread, _ in self._numeric.values()):
             donors = generator.integers(len(self._cells), size=len(values))
             for j in np.flatnonzero(generator.random(len(values)) < level).tolist():
                 values[j] = self._cells.iat[donors[j], j]
-        if isinstance(row, pd.Series):
+        if isinstance(row, pd.Series) and not isinstance(x, np.ndarray):
             return model, pd.Series(values, index=row.index, dtype=object)
-        return model, np.array(values, dtype=object if row.dtype == object else None)
+        return model, np.array(values, dtype=object if getattr(x, "dtype", row.dtype) == np.dtype(object) else None)
 
     def _aligned(self, x: Any) -> Any:
         if isinstance(x, str):

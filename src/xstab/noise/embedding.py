@@ -51,6 +51,7 @@ class EmbeddingNoiseWrapper(Predictor):
         draw: str = "shared",
         rng: Rng = None,
     ) -> None:
+        one_of("relative", relative, (True, False))
         settings = real("variance", variance), relative, one_of("draw", draw, DRAWS), as_seed(rng)
         clean = as_predictor(model, tokenizer)
         network: Any = clean.function
@@ -82,6 +83,7 @@ class EmbeddingNoise:
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)
+        one_of("relative", self.relative, (True, False))
 
     def __call__(self, model: Any, x: str, level: float, rng: Rng) -> tuple[EmbeddingNoiseWrapper, str]:
         return EmbeddingNoiseWrapper(model, level, **vars(self), rng=rng), x
@@ -89,5 +91,7 @@ class EmbeddingNoise:
     def predict_each(self, model: Predictor, texts: list[str], level: float, seeds: Sequence[int]) -> np.ndarray:
         """Each text's probabilities under its own draw, batched across texts."""
         noisy: Any = self(model, "", level, 0)[0].function
+        size = model.batch_size or len(texts)
+        answers = [noisy(texts[i : i + size], seeds[i : i + size]) for i in range(0, len(texts), size)]
         model.count(len(texts))
-        return as_probabilities(noisy(texts, seeds), texts)
+        return as_probabilities(np.concatenate(answers), texts)

@@ -9,24 +9,22 @@ import torch
 
 from xstab._seeds import stream
 from xstab.models.batches import Batch
-from xstab.models.networks import BatchTooLarge, Network
+from xstab.models.networks import BatchTooLarge, Network, caller
+
+_ENCODER_DECODER_TABLES = ("encoder.embed_tokens", "decoder.embed_tokens")
 
 
 class NoisyNetwork:
     """A network whose embeddings are perturbed during its own calls, and at no other time."""
 
     def __init__(self, network: Network, embedding: Any, variance: float, relative: bool, draw: str, seed: int) -> None:
-        self.network, self.variance, self.relative, self.draw, self.seed = (
-            network,
-            variance,
-            relative,
-            draw,
-            seed,
-        )
+        self.network, self.variance, self.relative = network, variance, relative
+        self.draw, self.seed = draw, seed
         self.lookups = _lookups(network.module, embedding)
         self._exempt = sorted(network.encoder.special_ids | {m.padding_idx for m in self.lookups} - {None})
         self._vectors: dict[int, np.ndarray] = {}
         self._spreads: dict[Any, float] = {}
+        self._seeds: Sequence[int] | None = None
         self._row_seeds: Sequence[int] | None = None
         self._n_rows: int | None = None
         self._attached = False
@@ -38,26 +36,25 @@ class NoisyNetwork:
 
     def __call__(self, batch: Batch, seeds: Sequence[int] | None = None) -> np.ndarray:
         """With `seeds`, each row gets the noise of a wrapper with its own seed, all in the same passes."""
-
-        def announce(rows: np.ndarray) -> None:
-            self._n_rows, self._row_seeds = len(rows), seeds and [seeds[i] for i in rows]
-
         with self.attached():
-            before = self.n_fired
+            before, self._seeds = self.n_fired, seeds
             try:
-                answers = self.network(batch, announce)
+                answers = self.network(batch, self)
             finally:
-                self._n_rows = self._row_seeds = None
+                self._n_rows = self._row_seeds = self._seeds = None
             if self.n_fired == before:
-                raise RuntimeError(
-                    "The noise never reached the model: it did not call its word embedding. "
-                    "Pass embedding= with the nn.Embedding that the forward pass uses."
-                )
+                error = RuntimeError("The noise never reached the model: it did not call its word embedding.")
+                # With a note of its own, the error is not blamed on one of the inputs.
+                error.add_note("Pass embedding= with the nn.Embedding that the forward pass uses.")
+                raise error
         return answers
+
+    def announce(self, rows: np.ndarray) -> None:
+        self._n_rows, self._row_seeds = len(rows), self._seeds and [self._seeds[i] for i in rows]
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        """Perturb every use of the module inside the block."""
+        """Also perturb direct uses of the module inside the block. Other wrappers of it stay as they are."""
         with self.network.borrowed(), ExitStack() as cleanup:
             if not self._attached:
                 self._attached = True
@@ -67,6 +64,8 @@ class NoisyNetwork:
             yield
 
     def _perturb(self, lookup: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+        if caller.get() not in (None, self):
+            return output
         self.n_fired += 1
         if self.variance == 0 or output.numel() == 0:
             return output
@@ -113,12 +112,14 @@ class NoisyNetwork:
 
 
 def _lookups(module: Any, embedding: Any) -> list[Any]:
-    """Every nn.Embedding that holds the word vectors: BART and T5 have three around one weight."""
+    """Every nn.Embedding that holds the word vectors: BART and T5 have three, with one weight or several."""
     tables = {name: part for name, part in module.named_modules() if isinstance(part, torch.nn.Embedding)}
+    untied = []
     if isinstance(embedding, str):
         embedding = tables.get(embedding, embedding)
     elif embedding is None and hasattr(module, "get_input_embeddings"):
         embedding = module.get_input_embeddings()
+        untied = [part for name, part in tables.items() if name.endswith(_ENCODER_DECODER_TABLES)]
     elif embedding is None:
         words = [part for name, part in tables.items() if name.endswith("word_embeddings")] or list(tables.values())
         embedding = words[0] if len({id(part.weight) for part in words}) == 1 else None
@@ -127,4 +128,4 @@ def _lookups(module: Any, embedding: Any) -> list[Any]:
             f"Cannot tell which nn.Embedding holds the word vectors; the model has {list(tables) or 'none'}. "
             "Pass one as embedding=, or use another input noise, such as xstab.noise.Typos()."
         )
-    return [part for part in tables.values() if part.weight is embedding.weight] or [embedding]
+    return [part for part in tables.values() if part.weight is embedding.weight or part in untied] or [embedding]

@@ -81,6 +81,9 @@ class ProbabilityPerturber(Predictor):
         self.clean = as_predictor(model)
         super().__init__(self.clean, class_names=self.clean.class_names, bounded=self.clean.bounded and clip)
 
+    def forget(self) -> None:
+        self.clean.forget()
+
     def verify(self, inputs: Batch) -> None:
         with self._delegating():
             self.clean.verify(inputs)

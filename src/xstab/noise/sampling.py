@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xstab.features import Columns, Features, Words
+from xstab.features.choice import checked_row
 from xstab.features.tables import Table, as_table
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch
@@ -19,6 +20,7 @@ InputNoise: TypeAlias = Callable[[Any, Any, float, np.random.Generator], tuple[A
 def default_noise(predictor: Predictor, inputs: list[Any], background: Table | None) -> InputNoise:
     if isinstance(inputs[0], str):
         return EmbeddingNoise() if is_network(predictor) else Typos()
+    checked_row(inputs[0])  # Before a table that is too wide gets copied.
     if background is not None and len(background) > 1:
         return GaussianNoise(background)
     # One background row has no spread, so the inputs lend theirs.
