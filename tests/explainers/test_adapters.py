@@ -135,6 +135,17 @@ def test_lime_adapter_gives_the_packages_text_weights(options, monkeypatch):
     np.testing.assert_allclose(xstab.explain(text_model, TEXT, LimeAdapter(80, **options)).values, expected)
 
 
+def test_lime_adapter_can_run_with_the_packages_defaults(monkeypatch):
+    lime_seed(monkeypatch, lime_text.LimeTextExplainer)
+    text = TEXT + ", and I don't say so twice: fun!"
+    package = lime_text.LimeTextExplainer().explain_instance(text, text_model, num_samples=80)
+    explainer = LimeAdapter(80, num_features=10, split_expression=r"\W+", bow=True)
+    result = xstab.explain(text_model, text, explainer, label=1)
+    assert result.to_frame().dropna().groupby("feature")["value"].sum().to_dict() == pytest.approx(
+        dict(package.as_list())
+    )
+
+
 @pytest.mark.parametrize("options", [{}, {"discretize_continuous": False}, {"categorical_features": np.array([0, 2])}])
 def test_lime_adapter_gives_the_packages_table_weights(options, monkeypatch):
     def model(rows):

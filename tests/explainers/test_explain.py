@@ -126,11 +126,9 @@ def test_row_26_audit_and_certify_repeat_and_give_each_repeat_its_own_seed():
 
 
 def test_row_30_pickled_explainers_give_the_same_numbers_in_a_new_process():
-    # The two of shap's algorithms that numba must first compile would take most of the time.
-    explainers = [one for one in EXPLAINERS if getattr(one, "algorithm", None) not in ("permutation", "partition")]
     jobs = [
         {**case, "explainer": explainer, "rng": 5}
-        for explainer in explainers
+        for explainer in EXPLAINERS
         for case in ({"model": text_model, "x": TEXT}, {"model": table_model, "x": ROW, "background": BACKGROUND})
     ]
     expected = [xstab.explain(**job) for job in jobs]
