@@ -40,7 +40,7 @@ COLUMNS = {
     "object": pd.Series(["a", None, 3, "d"], dtype=object),
     "category": pd.Series(pd.Categorical(["lo", None, "hi", "lo"], ["lo", "mid", "hi"], ordered=True)),
     "category of ints": pd.Series(pd.Categorical([3, None, 1, 3])),
-    "bins": pd.cut(pd.Series([1, np.nan, 5, 9]), 2),
+    "bins": pd.Series(pd.Categorical.from_codes([0, -1, 1, 1], pd.interval_range(0, 2))),
     "datetime": pd.Series(pd.to_datetime(["2020-01-01", None, "2021-06-01", "1999-01-01"])),
     "zoned": pd.Series(pd.to_datetime(["2020-01-01", None, "2021-06-01", "1999-01-01"]).tz_localize("UTC")),
     "timedelta": pd.Series(pd.to_timedelta([1, None, 3, 4], unit="D")),
