@@ -48,7 +48,7 @@ class Recorder:
 
 
 def fitted(labels):
-    return make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)).fit(TEXTS, labels)
+    return make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(TEXTS, labels)
 
 
 def assert_explained_as_positive(model):
