@@ -141,7 +141,7 @@ def test_lime_adapter_can_run_with_the_packages_defaults(monkeypatch):
     package = lime_text.LimeTextExplainer().explain_instance(text, text_model, num_samples=80)
     explainer = LimeAdapter(80, num_features=10, split_expression=r"\W+", bow=True)
     result = xstab.explain(text_model, text, explainer, label=1)
-    assert result.to_frame().dropna().groupby("feature")["value"].sum().to_dict() == pytest.approx(
+    assert result.to_frame().dropna(subset="value").groupby("feature")["value"].sum().to_dict() == pytest.approx(
         dict(package.as_list())
     )
 
