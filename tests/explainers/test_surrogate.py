@@ -137,8 +137,7 @@ def test_solve_is_deterministic_and_smooth(game):
     first, nudged = design.solve(values), design.solve(values + 1e-7 * NOISE[: len(values)].clip(-1, 1))
     np.testing.assert_array_equal(draw(100).solve(values).values, first.values)
     np.testing.assert_array_equal(design.solve(values).factor, first.factor)
-    # Single precision alone moves the scores by up to a twentieth of their error, however small the nudge.
-    assert np.all(np.abs(nudged.values - first.values) < 0.1 * first.stderr)
+    assert np.all(np.abs(nudged.values - first.values) < 0.02 * first.stderr)
     np.testing.assert_allclose(nudged.stderr, first.stderr, rtol=0.02)
 
 

@@ -16,7 +16,7 @@ _STYLE = """<style>
 .xstab p{margin:.45em 0}
 .xstab .scroll{overflow-x:auto}
 .xstab table{border-collapse:collapse;font-size:.9em;margin:.5em 0;font-variant-numeric:tabular-nums}
-.xstab th,.xstab td{border:0;border-bottom:1px solid #8885;padding:.2em .7em;text-align:right}
+.xstab th,.xstab td{border:0;border-bottom:1px solid #8885;padding:.2em .7em;text-align:right;white-space:nowrap}
 .xstab .note{opacity:.75;font-size:.9em}
 .xstab .verdict{border-left:5px solid #0072B2;background:#8881;padding:.5em 1em}
 .xstab .scored{white-space:pre-wrap;line-height:1.9;overflow-wrap:anywhere}
@@ -60,11 +60,12 @@ def scored(names: Sequence[str], gaps: Sequence[str], scores: np.ndarray, unsure
     """Features shaded by score, with the `len(names) + 1` gaps around them."""
     largest = np.nanmax(np.abs(scores), initial=0) or 1
     parts = [escape(gaps[0])]
-    for name, gap, score, doubt in zip(names, gaps[1:], np.nan_to_num(scores), unsure, strict=True):
+    for name, gap, score, doubt in zip(names, gaps[1:], scores, unsure, strict=True):
         colour = "213,94,0" if score < 0 else "30,130,220"
         kinds = "score" + " against" * int(score < 0) + " unsure" * int(doubt)
+        shade, title = (0, "no score") if np.isnan(score) else (0.65 * abs(score) / largest, f"{score:+.3g}")
         parts.append(
-            f'<span class="{kinds}" style="background:rgba({colour},{0.65 * abs(score) / largest:.2f})" '
-            f'title="{score:+.3g}">{escape(name)}</span>{escape(gap)}'
+            f'<span class="{kinds}" style="background:rgba({colour},{shade:.2f})" '
+            f'title="{title}">{escape(name)}</span>{escape(gap)}'
         )
     return f'<p class="scored" dir="auto">{"".join(parts)}</p>'

@@ -125,18 +125,17 @@ class Posterior:
         effects = rng.standard_normal((d, N_DRAWS), np.float32) * kernel.additive**0.5
 
         def draw_prior(points: np.ndarray) -> np.ndarray:
+            points = points.astype(np.float32)  # Much faster, and precise enough for random draws.
             noise = rng.standard_normal((len(points), N_DRAWS), np.float32) * kernel.noise**0.5
             return np.cos(points @ frequencies + phases) @ amplitudes + points @ effects + noise
 
-        # Single precision halves the time, and its rounding is far below the posterior's spread.
-        known = self._points.astype(np.float32)
+        known = self._points
         weights = self._precision @ np.c_[self._targets, -draw_prior(known)]
-        offset, slopes = OFFSET * weights.sum(axis=0), kernel.additive * self._points.T @ weights
-        weights = weights.astype(np.float32)
+        offset, slopes = OFFSET * weights.sum(axis=0), kernel.additive * known.T @ weights
         mean, deviations = np.empty(len(masks)), np.empty((len(masks), N_DRAWS), np.float32)
         for start in range(0, len(masks), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            points = kernel.embed(masks[rows]).astype(np.float32)
+            points = kernel.embed(masks[rows])
             update = offset + points @ slopes + kernel.parts(points, known)[1] @ weights
             mean[rows], deviations[rows] = update[:, 0], update[:, 1:] + draw_prior(points)
         return mean, deviations

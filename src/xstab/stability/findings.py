@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEADLINES = {
     "stable": "the explanations hold still",
     "model": "the model makes the explanations fragile",
-    "explainer": "the explainer's sampling makes the explanations fragile",
+    "explainer": "its sampling makes the explanations fragile",
     "both": "the model and the explainer's sampling share the blame",
     "inconclusive": "there is too little evidence to place the blame",
     "constant": "the model's output never changes, so there is nothing to explain",

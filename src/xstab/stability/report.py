@@ -128,7 +128,7 @@ def _least_stable(audit: Audit) -> str:
 
 
 def _blame(audit: Audit) -> str:
-    rows = audit.blame(["explainer", "level"]).sort_values("explainer", kind="stable")
+    rows = pd.concat(own for _, own in audit.blame(["explainer", "level"]).groupby("explainer", sort=False))
     percent = "{:.0%}".format
     table = {
         "explainer": rows.explainer,
