@@ -65,8 +65,8 @@ def kernel_shap(sst2: Path) -> None:
     race(
         "Kernel SHAP, 30 columns, 2,108 samples, ten rows",
         lambda: [peer.shap_values(x, nsamples=budget, l1_reg=False, silent=True) for x in X[:10]],
-        lambda: [xstab.explain(model, x, xstab.KernelShap(budget + 3), background=background) for x in X[:10]],
-        rounds=15,
+        lambda: [xstab.explain(model, x, xstab.KernelShap(budget + 3), background=background, rng=0) for x in X[:10]],
+        rounds=41,
     )
 
 

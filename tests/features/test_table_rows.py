@@ -127,6 +127,15 @@ def test_polars_frames(pipeline, expected):
     assert as_inputs(pl.Series(["a", None]), False) == ["a", ""]
 
 
+def test_a_polars_column_keeps_its_time_zone_and_a_lazy_frame_is_refused():
+    pl = pytest.importorskip("polars")
+    noon = pd.Timestamp("2024-06-01 12:00", tz="Europe/Oslo")
+    table = pl.DataFrame({"when": [noon.to_pydatetime()]})
+    assert Columns(table, None).original()["when"].item() == noon
+    with pytest.raises(TypeError, match=r"Pass x.collect\(\)"):
+        Columns(table.lazy(), None)
+
+
 def test_row_23_a_text_column_is_one_feature_and_only_seen_values_are_sent():
     table = PEOPLE.assign(note=np.where(Y, "pays on time", "pays late")).drop(columns="age")
     steps = make_column_transformer((TfidfVectorizer(), "note"), (OneHotEncoder(), ["city"]), remainder="passthrough")

@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 import xstab
 from xstab import XstabWarning, as_predictor
-from xstab.models import predictor as predictor_module
+from xstab.models import cache
 
 TEXT = "a good film"
 TEXTS = ["a good film", "good fun", "a dull film", "dull plot", "a plot", "the film"]
@@ -220,13 +220,13 @@ def test_row_17_a_random_model_is_reported_and_not_cached(name, perturbed):
     assert len(set(model(["a"] * 5)[:, 1])) == 5
 
 
-@pytest.mark.parametrize("limit", ["_CACHE_ROWS", "_CACHE_CELLS"])
+@pytest.mark.parametrize("limit", ["_MOST_ROWS", "_MOST_CELLS"])
 def test_the_cache_is_bounded_and_stays_right(monkeypatch, limit):
-    monkeypatch.setattr(predictor_module, limit, 50)
+    monkeypatch.setattr(cache, limit, 50)
     model = as_predictor(lambda rows: rows[:, 0])
     for rows in np.random.default_rng(0).integers(500, size=(100, 10, 1)) / 500:
         np.testing.assert_array_equal(model(rows)[:, 1], rows[:, 0])
-        assert len(model._answers) <= 2 * 60
+        assert len(model._cache._answers) <= 2 * 60
 
 
 def test_neither_the_caller_nor_the_model_can_spoil_the_cache():

@@ -53,7 +53,10 @@ def draw_pairs(d: int, n_pairs: int, rng: np.random.Generator) -> tuple[np.ndarr
     # Each size class releases pairs at a rate equal to its mass, and the earliest pairs are taken.
     # A larger budget therefore only adds masks.
     phases, seed = rng.random(len(sizes)), rng.integers(2**64, dtype=np.uint64)
-    turns = np.arange(min(n_pairs, int(population.max())))
+    # By `latest`, the classes too large to run out have released enough pairs between them.
+    ample = population >= n_pairs
+    latest = (n_pairs + len(sizes)) / mass[ample].sum() if ample.any() else np.inf
+    turns = np.arange(int(min(n_pairs, np.minimum(population, latest * mass + 1).max())))
     releases = np.where(turns < population[:, None], (turns + phases[:, None]) / mass[:, None], np.inf)
     time = np.partition(releases, n_pairs - 1, axis=None)[n_pairs - 1]
     counts = np.count_nonzero(releases <= time, axis=1)

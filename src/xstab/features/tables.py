@@ -15,6 +15,8 @@ def as_table(data: Any, name: str) -> Table:
     """A DataFrame if the columns have names, otherwise a 2-D array. A single row becomes a table of one."""
     if is_from(data, "scipy"):
         raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
+    if is_from(data, "polars") and hasattr(data, "collect"):
+        raise TypeError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
     if isinstance(data, Iterator):
         data = list(data)
     if is_from(data, "polars") and hasattr(data, "schema"):
@@ -63,4 +65,6 @@ def _from_polars(column: Any) -> pd.Series:
     kind = column.dtype.base_type().__name__
     if kind == "Enum":
         return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories.to_list()))
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     return pd.Series(column.to_numpy(), dtype="category" if kind == "Categorical" else None)

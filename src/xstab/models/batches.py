@@ -11,6 +11,7 @@ from xstab._checks import is_from
 from xstab._seeds import scramble
 
 Batch: TypeAlias = list[str] | pd.DataFrame | np.ndarray
+_BLOCK_CELLS = 2**13
 _MISSING = np.float64(np.nan).view(np.uint64)
 
 
@@ -59,7 +60,10 @@ def digests(batch: Batch) -> np.ndarray:
         salts = _digest_texts([str(name) for name in batch.columns])
     else:
         cells, salts = _as_words(batch), scramble(np.arange(1, batch.shape[1] + 1, dtype=np.uint64))
-    return np.einsum("ij->i", scramble(cells + salts))
+    # In blocks, the temporaries stay in the processor's cache and need no fresh pages.
+    step = max(1, _BLOCK_CELLS // max(cells.shape[1], 1))
+    blocks = (cells[start : start + step] for start in range(0, max(len(cells), 1), step))
+    return np.concatenate([np.einsum("ij->i", scramble(block + salts)) for block in blocks])
 
 
 def cache_keys(batch: Batch) -> np.ndarray:

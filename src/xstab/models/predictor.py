@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -10,10 +9,9 @@ import numpy as np
 
 from xstab._checks import warn
 from xstab.models.batches import Batch, as_batch, cache_keys, describe, take
+from xstab.models.cache import Cache
 from xstab.models.outputs import as_probabilities, has_labels, place_by_label, remedy
 
-_CACHE_ROWS = 2**18
-_CACHE_CELLS = 2**23
 _TEXT_BATCH = 64  # An unknown function of texts may well be a neural network.
 _TABLE_BATCH = 16_384
 
@@ -64,8 +62,7 @@ class Predictor:
         self._n_classes = None if self.class_names is None else len(self.class_names)
         self._witness: tuple[Batch, np.ndarray] | None = None
         self._watchers: list[Seen] = []
-        self._slots: dict[int, int] = {}
-        self._answers = np.empty((0, 0))
+        self._cache = Cache()
 
     def __call__(self, inputs: Any) -> np.ndarray:
         batch = as_batch(inputs)
@@ -89,11 +86,11 @@ class Predictor:
         return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_slots": {}, "_answers": np.empty((0, 0)), "_witness": None, "_watchers": []}
+        return {**vars(self), "_cache": Cache(), "_witness": None, "_watchers": []}
 
     def forget(self) -> None:
         """Empty the cache. Call it after changing the model."""
-        self._slots, self._answers = {}, np.empty((0, 0))
+        self._cache = Cache()
 
     @contextmanager
     def watching(self) -> Iterator[Seen]:
@@ -142,28 +139,14 @@ class Predictor:
         self.n_queries += n_queries
 
     def _answer(self, batch: Batch) -> np.ndarray:
-        return self._evaluate(batch) if self.is_random else self._look_up(batch)
+        if self.is_random:
+            return self._evaluate(batch)
+        if self._cache.is_full:
+            self.forget()
+        return self._cache.answers(cache_keys(batch), lambda rows: self._evaluate(batch, rows))
 
     def _repeats(self, batch: Batch, answer: np.ndarray) -> bool:
         return np.allclose(self._evaluate(batch), answer, rtol=1e-5, atol=1e-9)
-
-    def _look_up(self, batch: Batch) -> np.ndarray:
-        if len(self._slots) > _CACHE_ROWS or self._answers.size > _CACHE_CELLS:
-            self.forget()
-        keys = cache_keys(batch)
-        slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
-        unseen = np.flatnonzero(slots < 0)
-        if len(unseen):
-            new, first, places = np.unique(keys[unseen], return_index=True, return_inverse=True)
-            start, end = len(self._slots), len(self._slots) + len(new)
-            answers = self._evaluate(batch, unseen[np.sort(first)])
-            if end > len(self._answers):
-                held, self._answers = self._answers[:start], np.empty((end + start, answers.shape[1]))
-                self._answers[:start] = held.reshape(start, answers.shape[1])
-            self._answers[start + first.argsort()] = answers
-            self._slots.update(zip(new.tolist(), range(start, end), strict=True))
-            slots[unseen] = start + places
-        return self._answers[slots]
 
     def _evaluate(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
         rows = np.arange(len(batch)) if rows is None else rows
