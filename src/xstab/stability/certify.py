@@ -1,7 +1,6 @@
 """Sample until it is settled which features are the top k."""
 
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -177,15 +176,15 @@ def _design(explainer: Any, d: int, n_distinct: int, seed: int, known: dict[Any,
     """
     if n_distinct == 2**d:
         return explainer.exhaustive(d) if isinstance(explainer, Lime) else ExactShapley().design(d, stream(seed))
-    best, n_samples = None, n_distinct
-    for attempt in count(1):
+    best: Design | None = None
+    n_samples, attempt = n_distinct, 1
+    while True:
         design = replace(explainer, n_samples=n_samples).design(d, stream(seed))
         spare = n_distinct - len(known.keys() | set(mask_keys(design.masks).tolist()))
         best = design if spare >= 0 else best
         if best is not None and (spare <= n_distinct / 50 or attempt >= 8):
-            break
-        n_samples = min(n_samples + spare, largest_budget(d))
-    return best
+            return best
+        n_samples, attempt = min(n_samples + spare, largest_budget(d)), attempt + 1
 
 
 def _values(game: Game, masks: np.ndarray, known: dict[Any, float]) -> np.ndarray:
