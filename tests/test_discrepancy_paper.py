@@ -58,3 +58,14 @@ def test_the_published_results_cover_every_cell():
     assert len(texts) == 36
     assert texts.drop(("imdb", "bert")).min() >= 30
     assert texts["imdb", "bert"].min() >= 5
+
+
+def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from discrepancy_paper.corpus import DATA_SETS, load_corpus
+
+    (tmp_path / "train.csv").write_text("Text , LABEL\r\nCafe\u0301 noir, Good\r\n,\r\nNA,bad\r\n", "utf-8-sig")
+    for split in ("dev", "test"):
+        (tmp_path / f"{split}.csv").write_text("text,label\nfine,good\n")
+    corpus = load_corpus(tmp_path, DATA_SETS["sst2"])
+    assert sorted(corpus.train.itertuples(index=False, name=None)) == [("café noir", 1), ("na", 0)]

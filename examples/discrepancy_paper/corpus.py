@@ -84,15 +84,18 @@ def _read_file(path: Path, length: int) -> pd.DataFrame:
         rows = pd.read_csv(path, dtype=str, keep_default_na=False)
     except ValueError as error:
         raise ValueError(f"{path} is not a UTF-8 CSV file with a header: {error}") from error
+    rows = rows.rename(columns=lambda name: name.strip().lower())
     if not {"text", "label"} <= set(rows.columns):
-        raise ValueError(f"{path} needs the columns text,label; it has {list(rows.columns)}.")
+        raise ValueError(f"{path} needs the comma-separated columns text,label; it has {list(rows.columns)}.")
     if not isinstance(rows.index, pd.RangeIndex):
         raise ValueError(f"{path} has more fields than columns. Quote texts that hold commas.")
+    rows = rows[(rows != "").any(axis="columns")]  # A spreadsheet saves an empty row as commas.
     if rows.empty:
         raise ValueError(f"{path} has no rows. Add some, or remove the file.")
 
-    words = [" ".join(_WORD.findall(_MARKUP.sub(" ", text.lower()))[:length]) for text in rows.text]
-    rows = pd.DataFrame({"text": words, "label": rows.label})
+    texts = rows.text.str.normalize("NFC")
+    words = [" ".join(_WORD.findall(_MARKUP.sub(" ", text.lower()))[:length]) for text in texts]
+    rows = pd.DataFrame({"text": words, "label": rows.label.str.strip().str.lower()})
     blank = rows.index[(rows == "").any(axis="columns")]
     if len(blank):
         raise ValueError(
