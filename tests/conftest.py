@@ -2,6 +2,7 @@ import matplotlib
 import pytest
 
 matplotlib.use("agg")
+collect_ignore = ["tiny_transformers.py"]  # It needs torch, and holds no tests.
 
 
 @pytest.fixture(autouse=True)

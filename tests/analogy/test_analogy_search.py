@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -197,7 +198,10 @@ def test_a_search_cut_short_says_so_and_is_repeatable():
     assert one[0].degree <= find_analogies(query, X, y, label=0, max_work=None)[0].degree
 
 
-def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch):
+def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch, request):
+    # A shell starts a background job with SIGINT ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     calls, advance = [], search.advance
 
     def interrupted(*args):

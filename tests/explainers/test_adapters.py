@@ -90,7 +90,7 @@ def test_the_logit_link():
         xstab.explain(lambda texts: [0.7 * ("good" in text) for text in texts], "good film", explainer)
 
 
-@pytest.mark.parametrize(("algorithm", "minimum"), zip(ALGORITHMS, [28, 30, 15, 14], strict=True))
+@pytest.mark.parametrize(("algorithm", "minimum"), list(zip(ALGORITHMS, [28, 30, 15, 14], strict=True)))
 def test_row_28_shap_keeps_within_its_budget_and_refuses_too_little(algorithm, minimum):
     with pytest.raises(ValueError, match=f"at least {minimum} for 7 features"):
         xstab.explain(text_model, TEXT, ShapAdapter(algorithm, minimum - 1))

@@ -30,8 +30,10 @@ class Explanation:
     stderr : ndarray
         The sampling error of each score, such that ±1.96 of it is a 95% interval. It is 0 for exact values,
         and NaN where the explainer gives none.
-    label, label_name
-        The explained class: its column, and the model's name for it if there is one.
+    label : int
+        The column of the explained class.
+    label_name : object
+        The model's name for that class, or None.
     probability : float
         The model's probability of that class for the whole input.
     n_queries : int
@@ -39,8 +41,10 @@ class Explanation:
     explainer : str
     condition_number : float
         κ of the linear system that was solved, or NaN if there was none.
-    text, spans
-        For a text: the text, and each word's (start, end) in it.
+    text : str or None
+        The text, if the input is one.
+    spans : ndarray or None
+        Each word's (start, end) in the text.
     """
 
     features: tuple[str, ...]
