@@ -221,3 +221,13 @@ def test_captum_tensors():
         discrepancy(exact, gradients.attribute(row, return_convergence_delta=True))
     with pytest.raises(ValueError, match="sum over the coordinates"):
         discrepancy(exact, torch.ones(1, 3, 2), label=1)
+
+
+def test_shaps_single_output_against_class_0_is_warned_of():
+    shap = pytest.importorskip("shap")
+    options = {"x": np.ones(3), "background": np.zeros((1, 3))}
+    ours = [xstab.explain(lambda rows: 0.1 + rows @ [0.1, 0.2, 0.3], label=label, **options) for label in (0, 1)]
+    theirs = shap.Explanation(np.array([[0.1, 0.2, 0.3]]), data=np.ones((1, 3)))
+    assert repr(xstab.discrepancy(ours[1], theirs)).startswith("Discrepancy for class 1 over 3 features")
+    with pytest.warns(xstab.XstabWarning, match="single output is class 1"):
+        assert xstab.discrepancy(ours[0], theirs).kendall_tau == -1

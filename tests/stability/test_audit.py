@@ -219,7 +219,8 @@ def test_a_constant_model_is_not_called_stable():
 
 def test_noise_that_never_reaches_the_scores_is_pointed_out():
     with pytest.warns(xstab.XstabWarning, match="changed no score at all"):
-        quick_audit(input_noise=lambda model, x, level, rng: (model, x))
+        report = quick_audit(explainer=xstab.ExactShapley(), input_noise=lambda model, x, level, rng: (model, x))
+    assert report.verdict == "inconclusive"
 
 
 def test_without_input_noise_the_verdict_says_what_it_covers():
@@ -251,6 +252,7 @@ def test_a_long_run_shows_its_progress(capsys, monkeypatch):
         ({"y": list("abcdef")}, ValueError, "y must hold"),
         ({"input_noise": xstab.noise.Typos}, TypeError, "input_noise must be a function"),
         ({"explainer": xstab.Lime}, TypeError, "with the brackets"),
+        ({"inputs": pd.Series(TEXTS), "y": pd.Series([1, 0] * 3)[::-1]}, ValueError, "index in another order"),
         ({"by": "size"}, ValueError, "by must be one of"),
         ({"n_jobs": 0}, ValueError, "n_jobs"),
     ],

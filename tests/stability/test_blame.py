@@ -2,7 +2,7 @@ import numpy as np
 import planted
 import pytest
 import verdicts
-from reviews import TEXTS, quick_audit
+from reviews import TEXTS, quick_audit, sentiment
 
 import xstab
 
@@ -60,7 +60,7 @@ def test_the_word_that_the_model_moves_is_named():
         input_levels=[0.35], repeats=10,
     )  # fmt: skip
     assert report.movers().loc[0, ["input", "feature"]].tolist() == [1, "slow"]
-    assert report.blame("input").verdict.tolist() == ["stable", "model"]
+    assert report.blame("input").verdict.tolist() == ["inconclusive", "model"]  # The noise leaves input 0 untested.
     assert any("input 1 (“slow”" in finding for finding in report.findings)
 
 
@@ -78,3 +78,30 @@ def test_explainers_are_compared_with_each_other_and_themselves():
     tau = report.agreement().to_numpy()
     assert tau[:2, :2] == pytest.approx(np.array([[1, -1], [-1, 1]]))
     assert tau[2, 2] == pytest.approx(report.to_frame().query("source == 'reseed'").kendall_tau.iloc[2])
+
+
+def test_rare_large_moves_are_not_called_stable():
+    """A typo seldom hits a word that counts, but when it does, the scores change by far more than a tenth."""
+    texts = ["good film", "bad film", "a dull film", "great good film"]
+    reports = [xstab.audit(sentiment, texts, xstab.ExactShapley(), input_levels=[0.03], rng=seed) for seed in range(8)]
+    assert {report.verdict for report in reports} <= {"model", "inconclusive"}
+
+
+def test_steady_explainers_do_not_hide_an_unsteady_one():
+    def jittery(predict_proba, x, label, rng):
+        return xstab.explain(predict_proba, x, xstab.ExactShapley(), label=label).values * rng.normal(1, 0.1, 4)
+
+    explainers = [xstab.ExactShapley()] * 4 + [jittery]
+    report = quick_audit(inputs="good fun if slow", explainer=explainers, input_levels=[1e-3], repeats=30)
+    assert report.blame().verdict.tolist() == ["stable"] * 4 + ["explainer"]
+    assert report.verdict == "explainer"
+
+
+def test_constant_inputs_do_not_dilute_the_flip_rate():
+    def model(texts):
+        return [0.2 if "bad" in text else 0.7 for text in texts]
+
+    report = quick_audit(model, ["bad film"] + ["the cat"] * 19, input_noise=xstab.noise.Typos(), input_levels=[0.5])
+    in_table = report.to_frame().query("source == 'input'").flip_rate.item()
+    assert report.flip_rate == report.blame().flip_rate.item() == in_table > 0.05
+    assert any("weakest input level flips" in warning for warning in report.warnings)

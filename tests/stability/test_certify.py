@@ -1,5 +1,6 @@
 import certificates
 import numpy as np
+import pandas as pd
 import pytest
 from reviews import TEXTS, Counting, sentiment
 from scipy.special import expit
@@ -75,6 +76,21 @@ def test_each_background_row_counts_against_the_budget():
     result = xstab.certify(lambda rows: 0.2 + rows @ weights / 20, np.ones(12), max_queries=400, **options)
     assert result.certain == (11, 10, 9)
     assert result.n_queries <= 400
+
+
+def test_positions_follow_the_row_and_not_the_background():
+    def model(rows):
+        return 0.5 + 0.3 * rows["a"] + 0.1 * rows["b"]
+
+    background = pd.DataFrame({"b": [0], "c": [0], "a": [0]})
+    result = xstab.certify(model, pd.Series({"a": 1, "b": 1, "c": 1}), k=2, background=background)
+    assert (result.certain, result.explanation.features) == ((0, 1), ("a", "b", "c"))
+    assert result.explanation.values == pytest.approx([0.3, 0.1, 0])
+
+
+def test_a_list_of_texts_is_pointed_to_audit():
+    with pytest.raises(TypeError, match="pass them all to audit"):
+        xstab.certify(sentiment, TEXTS)
 
 
 def test_k_above_the_length_certifies_everything():

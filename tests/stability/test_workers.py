@@ -49,7 +49,8 @@ def test_two_jobs_equal_one_and_unpack_the_model_once_each(tmp_path):
 
 def test_threads_equal_one_job():
     with joblib.parallel_config("threading"):
-        assert_same(quick_audit(lambda texts: sentiment(texts), n_jobs=2), quick_audit())
+        spread = quick_audit(lambda texts: sentiment(texts), n_jobs=2)
+    assert_same(spread, quick_audit())
 
 
 def test_workers_fill_a_checkpoint(tmp_path):
@@ -84,14 +85,16 @@ def test_dask_equals_one_job_and_the_model_travels_once(tmp_path, cluster):
     model = Traced(tmp_path)
     model.weights = os.urandom(2_000_000)
     with joblib.parallel_config("dask"):
-        assert_same(quick_audit(model, TEXTS * 2, n_jobs=2), quick_audit(inputs=TEXTS * 2))
+        spread = quick_audit(model, TEXTS * 2, n_jobs=2)
+    assert_same(spread, quick_audit(inputs=TEXTS * 2))
     assert set(model.unpackings().values()) == {1}
     # A parcel inside each task would reach the scheduler once for each input.
     scattered = [event["count"] for _, event in cluster.scheduler.get_events("all") if event["action"] == "scatter"]
-    assert sum(scattered) in (1, 2)  # Older joblib and Dask may scatter it twice, however many inputs there are.
+    assert scattered == [1]
 
 
 def test_dask_survives_a_killed_worker(tmp_path, cluster):
     with joblib.parallel_config("dask"):
-        assert_same(quick_audit(Traced(tmp_path, kills=1), n_jobs=2), quick_audit())
+        spread = quick_audit(Traced(tmp_path, kills=1), n_jobs=2)
+    assert_same(spread, quick_audit())
     assert len(list(tmp_path.glob("killed-*"))) == 1

@@ -17,7 +17,7 @@ import pandas as pd
 from xstab._checks import is_from, one_of, warn
 from xstab.analogy.columns import Column, show
 from xstab.analogy.proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
-from xstab.features.tables import Table, as_table
+from xstab.features.tables import Table, as_table, check_same_order
 
 MAX_ROWS = 1_000_000
 _PRIME = 2_097_169  # More than the labels that a table and its queries can hold together.
@@ -187,11 +187,7 @@ def one_per_row(values: Any, name: str, index: pd.Index) -> pd.Series:
         values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape != (len(index),):
         raise ValueError(f"{name} needs one value for each of {len(index)} rows; got shape {values.shape}.")
-    if isinstance(values, pd.Series) and not values.index.equals(index) and set(values.index) == set(index):
-        raise ValueError(
-            f"{name} has the table's index in another order. Pass {name}.loc[X.index] to match by index, "
-            f"or {name}.to_numpy() to match by position."
-        )
+    check_same_order(values, name, index)
     series = pd.Series(values)
     if series.isna().any():
         raise ValueError(f"{name} is missing at position {series.isna().argmax()}. Drop those rows.")

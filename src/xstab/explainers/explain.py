@@ -106,6 +106,11 @@ class Case:
     def n_queries(self) -> int:
         return self.predictor.n_queries - self._queries_before
 
+    @property
+    def given_order(self) -> np.ndarray:
+        """Masks follow the background's columns, and results those of the user's row."""
+        return np.arange(len(self.features.names)) if isinstance(self.features, Words) else self.features.given_order
+
     @contextmanager
     def playing(self, label: Any) -> Iterator[Game]:
         """The game for a class. Afterwards, warn if the model's answers could not carry an explanation."""
@@ -120,11 +125,11 @@ class Case:
         warn_of_hard_labels(seen)
 
     def explanation(self, values: np.ndarray, stderr: np.ndarray, condition_number: float) -> Explanation:
-        names = self.predictor.class_names
+        names, order = self.predictor.class_names, self.given_order
         return Explanation(
-            features=self.features.names,
-            values=values,
-            stderr=stderr,
+            features=tuple(self.features.names[j] for j in order.tolist()),
+            values=values[order],
+            stderr=stderr[order],
             label=self._label,
             label_name=names and names[self._label],
             probability=self._probability,

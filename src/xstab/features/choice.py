@@ -36,6 +36,8 @@ class FeatureSpace:
             return Words(x, self.split, self.mask, spans)
         if self.split is not None or self.mask is not None:
             raise ValueError(f"split and mask are for texts, but x is a {type(x).__name__}. Pass one string.")
+        if self.background is None and isinstance(x, list | tuple) and x and all(isinstance(item, str) for item in x):
+            raise TypeError("x is a list of strings. Pass one text, or pass them all to audit. A row needs background.")
         return Columns(checked_row(x), self.background)
 
 

@@ -52,6 +52,11 @@ class Columns:
             self.names = tuple(map(str, self.pool.columns))
         else:
             self.names = tuple(f"x{j}" for j in range(self.pool.shape[1]))
+        #: For each of the row's own columns, its place in `names`.
+        self.given_order = np.arange(len(self.names))
+        if isinstance(table, pd.DataFrame) and isinstance(self.pool, pd.DataFrame):
+            places = self.pool.columns.get_indexer(table.columns)
+            self.given_order = places if (places >= 0).all() else self.given_order
 
     @property
     def x(self) -> pd.Series | np.ndarray:

@@ -48,6 +48,16 @@ def rows_of(table: Table, start: int, stop: int | None = None) -> Table:
     return table.iloc[start:stop] if isinstance(table, pd.DataFrame) else table[start:stop]
 
 
+def check_same_order(values: Any, name: str, index: Any) -> None:
+    """Labels go with inputs by position, which is surely not meant if the indexes are a shuffle of each other."""
+    indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(index, pd.Index)
+    if indexed and not values.index.equals(index) and set(values.index) == set(index):
+        raise ValueError(
+            f"{name} has the table's index in another order. Pass {name}.loc[X.index] to match by index, "
+            f"or {name}.to_numpy() to match by position."
+        )
+
+
 def _as_array(data: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(data.detach().cpu() if is_from(data, "torch") else data)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, warn, whole
+from xstab._checks import is_from, one_of, warn, whole
 from xstab.display import html
 from xstab.metrics import measures
 from xstab.metrics.alignment import Alignment, align
-from xstab.metrics.classes import Class, choose, different_classes
+from xstab.metrics.classes import UNSTATED, Class, choose, different_classes
 from xstab.metrics.reading import ambiguous, is_ours, read
 from xstab.metrics.scores import Scores
 
@@ -41,6 +41,8 @@ class Discrepancy:
     aligned_by : {"position", "name", "span"}
     notes : tuple of str
         What was merged, left out or undefined.
+    class_title : str or None
+        The class that was compared, if either side states it.
     """
 
     kendall_tau: float
@@ -57,6 +59,7 @@ class Discrepancy:
     n_features: int
     aligned_by: str
     notes: tuple[str, ...] = ()
+    class_title: str | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """One row, with a column for each measure."""
@@ -71,7 +74,8 @@ class Discrepancy:
         return html.view(html.paragraphs([self._title()]), html.table(table), html.paragraphs(self.notes, "note"))
 
     def _title(self) -> str:
-        return f"Discrepancy over {self.n_features} features, aligned by {self.aligned_by}, with k = {self.k}"
+        about = f" for {self.class_title}" if self.class_title else ""
+        return f"Discrepancy{about} over {self.n_features} features, aligned by {self.aligned_by}, with k = {self.k}"
 
 
 def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", label: Any = None) -> Discrepancy:
@@ -98,7 +102,7 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
     (0.0, 0.5)
     """
     k, by = whole("k", k), one_of("by", by, measures.RANKINGS)
-    sides = _for_one_class(expl_a, expl_b, label)
+    sides, compared = _for_one_class(expl_a, expl_b, label)
     alignment = align(*sides)
     a, b = alignment.scores(*sides)
     values, used_k = measure(a, b, k, by)
@@ -112,7 +116,10 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
         notes.append(f"The listed features settle only the top {used_k} by {by}, so k is {used_k}, not {k}.")
         remedy = "Explain with all features (in lime, num_features=)" + ', or rank by="magnitude"' * (by == "value")
         warn(f"{notes[-1]} {remedy}.")
-    return Discrepancy(**values, k=used_k, n_features=len(a), aligned_by=alignment.rule, notes=tuple(notes))
+    title = None if compared == UNSTATED else f"class {compared!r}"
+    return Discrepancy(
+        **values, k=used_k, n_features=len(a), aligned_by=alignment.rule, notes=tuple(notes), class_title=title
+    )
 
 
 def measure(a: np.ndarray, b: np.ndarray, k: int, by: str) -> tuple[dict[str, float], int]:
@@ -149,7 +156,7 @@ def _settled(scores: np.ndarray, by: str) -> int:
     return int(((scores if by == "value" else np.abs(scores)) > 0).sum())
 
 
-def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> list[Scores]:
+def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> tuple[list[Scores], Class]:
     a, b = (read(source, class_axis=label is not None) for source in (expl_a, expl_b))
     for source, own, other in ((expl_a, a, b), (expl_b, b, a)):
         # label= may be meant for the other side, and this one's last axis be embedding coordinates.
@@ -160,7 +167,17 @@ def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> list[Scores]:
         (first,), (second,) = a, b
         if None not in (first.name, second.name) and first.name != second.name:
             raise different_classes(first, second)
-    return choose([a, b], Class.from_label(label))
+    sides = choose([a, b], Class.from_label(label))
+    classes = [next(one for one in own if own[one] is side) for own, side in zip((a, b), sides, strict=True)]
+    compared = min(classes, key=lambda one: one.count(None))
+    for source, stated in zip((expl_a, expl_b), classes, strict=True):
+        if is_from(source, "shap") and stated == UNSTATED and compared.column == 0 and label is None:
+            warn(
+                "One side explains class 0, and the shap explanation does not say its class. A binary model's single "
+                "output is class 1, whose scores have the opposite sign: explain class 1 on the other side. If shap "
+                "did explain class 0, pass label=0."
+            )
+    return sides, compared
 
 
 def _alignment_notes(alignment: Alignment, a: Scores, b: Scores) -> list[str]:

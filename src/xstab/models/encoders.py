@@ -86,7 +86,7 @@ class TokenizerEncoder:
 
     def __call__(self, batch: Batch) -> list[Group]:
         if not isinstance(batch, list):
-            raise TypeError("This model takes texts, but it was sent a table. Pass strings.")
+            raise TypeError("This model takes texts, but it was sent a table. Pass strings, as in df['text'].")
         fields = self._tokenize(batch)
         ids = fields["input_ids"]
 

@@ -13,6 +13,7 @@ from xstab._seeds import Rng, as_seed, stream
 from xstab.features import Features, FeatureSpace, NoWords
 from xstab.features.choice import as_inputs
 from xstab.features.row import as_background
+from xstab.features.tables import check_same_order
 from xstab.features.words import Splitter
 from xstab.models import Predictor, as_predictor
 from xstab.noise.output import add_noise
@@ -60,13 +61,14 @@ def calibrate(
     predictor, table = as_predictor(model), as_background(background)
     xs = as_inputs(inputs, table is not None)
     noise = input_noise or default_noise(predictor, xs, table)
-    probes = Probes(predictor, xs, FeatureSpace(table, split), as_labels(y, len(xs)), noise, as_seed(rng))
+    probes = Probes(predictor, xs, FeatureSpace(table, split), as_labels(y, inputs, len(xs)), noise, as_seed(rng))
     return probes.levels(checked_levels("input", input_levels), None, clip)
 
 
-def as_labels(y: Any, n_inputs: int) -> list[Any] | None:
+def as_labels(y: Any, inputs: Any, n_inputs: int) -> list[Any] | None:
     if y is None:
         return None
+    check_same_order(y, "y", getattr(inputs, "index", None))
     labels = np.array(list(y) if isinstance(y, Iterator) else y, object).ravel().tolist()
     if len(labels) != n_inputs:
         raise ValueError(f"y must have one label for each input: got {len(labels)} for {n_inputs} inputs.")

@@ -103,7 +103,7 @@ def audit(
     predictor = as_predictor(model)
     space = feature_space(predictor, explainers, background, split, mask)
     xs = as_inputs(inputs, space.background is not None)
-    labels = as_labels(y, len(xs))
+    labels = as_labels(y, inputs, len(xs))
     noise = input_noise or default_noise(predictor, xs, space.background)
     levels = checked_levels("input", input_levels), checked_levels("output", output_levels)
     options: dict[str, Any] = {
@@ -153,7 +153,7 @@ def audit(
     plan = Plan(predictor, space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
     result = _carry_out(plan, jobs, n_jobs, store, progress)
     most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
-    if repeats is None and result.verdict == "inconclusive" and settings.repeats < most_repeats:
+    if repeats is None and result.verdict == "inconclusive" and result.level and settings.repeats < most_repeats:
         plan = replace(plan, settings=replace(settings, repeats=most_repeats, n_queries=result.n_queries))
         if store:
             store.start(plan.settings)

@@ -75,7 +75,10 @@ def blame(inputs: Sequence[np.ndarray], tolerance: float) -> Blame:
     if not total[SIZE] and not change:
         verdict = "inconclusive"  # The explainer says nothing about a model that is not constant.
     elif change <= tolerance:
-        verdict = "stable"
+        # Noise that moved no score tested nothing, and rare large moves can hide between a few draws.
+        reached = total[MODEL] or total[FIXED_SEED]
+        settled = not by_draw or _most_change(units, dof) <= tolerance
+        verdict = "stable" if reached and settled else "inconclusive"
     elif low > 0.5 or high < 0.5:
         verdict = "model" if low > 0.5 else "explainer"
     else:
@@ -85,6 +88,13 @@ def blame(inputs: Sequence[np.ndarray], tolerance: float) -> Blame:
 
 def _relative(squared: float, size: float) -> float:
     return float(np.sqrt(max(squared, 0) / size)) if size else np.inf if squared > 0 else 0.0
+
+
+def _most_change(units: np.ndarray, dof: int) -> float:
+    """A one-sided 95% bound on the relative change, by the delta method."""
+    squared, size = units[MODEL] + units[EXPLAINER], units[SIZE]
+    residuals = squared - size * squared.sum() / size.sum()
+    return _relative(squared.sum() + special.stdtrit(dof, 0.95) * residuals.std(ddof=1) * len(size) ** 0.5, size.sum())
 
 
 def _share(model: np.ndarray, rest: np.ndarray, dof: int) -> tuple[float, float, float]:

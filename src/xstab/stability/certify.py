@@ -140,8 +140,9 @@ def certify(
             inside, outside = _settled(estimate, k, by, own_risk)
             if (inside | outside).all():
                 break
-    order = np.argsort(-(np.abs(estimate.values) if by == "magnitude" else estimate.values), kind="stable")
     explanation = case.explanation(estimate.values, estimate.stderr, design.condition_number())
+    inside, outside = inside[case.given_order], outside[case.given_order]
+    order = np.argsort(-(np.abs(explanation.values) if by == "magnitude" else explanation.values), kind="stable")
     certain, undecided = (tuple(order[chosen[order]].tolist()) for chosen in (inside, ~inside & ~outside))
     return Certificate(certain, undecided, explanation, k, confidence)
 

@@ -38,23 +38,31 @@ def conclusions(audit: Audit) -> Iterator[str]:
     )
     if not audit.level:
         yield "No input level is above 0, so the model's side is untested and the verdict covers sampling alone."
-    if audit.verdict != "stable":
+    elif overall.change <= settings.tolerance and audit.verdict == "inconclusive":
+        yield "The draws of the noise do not yet show that the change stays within that limit."
+    elif audit.verdict != "stable":
         low, high = audit.model_share_interval
         yield (
             f"The model causes {audit.model_share:.0%} of the squared change (95% interval {low:.0%} to {high:.0%}), "
             f"and sampling the rest. With the seed held fixed, the model causes {audit.fixed_seed_share:.0%}."
         )
+    is_strongest = audit.level == settings.input_levels[-1] and np.count_nonzero(settings.input_levels) > 1
+    if is_strongest and audit.verdict in ("model", "both"):
+        yield (
+            "Even this level, the strongest tried, leaves nearly all labels as they are. If it is more noise than "
+            'your inputs meet, read a weaker one in blame("level").'
+        )
     rows = audit.blame("explainer")
     if len(rows) > 1:
         yield ("By explainer: " + "; ".join(f"{row.explainer}: {row.verdict}" for row in rows.itertuples()) + ".")
-        yield _disagreement(audit)
+        yield from _disagreement(audit)
     for e, row in enumerate(rows.itertuples()):
         if row.verdict in ("explainer", "both") or (row.verdict != "stable" and row.reseed_change > settings.tolerance):
             yield _more_samples(audit, e)
     if blamed := [row.explainer for row in rows.itertuples() if row.verdict in ("model", "both")]:
         yield _moving_features(audit, blamed[0])
-    if audit.verdict == "inconclusive":
-        yield "To narrow the interval, audit more inputs or raise repeats."
+    if audit.verdict == "inconclusive" and audit.level:
+        yield "To settle it, audit more inputs or raise repeats."
     if audit.condition_number <= WELL_CONDITIONED:
         yield f"The linear systems are well conditioned: κ is at most {audit.condition_number:.1f}."
     if audit.skipped:
@@ -91,10 +99,11 @@ def _moving_features(audit: Audit, explainer: str) -> str:
     )
 
 
-def _disagreement(audit: Audit) -> str:
+def _disagreement(audit: Audit) -> Iterator[str]:
     tau = audit.agreement().to_numpy()
     own, between = np.diag(tau), tau[np.triu_indices(len(tau), 1)]
-    return f"Kendall's τ between explainers is {_span(between)}, and between two seeds of one explainer {_span(own)}."
+    if np.isfinite(tau).all():
+        yield f"Kendall's τ is {_span(between)} between explainers, and {_span(own)} between two seeds of one."
 
 
 def caveats(audit: Audit) -> Iterator[str]:

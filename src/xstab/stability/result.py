@@ -136,13 +136,14 @@ class Audit:
         rows = []
         for level in levels or [self._level]:
             for records in [(record,) for record in self.records] if "input" in keys else [self.records]:
-                parts = [blame.parts(record, settings, level) for record in records if not record.constant]
+                varying = [record for record in records if not record.constant]
+                parts = [blame.parts(record, settings, level) for record in varying]
                 for chosen in explainers:
                     names = {"explainer": settings.explainers[chosen][0], "input": records[0].position}
                     row = {key: names[key] for key in keys if key in names}
                     row |= {
                         "level": settings.input_levels[level],
-                        "flip_rate": np.mean([r.flip_rates[1 + level] for r in records]),
+                        "flip_rate": np.mean([r.flip_rates[1 + level] for r in varying or records]),
                     }
                     rows.append(row | blame.blame([part[:, chosen] for part in parts], settings.tolerance)._asdict())
         return pd.DataFrame(rows)
@@ -212,7 +213,8 @@ class Audit:
 
     @cached_property
     def _flip_rates(self) -> np.ndarray:
-        return np.mean([record.flip_rates[1 : 1 + len(self.settings.input_levels)] for record in self.records], axis=0)
+        rates = np.mean([record.flip_rates for record in self.varying or self.records], axis=0)
+        return rates[1 : 1 + len(self.settings.input_levels)]
 
     @cached_property
     def _level(self) -> int:
@@ -225,7 +227,14 @@ class Audit:
 
     @cached_property
     def _overall(self) -> Blame:
-        return blame.blame(self._parts, self.settings.tolerance)
+        def pooled(explainers: list[int]) -> Blame:
+            return blame.blame([part[:, explainers] for part in self._parts], self.settings.tolerance)
+
+        everyone = list(range(len(self.settings.explainers)))
+        overall = pooled(everyone)
+        # Steady explainers must not hide one that is not.
+        unsteady = [e for e in everyone if pooled([e]).verdict != "stable"]
+        return pooled(unsteady) if unsteady and overall.change <= self.settings.tolerance else overall
 
     @cached_property
     def _curves(self) -> pd.DataFrame:

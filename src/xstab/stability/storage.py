@@ -37,6 +37,8 @@ def dumps(kind: str, content: Any) -> str:
 def parsed(kind: str, data: bytes, path: Path) -> Iterator[Any]:
     """The content of `dumps`. Whatever goes wrong with it inside the block is reported as damage."""
     try:
+        if kind == "xstab audit" and data.startswith(b'{"format": "xstab checkpoint"'):
+            raise Unreadable(f"{path} is a checkpoint, not a saved audit. Repeat the audit with it as checkpoint=.")
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != kind:
             raise Unreadable(f"{path} is not an {kind}. Check the path; the file was left untouched.")
