@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def lime_on_tfidf(sst2: Path) -> None:
         "LIME, 5,000 samples, TF-IDF, ten sentences",
         lambda: [peer.explain_instance(text, model.predict_proba, num_samples=5000) for text in texts[:10]],
         lambda: [xstab.explain(model, text, xstab.Lime(5000), rng=0) for text in texts[:10]],
-        rounds=3,
+        rounds=9,
     )
 
 
@@ -148,6 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="a folder with sst2/train.csv and sst2/test.csv")
     parser.add_argument("--only", choices=parts)
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "Even the weakest input level")  # Fixed levels may flip labels; only time counts.
     if arguments.only:
         parts[arguments.only](arguments.data / "sst2")
     else:

@@ -39,7 +39,9 @@ class Words:
 
     def build(self, masks: np.ndarray) -> list[str]:
         head = self.gaps[0]
-        texts = [head + "".join(pieces) for pieces in np.where(masks, self._kept, self._removed).tolist()]
+        # One list for each word, not for each mask: thousands of lists would set off the garbage collector.
+        columns = np.where(masks, self._kept, self._removed).T.tolist()
+        texts = [head + "".join(pieces) for pieces in zip(*columns, strict=True)]
         return texts if self.x[-1].isspace() else [text.rstrip(" ") for text in texts]
 
     def like(self, x: Any) -> "Words":
