@@ -28,9 +28,9 @@ def explain_by_analogy() -> None:
 
 
 def audit_sentences(folder: Path) -> None:
-    print(f"Can LIME at 200 samples be trusted on {MODEL}?\n")
+    print(f"Can LIME at 50 samples be trusted on {MODEL}?\n")
     model = pipeline("text-classification", MODEL)
-    report = xstab.audit(model, SENTENCES, xstab.Lime(n_samples=200), repeats=4, rng=0)
+    report = xstab.audit(model, SENTENCES, xstab.Lime(n_samples=50), repeats=6, rng=0)
     table = report.to_frame()[["source", "level", "kendall_tau", "top_k_overlap", "flip_rate"]]
     print(table.to_string(index=False, float_format="{:.3g}".format), end="\n\n")
     report.to_html(folder / "report.html")

@@ -5,7 +5,7 @@ import math
 from xstab._checks import real, whole
 
 #: Feature comparisons for one query: about one a nanosecond on each core.
-MAX_WORK = 1.4e10
+MAX_WORK = 1.2e10
 MAX_K = 10_000
 
 
