@@ -1,12 +1,12 @@
 """Gaussian noise on word embeddings: the input side of Tang, Chen and Ji."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from xstab._checks import one_of, real
+from xstab._checks import is_from, one_of, real
 from xstab._seeds import Rng, as_seed
 from xstab.models import Predictor, as_predictor
 from xstab.models.outputs import as_probabilities
@@ -69,6 +69,35 @@ class EmbeddingNoiseWrapper(Predictor):
     def count(self, n_queries: int) -> None:
         super().count(n_queries)
         self.clean.count(n_queries)
+
+
+class SideBySide(Predictor):
+    """Wrappers that differ only in their variance, asked in the same passes. Their answers stand side by side.
+
+    One wrapper's texts of one length seldom fill a batch, and a pass has a fixed cost.
+    """
+
+    def __init__(self, wrappers: Sequence[Any]) -> None:
+        super().__init__(self._ask_all, batch_size=max(1, wrappers[0].batch_size // len(wrappers)))
+        self.wrappers = wrappers
+
+    @staticmethod
+    def suits(noise: Any, model: Any) -> bool:
+        # A plain module may sort its rows before it embeds them, which would mix up their variances.
+        return type(noise) is EmbeddingNoise and is_from(getattr(model.function, "module", None), "transformers")
+
+    def view(self, index: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """One wrapper's part of the answers, as `Game.through` takes it."""
+        return lambda _, answers: np.hsplit(answers, len(self.wrappers))[index]
+
+    def count(self, n_queries: int) -> None:
+        for wrapper in self.wrappers:
+            wrapper.count(n_queries)
+
+    def _ask_all(self, texts: list[str]) -> np.ndarray:
+        variances = np.repeat([wrapper.function.variance for wrapper in self.wrappers], len(texts))
+        answers = self.wrappers[0].function(texts * len(self.wrappers), variances=variances)
+        return np.hstack([as_probabilities(part, texts) for part in np.split(answers, len(self.wrappers))])
 
 
 @dataclass(frozen=True)

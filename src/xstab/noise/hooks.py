@@ -24,9 +24,10 @@ class NoisyNetwork:
         self._exempt = sorted(network.encoder.special_ids | {m.padding_idx for m in self.lookups} - {None})
         self._vectors: dict[int, np.ndarray] = {}
         self._spreads: dict[Any, float] = {}
+        # These hold during a call: each row's own seed and variance, and the rows of the pass under way.
         self._seeds: Sequence[int] | None = None
-        self._row_seeds: Sequence[int] | None = None
-        self._n_rows: int | None = None
+        self._variances: np.ndarray | None = None
+        self._rows: np.ndarray | None = None
         self._attached = False
         self.n_fired = 0
 
@@ -34,14 +35,16 @@ class NoisyNetwork:
     def mask_token(self) -> str | None:
         return self.network.mask_token
 
-    def __call__(self, batch: Batch, seeds: Sequence[int] | None = None) -> np.ndarray:
-        """With `seeds`, each row gets the noise of a wrapper with its own seed, all in the same passes."""
+    def __call__(
+        self, batch: Batch, seeds: Sequence[int] | None = None, variances: np.ndarray | None = None
+    ) -> np.ndarray:
+        """With `seeds` or `variances`, each row gets the noise of a wrapper of its own, all in the same passes."""
         with self.attached():
-            before, self._seeds = self.n_fired, seeds
+            before, self._seeds, self._variances = self.n_fired, seeds, variances
             try:
                 answers = self.network(batch, self)
             finally:
-                self._n_rows = self._row_seeds = self._seeds = None
+                self._rows = self._seeds = self._variances = None
             if self.n_fired == before:
                 error = RuntimeError("The noise never reached the model: it did not call its word embedding.")
                 # With a note of its own, the error is not blamed on one of the inputs.
@@ -50,7 +53,7 @@ class NoisyNetwork:
         return answers
 
     def announce(self, rows: np.ndarray) -> None:
-        self._n_rows, self._row_seeds = len(rows), self._seeds and [self._seeds[i] for i in rows]
+        self._rows = rows
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -70,13 +73,20 @@ class NoisyNetwork:
         if self.variance == 0 or output.numel() == 0:
             return output
         ids, width = (*args, *kwargs.values())[0].cpu().numpy(), output.shape[-1]
-        if self.draw == "shared" and self._row_seeds is None:
+        scale = self._deviations(ids) * (self._spread(lookup) if self.relative else 1)
+        if self.draw == "shared" and self._seeds is None:
             noise = self._by_token(ids, width, self.seed, self._vectors)
         else:
             noise = self._by_row(ids, width)
         noise[np.isin(ids, self._exempt)] = 0
-        scale = self.variance**0.5 * (self._spread(lookup) if self.relative else 1)
-        return output + torch.from_numpy(noise * np.float32(scale)).to(output)
+        return output + torch.from_numpy(noise * scale.astype(np.float32)).to(output)
+
+    def _deviations(self, ids: np.ndarray) -> np.ndarray:
+        """The noise's standard deviations, shaped to multiply the embeddings of `ids`."""
+        variances = np.array([self.variance]) if self._variances is None else self._variances[self._rows]
+        if (variances == variances[0]).all():
+            return np.sqrt(variances[:1])
+        return np.sqrt(variances).reshape(-1, *[1] * (ids.ndim - _axis_of_rows(ids, len(variances))))
 
     def _by_token(self, ids: np.ndarray, width: int, seed: int, known: dict[int, np.ndarray]) -> np.ndarray:
         distinct, places = np.unique(ids, return_inverse=True)
@@ -86,19 +96,17 @@ class NoisyNetwork:
         return np.stack([known[token] for token in distinct.tolist()])[places.reshape(ids.shape)]
 
     def _by_row(self, ids: np.ndarray, width: int) -> np.ndarray:
-        n_rows = self._n_rows or len(ids)
-        # XLNet and many LSTMs put time first. Where the shape does not tell, fewer rows will.
-        axes = [axis for axis, size in enumerate(ids.shape) if size == n_rows] if self._n_rows else [0]
-        if n_rows > 1 and len(axes) != 1:
-            raise BatchTooLarge
-        rows = np.moveaxis(ids, axes[0], 0) if n_rows > 1 else ids[None]
+        positions = range(len(ids)) if self._rows is None else self._rows.tolist()
+        n_rows = len(positions)
+        axis = 0 if self._rows is None or n_rows == 1 else _axis_of_rows(ids, n_rows)
         noise = []
-        for row, seed in zip(rows, self._row_seeds or [self.seed] * n_rows, strict=True):
+        for position, row in zip(positions, np.moveaxis(ids, axis, 0) if n_rows > 1 else ids[None], strict=True):
+            seed = self.seed if self._seeds is None else self._seeds[position]
             if self.draw == "shared":
                 noise.append(self._by_token(row, width, seed, {}))
             else:
                 noise.append(stream(seed, *row.ravel().tolist()).standard_normal((*row.shape, width), np.float32))
-        return np.stack(noise, axes[0]) if n_rows > 1 else noise[0]
+        return np.stack(noise, axis) if n_rows > 1 else noise[0]
 
     def _spread(self, lookup: Any) -> float:
         """The standard deviation of what the lookup returns; BART and Gemma scale their weights inside it."""
@@ -109,6 +117,13 @@ class NoisyNetwork:
             vectors = lookup.weight[ids] if lookup.max_norm else lookup.forward(ids)
             self._spreads[lookup] = float(vectors.detach().float().std())
         return self._spreads[lookup]
+
+
+def _axis_of_rows(ids: np.ndarray, n_rows: int) -> int:
+    """XLNet and many LSTMs put time first. Where the shape does not tell, fewer rows will."""
+    if ids.shape.count(n_rows) != 1:
+        raise BatchTooLarge
+    return ids.shape.index(n_rows)
 
 
 def _lookups(module: Any, embedding: Any) -> list[Any]:

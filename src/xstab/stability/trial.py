@@ -1,7 +1,7 @@
 """Audit one input: all its clean and perturbed explanations."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,12 +13,13 @@ from xstab._seeds import stream
 from xstab.explainers.adapters import Adapter
 from xstab.explainers.design import Design, Native
 from xstab.explainers.explain import warn_of_hard_labels
-from xstab.explainers.game import Game
+from xstab.explainers.game import Game, View
 from xstab.explainers.running import Explainer, name_of, run_opaque, solve
 from xstab.features import Features, FeatureSpace, NoWords, Words
 from xstab.metrics.comparison import MEASURES, measure
 from xstab.models import Predictor
 from xstab.noise import ProbabilityPerturber
+from xstab.noise.embedding import SideBySide
 from xstab.noise.output import DRAWS, add_noise
 from xstab.noise.sampling import InputNoise, apply, noisy_predictions
 from xstab.stability.records import Omission, Record, Settings, mean_of_known
@@ -26,6 +27,7 @@ from xstab.stability.records import Omission, Record, Settings, mean_of_known
 # Each purpose draws from a stream of its own, so that adding a level or an explainer changes no other number.
 _MASKS, _INPUT_NOISE, _OUTPUT_NOISE, _FLIPS = range(4)
 _OUTPUT_FLIP_DRAWS = 400
+Designs = dict[tuple[int, int], Design]  # By explainer and seed.
 
 
 @dataclass(frozen=True)
@@ -121,47 +123,55 @@ class _Trial:
             for level in settings.output_levels
             if level
         ]
+        games = [self.game, *(Game(perturber, self.features, self.game.label) for perturber in perturbers)]
         with predictor.watching() as seen:
-            clean, *outputs = self._explain(self.game, designs, seeds, perturbers)
+            clean, *outputs = self._explain(games, designs, seeds, self.game, [p.noise for p in perturbers])
             if seen.constant and not designs:
                 self._probe()
         # Without a background nothing can be removed, and only the explainer can say that nothing matters.
         self.constant &= seen.constant and (self.features.can_remove or not np.nan_to_num(clean).any())
         warn_of_hard_labels(seen)
         tick()
-        arms = [clean]
+        arms, inputs = [clean], self._under_input_noise(draw, designs, seeds)
         for level in settings.input_levels:
-            if level:
-                noisy = apply(self.plan.noise, predictor, self.features, level, self._seed(_INPUT_NOISE, draw))
-            arms += self._explain(Game(*noisy, self.game.label), designs, seeds, []) if level else [clean]
+            arms.append(next(inputs) if level else clean)
             tick()
         arms += [outputs.pop(0) if level else clean for level in settings.output_levels * len(DRAWS)]
         return np.stack(arms, axis=1)
 
+    def _under_input_noise(self, draw: int, designs: Designs, seeds: np.ndarray) -> Iterator[np.ndarray]:
+        """The scores at each input level but 0."""
+        noise, predictor, label = self.plan.noise, self.plan.predictor, self.game.label
+        levels, seed = [level for level in self.settings.input_levels if level], self._seed(_INPUT_NOISE, draw)
+        games = (Game(*apply(noise, predictor, self.features, level, seed), label) for level in levels)
+        if designs and len(levels) > 1 and SideBySide.suits(noise, predictor):
+            together = list(games)
+            joint = SideBySide([game.predictor for game in together])
+            views = [joint.view(index) for index in range(1, len(levels))]
+            yield from self._explain(together, designs, seeds, Game(joint, self.features, label), views)
+        else:
+            for game in games:
+                yield from self._explain([game], designs, seeds, game, [])
+
     def _explain(
-        self,
-        game: Game,
-        designs: dict[tuple[int, int], Design],
-        seeds: np.ndarray,
-        perturbers: list[ProbabilityPerturber],
+        self, games: list[Game], designs: Designs, seeds: np.ndarray, source: Game, views: list[View]
     ) -> list[np.ndarray]:
-        """Scores by (explainer, seed, feature) for the game, and then for it under each output noise."""
-        scores = np.empty((1 + len(perturbers), len(self.plan.explainers), len(seeds), game.n_features))
+        """Scores by (explainer, seed, feature) for each game. `source` and its views give all their values at once."""
+        scores = np.empty((len(games), len(self.plan.explainers), len(seeds), source.n_features))
         if designs:
             # All explainers' and seeds' masks go in one call, which fills batches and finds duplicates.
             masks = [design.masks for design in designs.values()]
-            values = game.through(np.concatenate(masks), [perturber.noise for perturber in perturbers])
+            values = source.through(np.concatenate(masks), views)
             parts = np.split(values, np.cumsum([len(part) for part in masks[:-1]]), axis=1)
             for ((e, seed), design), part in zip(designs.items(), parts, strict=True):
                 scores[:, e, seed - seeds[0]] = [solve(design, row).values for row in part]
-        games = [game, *(Game(perturber, game.features, game.label) for perturber in perturbers)]
         for e, explainer in enumerate(self.plan.explainers):
             for seed in () if isinstance(explainer, Native) else seeds.tolist():
-                with game.predictor.watching() as seen:
+                with games[0].predictor.watching() as seen:
                     scores[:, e, seed - seeds[0]] = [
                         run_opaque(explainer, g, self._stream(_MASKS, seed)) for g in games
                     ]
-                if not seen.count and perturbers:
+                if not seen.count and source is self.game and views:
                     warn(f"{name_of(explainer)} never calls predict_proba, so output noise cannot reach it.")
         return list(scores)
 
