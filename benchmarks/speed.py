@@ -104,7 +104,7 @@ def sweep(sst2: Path) -> None:
     predict(texts, 0, 0)
     peer_time, inside = seconds(loop), []
     model.register_forward_pre_hook(lambda *_: inside.append(-time.perf_counter()))
-    model.register_forward_hook(lambda *_: inside.append(time.perf_counter()))
+    model.register_forward_hook(lambda *_: inside.append(time.perf_counter()), always_call=True)  # Aborted passes too.
     options = {"input_levels": "paper", "output_levels": "paper", "repeats": 2, "progress": False, "rng": 0}
     ours = seconds(lambda: xstab.audit(xstab.as_predictor(model, tokenizer), texts, xstab.Lime(200), **options))
     print(
