@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xstab.explainers.design import mask_keys
-from xstab.features import Features
+from xstab.features import Features, Words
 from xstab.models import Predictor
 from xstab.models.batches import digests
 
@@ -33,7 +33,8 @@ class Game:
         self.require_background()
         each = self.features.rows_per_mask
         places: np.ndarray | slice = slice(None)
-        if each > 1 and not self.predictor.is_random:
+        # The cache would catch a repeated mask too, but only after its text or its many rows are built.
+        if (each > 1 or isinstance(self.features, Words)) and not self.predictor.is_random:
             _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
             masks = masks[first]
         step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.n_features) // each)
