@@ -17,9 +17,9 @@ from xstab.explainers.explain import explain
 from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
-from xstab.stability.audit import audit
 from xstab.stability.certify import Certificate, certify
 from xstab.stability.result import Audit
+from xstab.stability.run import audit
 
 __version__ = "0.1.0"
 __all__ = [

@@ -50,13 +50,13 @@ def one_of(name: str, value: T, allowed: Collection[Any]) -> T:
     return value
 
 
-def whole(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
     return int(value)
 
 
-def real(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, strict: bool = False) -> float:
+def real_number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, strict: bool = False) -> float:
     """Check for a finite number from `low` to `high`; `strict` excludes the two ends."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not math.isfinite(number) or not (low < number < high if strict else low <= number <= high):

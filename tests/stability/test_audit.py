@@ -235,7 +235,7 @@ def test_more_words_than_samples_is_warned_of():
 
 
 def test_a_long_run_shows_its_progress(capsys, monkeypatch):
-    monkeypatch.setitem(xstab.stability.audit._BAR, "delay", 0)
+    monkeypatch.setitem(xstab.stability.run._BAR, "delay", 0)
     quick_audit(progress=True)
     assert "Auditing" in capsys.readouterr().err
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from xstab.analogy.known import as_scores
-from xstab.features.tables import Table
 from xstab.models import as_predictor
+from xstab.tables import Table
 
 
 class Decisions:

@@ -17,7 +17,7 @@ import pandas as pd
 from xstab._checks import is_from, one_of, warn
 from xstab.analogy.columns import Column, show
 from xstab.analogy.proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
-from xstab.features.tables import Table, as_table, check_same_order
+from xstab.tables import Table, as_table, check_same_order
 
 MAX_ROWS = 1_000_000
 _PRIME = 2_097_169  # More than the labels that a table and its queries can hold together.

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xstab._checks import is_from
 from xstab.analogy.encoding import Encoding
-from xstab.features.tables import as_table
+from xstab.tables import as_table
 
 
 class TableEstimator(BaseEstimator):

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from xstab._checks import is_from, one_of
-from xstab.features.tables import as_table
+from xstab.tables import as_table
 
 KINDS = ("arithmetic", "geometric", "boolean", "nominal")
 #: Two logarithms this far apart have a ratio of zero, to double precision.

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 from tqdm import tqdm
 
-from xstab._checks import real
+from xstab._checks import real_number
 from xstab.analogy.estimator import TableEstimator
 from xstab.analogy.known import KnownPreferences, as_scores
 from xstab.analogy.options import as_k, as_threads
@@ -75,7 +75,7 @@ class AnalogicalRanker(TableEstimator):
         pairs : array-like of shape (n, 2), optional
             Instead of `y`: row positions, the preferred one first.
         """
-        as_k(self.k), as_threads(self.n_jobs), real("alpha", self.alpha, strict=True)
+        as_k(self.k), as_threads(self.n_jobs), real_number("alpha", self.alpha, strict=True)
         if (y is None) == (pairs is None) or (y is None and groups is not None):
             raise ValueError("The ranker requires y to be passed, with groups if any, or else pairs alone.")
         encoding = self._learn_table(X)
@@ -134,7 +134,7 @@ class AnalogicalRanker(TableEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each item's Bradley-Terry score (log strength, mean 0) among the rows of `X`; higher is better."""
-        return bradley_terry(self.pair_probabilities(X), real("alpha", self.alpha, strict=True))
+        return bradley_terry(self.pair_probabilities(X), real_number("alpha", self.alpha, strict=True))
 
     def rank(self, X: Any) -> np.ndarray:
         """Each item's place among the rows of `X`. The best has 1, and equal items share a place."""

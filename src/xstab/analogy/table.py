@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, warn, whole
+from xstab._checks import one_of, warn, whole_number
 from xstab._seeds import Rng, as_seed
 from xstab.analogy.classes import Classes
 from xstab.analogy.comparison import Comparison
@@ -198,7 +198,7 @@ class AnalogyTable:
         point = self._encoding.encode(row)[0]
         if self._classes is None and label is not None:
             raise ValueError("label needs classes, but the table has none. Pass y or model.")
-        return nearest(self._encoding, self._classes, point, self._class_of(row, point, label), whole("k", k))
+        return nearest(self._encoding, self._classes, point, self._class_of(row, point, label), whole_number("k", k))
 
     def curves(self, queries: Any, *, max_triplets: int = 5_000_000, rng: Rng = None) -> Curves:
         """Measure the share of triplets, and of single rows, that reach each degree. Classes play no part.
@@ -212,7 +212,7 @@ class AnalogyTable:
         rng : int, Generator or None
             The seed of that draw.
         """
-        if whole("max_triplets", max_triplets) > MAX_TRIPLETS:
+        if whole_number("max_triplets", max_triplets) > MAX_TRIPLETS:
             raise ValueError(f"max_triplets can be at most {MAX_TRIPLETS:,}; got {max_triplets:,}. A sample will do.")
         points = self._encoding.encode(self._encoding.align(queries, "queries"))
         return measure_curves(self._encoding, points, int(max_triplets), as_seed(rng))

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from xstab._checks import one_of, require, whole
+from xstab._checks import one_of, require, whole_number
 from xstab.explainers.design import Budgeted, check_budget, root_condition, with_exact_ties
-from xstab.explainers.foreign import onto
-from xstab.explainers.game import Game
+from xstab.explainers.foreign import scores_for
 from xstab.explainers.lime import Lime
 from xstab.explainers.lime_tables import CodedTable
+from xstab.explainers.protocol import Estimate, Explainer
 from xstab.features import Columns, Words
 from xstab.features.words import Splitter
+from xstab.game import Game
 from xstab.metrics.classes import Class
 from xstab.metrics.peers import from_lime
 
@@ -31,8 +32,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Adapter(ABC):
+class Adapter(Explainer, ABC):
     """A peer package's explainer, as a function from a game and a generator to scores."""
+
+    follows_game = True
 
     def __init__(self, n_samples: int | None, options: dict[str, Any], allowed: set[str]) -> None:
         self.n_samples, self.options = Budgeted(n_samples).n_samples, options
@@ -47,6 +50,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def scores(self, game: Game, rng: np.random.Generator) -> np.ndarray: ...
+
+    def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
+        return Estimate.without_errors(self.scores(game, rng))
+
+    @property
+    def name(self) -> str:
+        return repr(self)
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self._settings().items() if value is not None)
@@ -117,7 +127,7 @@ class LimeAdapter(Adapter):
         with _seeded(rng):
             if isinstance(features, Words):
                 result = _lime_text(game, features, settings, call)
-                scores = onto(game, result)
+                scores = scores_for(game, result)
             else:
                 result = _lime_table(game, features, settings, call)
                 scores = from_lime(result)[Class(game.label)].values
@@ -191,7 +201,7 @@ class ShapAdapter(Adapter):
         }
         self.algorithm = one_of("algorithm", algorithm, allowed)
         super().__init__(n_samples, shap_options, allowed[algorithm])
-        whole("min_samples_per_feature", shap_options.get("min_samples_per_feature", 2), 2)
+        whole_number("min_samples_per_feature", shap_options.get("min_samples_per_feature", 2), 2)
 
     def minimum(self, n_features: int) -> int:
         """The least `n_samples` at which shap's answer is determined, or for "partition" can reach every feature."""

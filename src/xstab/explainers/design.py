@@ -5,52 +5,40 @@ kept, and its value is the probability of the explained class.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
-from scipy import special
 
-from xstab._checks import whole
+from xstab._checks import whole_number
+from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign
+from xstab.game import Game
 
 MAX_MASKS = 2**21
 MAX_CELLS = 10**8
 
 
-class Estimate(NamedTuple):
-    """Scores whose error has the covariance ``factor @ factor.T``, known with `dof` degrees of freedom."""
+class Native(Explainer, OffersDesign, Protocol):
+    """An explainer whose masks depend on the seed alone. Subclass it and write `design`."""
 
-    values: np.ndarray
-    factor: np.ndarray
-    dof: float = np.inf
-
-    @classmethod
-    def exact(cls, values: np.ndarray) -> "Estimate":
-        return cls(values, np.zeros((len(values), 1)))
-
-    @property
-    def stderr(self) -> np.ndarray:
-        """Standard errors, widened for small samples so that ±1.96 of them is a 95% interval."""
-        widening = special.stdtrit(min(self.dof, 1e9), 0.975) / special.ndtri(0.975)
-        return widening * np.sqrt(np.einsum("ij,ij->i", self.factor, self.factor))
-
-
-class Design(Protocol):
-    """Masks drawn from the seed alone, so that clean and perturbed runs can share them."""
-
-    masks: np.ndarray
-
-    def solve(self, values: np.ndarray) -> Estimate: ...
-
-    def condition_number(self) -> float: ...
-
-
-@runtime_checkable
-class Native(Protocol):
-    """An explainer split into design and solve. For one seed, a larger budget extends a smaller one's masks."""
-
-    def budget(self, n_features: int) -> int: ...
+    follows_game: bool = True
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design: ...
+
+    def design_for(self, game: Game, rng: np.random.Generator) -> Design:
+        return self.design(game.n_features, rng)
+
+    def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
+        design = self.design_for(game, rng)
+        return solve(design, game(design.masks, design.rows))
+
+    def is_seedless(self, game: Game) -> bool:
+        return self.enumerates and self.budget(game.n_features) >= 2**game.n_features
+
+
+def solve(design: Design, values: np.ndarray) -> Estimate:
+    """Solve, and make ties exact: round-off must not rank features that the model treats alike."""
+    estimate = design.solve(values)
+    return estimate._replace(values=with_exact_ties(estimate.values, np.abs(values).max()))
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ class Budgeted:
 
     def __post_init__(self) -> None:
         if self.n_samples is not None:
-            object.__setattr__(self, "n_samples", whole("n_samples", self.n_samples))
+            object.__setattr__(self, "n_samples", whole_number("n_samples", self.n_samples))
 
     def budget(self, n_features: int) -> int:
         """`n_samples`, or a default that grows with the number of features."""
@@ -105,11 +93,3 @@ def root_condition(gram: np.ndarray) -> float:
     """The condition number of a matrix A, from A'A."""
     low, high = np.linalg.eigvalsh(gram)[[0, -1]]
     return float(np.sqrt(high / low)) if low > 1e-13 * high else np.inf
-
-
-def mask_keys(masks: np.ndarray) -> np.ndarray:
-    """One sortable, hashable value for each mask."""
-    if masks.shape[1] <= 52:  # A float holds the bits exactly, and numbers sort much faster than bytes.
-        return masks @ 2.0 ** np.arange(masks.shape[1])
-    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
-    return packed.view(f"V{packed.shape[1]}").ravel()

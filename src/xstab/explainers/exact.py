@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from xstab.explainers.design import Design, Estimate
+from xstab.explainers.design import Design, Estimate, Native
 
 MAX_FEATURES = 20
 
 
 @dataclass(frozen=True)
-class ExactShapley:
+class ExactShapley(Native):
     """Exact Shapley values, from all ``2 ** n_features`` masks. It takes at most 20 features."""
+
+    enumerates = True
 
     def budget(self, n_features: int) -> int:
         return 2**n_features
@@ -35,7 +37,7 @@ def all_masks(n_features: int) -> np.ndarray:
     return np.unpackbits(rows, axis=1, count=n_features, bitorder="little").view(bool)
 
 
-class ExactDesign:
+class ExactDesign(Design):
     def __init__(self, n_features: int) -> None:
         self.masks = all_masks(n_features)
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from xstab._checks import warn
 from xstab._seeds import Rng, as_seed, stream
-from xstab.explainers.adapters import Adapter
-from xstab.explainers.design import Native
+from xstab.explainers.choice import ExplainerLike, as_explainer, default_explainer
+from xstab.explainers.design import solve
 from xstab.explainers.explanation import Explanation
-from xstab.explainers.game import Game
-from xstab.explainers.running import Explainer, as_explainer, name_of, run_opaque, solve
-from xstab.features import FeatureSpace, Words
+from xstab.explainers.protocol import OffersDesign
+from xstab.features import FeatureSpace
 from xstab.features.row import as_background
 from xstab.features.words import Splitter
+from xstab.game import Game
 from xstab.models import Predictor, as_predictor
 from xstab.models.predictor import Seen
 
@@ -23,7 +23,7 @@ from xstab.models.predictor import Seen
 def explain(
     model: Any,
     x: Any,
-    explainer: Explainer | None = None,
+    explainer: ExplainerLike | None = None,
     *,
     label: Any = None,
     background: Any = None,
@@ -59,19 +59,21 @@ def explain(
     >>> explain(model, "a good film").top(1)
     [('good', 0.25)]
     """
-    explainer, generator = as_explainer(explainer), stream(as_seed(rng))
+    generator = stream(as_seed(rng))
     case = Case(model, x, explainer, background, split, mask)
-    design = explainer.design(len(case.features.names), generator) if isinstance(explainer, Native) else None
+    condition_number = np.nan
     with case.playing(label) as game:
-        if design is None:
-            values = run_opaque(explainer, game, generator, x)
-            return case.explanation(values, np.full(len(values), np.nan), np.nan)
-        estimate = solve(design, game(design.masks))
-    return case.explanation(estimate.values, estimate.stderr, design.condition_number())
+        if isinstance(case.explainer, OffersDesign):
+            design = case.explainer.design_for(game, generator)
+            estimate = solve(design, game(design.masks, design.rows))
+            condition_number = design.condition_number()
+        else:
+            estimate = case.explainer.explain(game, generator)
+    return case.explanation(estimate.values, estimate.stderr, condition_number)
 
 
 def feature_space(
-    predictor: Predictor, explainers: Sequence[Explainer], background: Any, split: Splitter | None, mask: Any
+    predictor: Predictor, explainers: Sequence[object], background: Any, split: Splitter | None, mask: Any
 ) -> FeatureSpace:
     if mask is True:
         mask = predictor.mask_token
@@ -80,7 +82,7 @@ def feature_space(
     if mask is not None and mask is not False and not isinstance(mask, str):
         raise TypeError(f"mask must be a string, True or None; got {mask!r}.")
     for explainer in explainers:
-        split = split or (getattr(explainer, "split", None) if isinstance(explainer, Adapter) else None)
+        split = split or getattr(explainer, "split", None)
     return FeatureSpace(as_background(background), split, mask or None)
 
 
@@ -96,10 +98,12 @@ class Case:
     """One model and one input, from the user's arguments to an `Explanation`."""
 
     def __init__(
-        self, model: Any, x: Any, explainer: Explainer, background: Any, split: Splitter | None, mask: Any
+        self, model: Any, x: Any, explainer: ExplainerLike | None, background: Any, split: Splitter | None, mask: Any
     ) -> None:
-        self.predictor, self.explainer = as_predictor(model), explainer
-        self.features = feature_space(self.predictor, [explainer], background, split, mask).of(x)
+        chosen = None if explainer is None else as_explainer(explainer, x)
+        self.predictor = as_predictor(model)
+        self.features = feature_space(self.predictor, [chosen], background, split, mask).of(x)
+        self.explainer = chosen or default_explainer(self.predictor, self.features)
         self._queries_before = self.predictor.n_queries
 
     @property
@@ -109,7 +113,7 @@ class Case:
     @property
     def given_order(self) -> np.ndarray:
         """Masks follow the background's columns, and results those of the user's row."""
-        return np.arange(len(self.features.names)) if isinstance(self.features, Words) else self.features.given_order
+        return self.features.given_order
 
     @contextmanager
     def playing(self, label: Any) -> Iterator[Game]:
@@ -134,8 +138,8 @@ class Case:
             label_name=names and names[self._label],
             probability=self._probability,
             n_queries=self.n_queries,
-            explainer=name_of(self.explainer),
+            explainer=self.explainer.name,
             condition_number=condition_number,
-            text=self.features.x if isinstance(self.features, Words) else None,
+            text=self.features.text,
             spans=self.features.spans,
         )

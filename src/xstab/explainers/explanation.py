@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, whole
+from xstab._checks import one_of, whole_number
 from xstab.display import html, plots
 from xstab.features.text import gaps_around
 from xstab.metrics.measures import RANKINGS
@@ -108,7 +108,7 @@ class Explanation:
 
     def _ranked(self, k: int, by: str) -> np.ndarray:
         keys = np.abs(self.values) if one_of("by", by, RANKINGS) == "magnitude" else self.values
-        return np.argsort(-keys, kind="stable")[: min(whole("k", k), int(np.isfinite(keys).sum()))]
+        return np.argsort(-keys, kind="stable")[: min(whole_number("k", k), int(np.isfinite(keys).sum()))]
 
 
 LEGEND = "Blue speaks for the class, orange italics against it. A dashed outline means that even the sign is uncertain."

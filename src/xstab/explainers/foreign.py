@@ -4,19 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from xstab.explainers.game import Game
-from xstab.features import Words
+from xstab.game import Game
 from xstab.metrics.alignment import align
 from xstab.metrics.classes import Class, choose
 from xstab.metrics.reading import read
 from xstab.metrics.scores import Scores
 
 
-def onto(game: Game, attributions: Any) -> np.ndarray:
+def scores_for(game: Game, attributions: Any) -> np.ndarray:
     """One score a feature. Pieces of a word are summed, and a score for several words is divided among them."""
     features, class_names = game.features, game.predictor.class_names
-    text = features.x if isinstance(features, Words) else None
-    ours = Scores.of_words(np.zeros(len(features.names)), features.names, text, features.spans)
+    ours = Scores.of_words(np.zeros(len(features.names)), features.names, features.text, features.spans)
     try:
         (theirs,) = choose([read(attributions)], Class.of(game.label, class_names[game.label] if class_names else None))
         alignment = align(ours, theirs)

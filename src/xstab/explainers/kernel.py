@@ -7,12 +7,13 @@ import numpy as np
 from scipy import linalg
 
 from xstab._seeds import scramble
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget, mask_keys, root_condition
+from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget, root_condition
 from xstab.explainers.exact import ExactDesign
+from xstab.game import mask_keys
 
 
 @dataclass(frozen=True)
-class KernelShap(Budgeted):
+class KernelShap(Budgeted, Native):
     """Shapley values by weighted least squares (Lundberg and Lee, 2017).
 
     Masks come in complementary pairs, stratified by size and without replacement. No features are selected
@@ -23,6 +24,8 @@ class KernelShap(Budgeted):
     n_samples : int, optional
         The most masks to evaluate. From ``2 ** n_features`` on, the values are exact.
     """
+
+    enumerates = True
 
     @staticmethod
     def minimum(n_features: int) -> int:
@@ -94,7 +97,7 @@ def _distinct_subsets(
         draws[short] *= 2
 
 
-class KernelDesign:
+class KernelDesign(Design):
     """Rows of `masks`: nothing, everything, the drawn halves, their complements."""
 
     def __init__(self, halves: np.ndarray, weights: np.ndarray, unsampled: np.ndarray) -> None:

@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from scipy import special
 
-from xstab._checks import real, warn
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget, root_condition
+from xstab._checks import real_number, warn
+from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget, root_condition
 from xstab.explainers.exact import all_masks
 
 
 @dataclass(frozen=True)
-class Lime(Budgeted):
+class Lime(Budgeted, Native):
     """A weighted ridge regression on randomly removed features (Ribeiro, Singh and Guestrin, 2016).
 
     On the same masks it gives the weights of lime's text explainer with ``bow=False`` and
@@ -33,8 +33,8 @@ class Lime(Budgeted):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        real("kernel_width", self.kernel_width, strict=True)
-        real("alpha", self.alpha, strict=True)
+        real_number("kernel_width", self.kernel_width, strict=True)
+        real_number("alpha", self.alpha, strict=True)
 
     @staticmethod
     def minimum(n_features: int) -> int:
@@ -80,7 +80,7 @@ def kernel(masks: np.ndarray, width: float = 25.0) -> np.ndarray:
     return np.exp(-0.5 * (100 * cosine_distance(masks) / width) ** 2)
 
 
-class LimeDesign:
+class LimeDesign(Design):
     def __init__(self, masks: np.ndarray, weights: np.ndarray, alpha: float, sampled: bool = True) -> None:
         self.masks, self._sampled = masks, sampled
         self._shares = weights / weights.sum()

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xstab.features import Columns
 from xstab.features.row import frame_of
-from xstab.features.tables import Table
+from xstab.tables import Table
 
 
 def _position(column: Any, names: tuple[str, ...]) -> int:

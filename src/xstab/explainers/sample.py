@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget
+from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget
 from xstab.explainers.exact import ExactDesign
 
 
 @dataclass(frozen=True)
-class SampleShapley(Budgeted):
+class SampleShapley(Budgeted, Native):
     """Shapley values from sampled permutations (Štrumbelj and Kononenko, 2010).
 
     Each permutation costs ``n_features - 1`` masks and scores every feature once. The estimate is unbiased
@@ -20,6 +20,8 @@ class SampleShapley(Budgeted):
     n_samples : int, optional
         The most masks to evaluate. From ``2 ** n_features`` on, the values are exact.
     """
+
+    enumerates = True
 
     @staticmethod
     def minimum(n_features: int) -> int:
@@ -35,7 +37,7 @@ class SampleShapley(Budgeted):
         return PermutationDesign(rng.random((n_orders, n_features)).argsort(axis=1))
 
 
-class PermutationDesign:
+class PermutationDesign(Design):
     """`places[i, j]` is where feature j stands in order i. Rows of `masks`: nothing, everything, the prefixes."""
 
     def __init__(self, places: np.ndarray) -> None:

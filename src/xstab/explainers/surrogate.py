@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from xstab.explainers.design import Budgeted, Design, Estimate, check_budget
+from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget
 from xstab.explainers.gaussian_process import Posterior, fit_kernel
 from xstab.explainers.kernel import KernelDesign, KernelShap
 from xstab.explainers.spread import size_mass, spread_pairs
@@ -27,7 +27,7 @@ MISFIT_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class SurrogateShapley(Budgeted):
+class SurrogateShapley(Budgeted, Native):
     """Shapley values from few queries, by way of a surrogate of the model.
 
     The masks are complementary pairs with Kernel SHAP's mix of sizes, each chosen to add most to what the
@@ -52,6 +52,8 @@ class SurrogateShapley(Budgeted):
     Unlike `KernelShap`'s, part of the error is the same for every seed, so reruns agree more closely than
     `stderr` suggests. Like any sampler, it cannot see a rare jump in the output that no mask hits.
     """
+
+    enumerates = True
 
     minimum = staticmethod(KernelShap.minimum)
 
@@ -135,7 +137,7 @@ class _Member(NamedTuple):
     dof: float
 
 
-class SurrogateDesign:
+class SurrogateDesign(Design):
     """Rows of `masks`: nothing, everything, then the pool's first `n_queried` masks and their complements."""
 
     def __init__(self, pool: np.ndarray, n_queried: int, seed: int) -> None:

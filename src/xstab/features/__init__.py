@@ -1,6 +1,7 @@
 """A text or a row, plus masks, turned into model inputs."""
 
-from xstab.features.choice import Features, FeatureSpace
+from xstab.features.choice import FeatureSpace
+from xstab.features.protocol import Features
 from xstab.features.row import Columns
 from xstab.features.text import NoWords, Words
 

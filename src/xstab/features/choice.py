@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import is_from
+from xstab.features.protocol import Features
 from xstab.features.row import Columns
-from xstab.features.tables import Table, as_table, rows_of
 from xstab.features.text import Words
 from xstab.features.words import Splitter, word_spans
+from xstab.tables import Table, as_table, rows_of
 
-Features: TypeAlias = Words | Columns
 MAX_FEATURES = 5000
 
 

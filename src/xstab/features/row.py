@@ -1,5 +1,6 @@
 """A table row as features: its columns, removed by putting a background's values in their place."""
 
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import warn
-from xstab.features.tables import Table, as_table, rows_of
+from xstab.features.protocol import Features, InputNoise
+from xstab.models.batches import join
+from xstab.tables import Table, as_table, rows_of
 
 MAX_BACKGROUND = 1000
 
@@ -31,14 +34,12 @@ def sampled(table: Table) -> Table:
     return table.take(np.sort(np.random.default_rng(0).choice(len(table), MAX_BACKGROUND, False)), axis=0)
 
 
-class Columns:
+class Columns(Features):
     """Builds, for each mask, one row for each row of the background.
 
     `pool` holds the background and, as its last row, the row to explain, in the background's columns and
     dtypes. A dtype is widened only where it cannot hold the row's value.
     """
-
-    spans = None
 
     def __init__(self, row: Any, background: Table | None) -> None:
         table = as_table(row, "x")
@@ -53,10 +54,30 @@ class Columns:
         else:
             self.names = tuple(f"x{j}" for j in range(self.pool.shape[1]))
         #: For each of the row's own columns, its place in `names`.
-        self.given_order = np.arange(len(self.names))
+        self._given_order = np.arange(len(self.names))
         if isinstance(table, pd.DataFrame) and isinstance(self.pool, pd.DataFrame):
             places = self.pool.columns.get_indexer(table.columns)
-            self.given_order = places if (places >= 0).all() else self.given_order
+            self._given_order = places if (places >= 0).all() else self._given_order
+
+    @property
+    def given_order(self) -> np.ndarray:
+        return self._given_order
+
+    def default_noise(self, others: Sequence[Features]) -> InputNoise:
+        from xstab.features.edits import GaussianNoise
+
+        if self.rows_per_mask > 1:
+            return GaussianNoise(self.background)
+        # One background row has no spread, so the inputs lend theirs.
+        rows = [other.original() for other in others[:500]]
+        return GaussianNoise(join([*rows, self.pool[:1]] if self.can_remove else rows))
+
+    def with_rows(self, rows: np.ndarray) -> "Columns":
+        return Columns(self.original(), self.pool.take(rows, axis=0))
+
+    def differs_from(self, other: Features) -> np.ndarray:
+        mine, theirs = (pd.Series(np.asarray(row.x, dtype=object)) for row in (self, other))
+        return ~(mine.eq(theirs) | (mine.isna() & theirs.isna())).to_numpy()
 
     @property
     def x(self) -> pd.Series | np.ndarray:

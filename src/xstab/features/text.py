@@ -1,22 +1,24 @@
 """A text as features: its words, by position."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from xstab.features.protocol import Features, InputNoise, NoFeatures
 from xstab.features.words import Splitter, is_spaced, word_spans
 
 
-class NoWords(ValueError):
+class NoWords(NoFeatures):
     """There is nothing in the text to explain."""
 
 
-class Words:
+class Words(Features):
     """Builds the texts in which some words are deleted, or replaced with `mask`."""
 
-    rows_per_mask = 1
-    can_remove = True
+    text: str
+    spans: np.ndarray
 
     def __init__(
         self,
@@ -25,7 +27,7 @@ class Words:
         mask: str | None = None,
         spans: np.ndarray | None = None,
     ) -> None:
-        self.x, self.split, self.mask = str(text), split, mask
+        self.text, self.split, self.mask = str(text), split, mask
         self.spans = word_spans(text, split) if spans is None else spans
         if not len(self.spans):
             raise NoWords(f"The text {text[:40]!r} has no words to explain. To score punctuation, pass split=.")
@@ -33,6 +35,15 @@ class Words:
         self.gaps = gaps_around(self.x, self.spans)
         self._kept = np.array([word + gap for word, gap in zip(self.names, self.gaps[1:], strict=True)], object)
         self._removed = np.array([self._without(i) for i in range(len(self.names))], object)
+
+    @property
+    def x(self) -> str:
+        return self.text
+
+    def default_noise(self, others: Sequence[Features]) -> InputNoise:
+        from xstab.features.edits import Typos
+
+        return Typos()
 
     def original(self) -> list[str]:
         return [self.x]

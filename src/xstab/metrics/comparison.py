@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from, one_of, warn, whole
+from xstab._checks import is_from, one_of, warn, whole_number
 from xstab.display import html
 from xstab.metrics import measures
 from xstab.metrics.alignment import Alignment, align
@@ -101,7 +101,7 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
     >>> result.kendall_tau, result.top_k_overlap
     (0.0, 0.5)
     """
-    k, by = whole("k", k), one_of("by", by, measures.RANKINGS)
+    k, by = whole_number("k", k), one_of("by", by, measures.RANKINGS)
     sides, compared = _for_one_class(expl_a, expl_b, label)
     alignment = align(*sides)
     a, b = alignment.scores(*sides)

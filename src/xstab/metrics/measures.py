@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, whole
+from xstab._checks import one_of, whole_number
 
 RANKINGS = ("value", "magnitude")
 
@@ -79,12 +79,12 @@ def relative_l2(a: Any, b: Any) -> float:
 
 def chance_overlap(a: Any, b: Any, *, k: int = 5) -> float:
     """The top-k overlap that two unrelated rankings of this length have on average."""
-    return min(whole("k", k) / len(_checked(a, b)[0]), 1.0)
+    return min(whole_number("k", k) / len(_checked(a, b)[0]), 1.0)
 
 
 def _top_agreement(a: Any, b: Any, k: int, by: str, *, same_rank: bool, same_sign: bool) -> float:
     a, b = _checked(a, b)
-    k = min(whole("k", k), len(a))
+    k = min(whole_number("k", k), len(a))
     (start_a, end_a), (start_b, end_b) = map(_rank_spans, _keys(a, b, by))
     if same_rank:
         places = np.minimum(np.minimum(end_a, end_b), k) - np.maximum(start_a, start_b)

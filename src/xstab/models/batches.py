@@ -1,6 +1,6 @@
 """Batches of model inputs (a list of texts, a DataFrame or a 2-D array) and the identity of their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -42,6 +42,12 @@ def take(batch: Batch, rows: np.ndarray) -> Batch:
     if isinstance(batch, list):
         return [batch[i] for i in rows.tolist()]
     return batch.take(rows).reset_index(drop=True) if isinstance(batch, pd.DataFrame) else batch[rows]
+
+
+def join(batches: Sequence[Any]) -> Batch:
+    if isinstance(batches[0], list):
+        return [item for batch in batches for item in batch]
+    return pd.concat(batches, ignore_index=True) if isinstance(batches[0], pd.DataFrame) else np.concatenate(batches)
 
 
 def describe(batch: Batch, row: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from, one_of, whole
+from xstab._checks import is_from, one_of, whole_number
 from xstab.models.outputs import from_logits
 from xstab.models.predictor import Predictor
 
@@ -48,7 +48,7 @@ def as_predictor(
     >>> model.n_queries
     2
     """
-    batch_size = None if batch_size is None else whole("batch_size", batch_size)
+    batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     if isinstance(class_names, str | Mapping | set):
         raise ValueError(f"class_names must be a list with one name a column; got {class_names!r}.")
     one_of("logits", logits, (True, False))

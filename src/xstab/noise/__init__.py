@@ -4,8 +4,8 @@ An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that k
 their positions. `EmbeddingNoise`, `GaussianNoise` and `Typos` are the built-in ones.
 """
 
+from xstab.features.edits import GaussianNoise, Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
-from xstab.noise.edits import GaussianNoise, Typos
 from xstab.noise.embedding import EmbeddingNoise, EmbeddingNoiseWrapper
 from xstab.noise.output import ProbabilityPerturber
 

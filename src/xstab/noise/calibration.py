@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xstab._checks import one_of, real
+from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab.features import Features, FeatureSpace, NoWords
 from xstab.features.choice import as_inputs
 from xstab.features.row import as_background
-from xstab.features.tables import check_same_order
 from xstab.features.words import Splitter
 from xstab.models import Predictor, as_predictor
+from xstab.models.batches import join
 from xstab.noise.output import add_noise
-from xstab.noise.sampling import InputNoise, default_noise, join, noisy_predictions
+from xstab.noise.sampling import InputNoise, default_noise, noisy_predictions, usable_features
+from xstab.tables import check_same_order
 
 N_PROBES = 100
 _MOST_INPUTS = 300
@@ -60,7 +61,7 @@ def calibrate(
     one_of("clip", clip, (True, False))
     predictor, table = as_predictor(model), as_background(background)
     xs = as_inputs(inputs, table is not None)
-    noise = input_noise or default_noise(predictor, xs, table)
+    noise = input_noise or default_noise(predictor, usable_features(FeatureSpace(table, split), xs))
     probes = Probes(predictor, xs, FeatureSpace(table, split), as_labels(y, inputs, len(xs)), noise, as_seed(rng))
     return probes.levels(checked_levels("input", input_levels), None, clip)
 
@@ -168,7 +169,7 @@ def checked_levels(side: str, levels: Any) -> tuple[float, ...] | None:
     if isinstance(levels, str):
         one_of(f"{side}_levels", levels, ("paper",))
         return getattr(PAPER_LEVELS, side)
-    values = [real(f"Each of {side}_levels", level) for level in ([levels] if np.isscalar(levels) else levels)]
+    values = [real_number(f"Each of {side}_levels", level) for level in ([levels] if np.isscalar(levels) else levels)]
     if side == "input" and not values:
         raise ValueError("input_levels is empty, so there is no model side to judge. Pass a level, or None.")
     return tuple(sorted(set(values)))

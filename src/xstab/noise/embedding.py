@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xstab._checks import is_from, one_of, real
+from xstab._checks import is_from, one_of, real_number
 from xstab._seeds import Rng, as_seed
+from xstab.game import Answers
 from xstab.models import Predictor, as_predictor
 from xstab.models.outputs import as_probabilities
 from xstab.noise.output import DRAWS
@@ -52,7 +53,7 @@ class EmbeddingNoiseWrapper(Predictor):
         rng: Rng = None,
     ) -> None:
         one_of("relative", relative, (True, False))
-        settings = real("variance", variance), relative, one_of("draw", draw, DRAWS), as_seed(rng)
+        settings = real_number("variance", variance), relative, one_of("draw", draw, DRAWS), as_seed(rng)
         clean = as_predictor(model, tokenizer)
         network: Any = clean.function
         if not is_network(clean):
@@ -86,9 +87,9 @@ class SideBySide(Predictor):
         # A plain module may sort its rows before it embeds them, which would mix up their variances.
         return type(noise) is EmbeddingNoise and is_from(getattr(model.function, "module", None), "transformers")
 
-    def view(self, index: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """One wrapper's part of the answers, as `Game.through` takes it."""
-        return lambda _, answers: np.hsplit(answers, len(self.wrappers))[index]
+    def part(self, index: int) -> Callable[[Answers], np.ndarray]:
+        """One wrapper's part of the answers, as a `Shortcut` takes it."""
+        return lambda answers: np.hsplit(answers.outputs, len(self.wrappers))[index]
 
     def count(self, n_queries: int) -> None:
         for wrapper in self.wrappers:

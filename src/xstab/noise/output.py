@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from xstab._checks import one_of, real
+from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed, scramble, stream
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, digests
@@ -73,7 +73,7 @@ class ProbabilityPerturber(Predictor):
         self, model: Any, variance: float, *, draw: str = "independent", clip: bool = True, rng: Rng = None
     ) -> None:
         self.noise = OutputNoise(
-            real("variance", variance),
+            real_number("variance", variance),
             one_of("draw", draw, DRAWS),
             one_of("clip", clip, (True, False)),
             as_seed(rng),

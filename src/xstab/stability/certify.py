@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from xstab._checks import one_of, real, whole
+from xstab._checks import one_of, real_number, whole_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab.display import html
 from xstab.explainers import ExactShapley, Explanation, Lime
-from xstab.explainers.design import Budgeted, Design, Estimate, largest_budget, mask_keys
+from xstab.explainers.choice import ExplainerLike
+from xstab.explainers.design import Budgeted, Design, Estimate, largest_budget, solve
 from xstab.explainers.explain import Case
-from xstab.explainers.game import Game
-from xstab.explainers.running import Explainer, as_explainer, name_of, solve
 from xstab.features.words import Splitter
+from xstab.game import Game, mask_keys
 from xstab.metrics.measures import RANKINGS
 
 _DEFAULT_MASKS = 4000
@@ -81,7 +81,7 @@ class Certificate:
 def certify(
     model: Any,
     x: Any,
-    explainer: Explainer | None = None,
+    explainer: ExplainerLike | None = None,
     *,
     k: int = 5,
     confidence: float = 0.95,
@@ -119,16 +119,17 @@ def certify(
     >>> certify(model, "a good film", k=2).certain
     (1, 2)
     """
-    explainer, seed, by = as_explainer(explainer), as_seed(rng), one_of("by", by, RANKINGS)
+    seed, by = as_seed(rng), one_of("by", by, RANKINGS)
+    case = Case(model, x, explainer, background, split, mask)
+    explainer = case.explainer
     if not isinstance(explainer, Budgeted | ExactShapley):
         raise TypeError(
-            f"certify needs an explainer's masks and errors, which {name_of(explainer)} does not give. "
+            f"certify needs an explainer's masks and errors, which {explainer.name} does not give. "
             "Use xstab's own SurrogateShapley, KernelShap, SampleShapley or Lime."
         )
-    risk = 1 - real("confidence", confidence, 0, 1, strict=True)
-    case = Case(model, x, explainer, background, split, mask)
+    risk = 1 - real_number("confidence", confidence, 0, 1, strict=True)
     d = len(case.features.names)
-    k = min(whole("k", k), d)
+    k = min(whole_number("k", k), d)
     budgets = _rounds(explainer, d, max_queries, max(case.features.rows_per_mask, 1))
     # The last round can tell most, so it gets half of the risk.
     risks = [risk / 2 / max(len(budgets) - 1, 1)] * (len(budgets) - 1) + [risk / min(len(budgets), 2)]
@@ -157,7 +158,7 @@ def _rounds(explainer: Any, d: int, max_queries: int | None, rows_per_mask: int)
     if max_queries is None:
         most = max(_DEFAULT_MASKS, min(20 * d, largest_budget(d)), given or 0)
     else:
-        most = (whole("max_queries", max_queries) - 1) // rows_per_mask  # One query checks for a random model.
+        most = (whole_number("max_queries", max_queries) - 1) // rows_per_mask  # One query checks for a random model.
         if most < least:
             raise ValueError(
                 f"max_queries must be at least {least * rows_per_mask + 1:,} for this input; got {max_queries}."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, whole
+from xstab._checks import one_of, whole_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab.display import plots
 from xstab.explainers import Explanation, Lime, lime
@@ -74,9 +74,9 @@ def simulate(
     """
     draw = sampler if callable(sampler) else _SAMPLERS[one_of("sampler", sampler, _SAMPLERS)]
     weigh = weighting if callable(weighting) else _WEIGHTINGS[one_of("weighting", weighting, _WEIGHTINGS)]
-    n_samples, runs, seed = whole("n_samples", n_samples), whole("runs", runs), as_seed(rng)
+    n_samples, runs, seed = whole_number("n_samples", n_samples), whole_number("runs", runs), as_seed(rng)
     rows = []
-    for length in [whole("lengths", length) for length in np.atleast_1d(lengths)]:
+    for length in [whole_number("lengths", length) for length in np.atleast_1d(lengths)]:
         check_budget(Lime(), length, n_samples, 1)
         generator = stream(seed, length)
         for _ in range(runs):

@@ -9,8 +9,8 @@ import pandas as pd
 
 from xstab.display import html, plots
 from xstab.explainers.explanation import LEGEND, class_title, shaded
-from xstab.stability import findings
-from xstab.stability.records import INPUT, OUTPUT, RESEED, SHARED_OUTPUT, mean_of_known
+from xstab.stability.audit.records import INPUT, OUTPUT, RESEED, SHARED_OUTPUT, mean_of_known
+from xstab.stability.report import findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

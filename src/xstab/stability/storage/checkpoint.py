@@ -15,8 +15,8 @@ import pandas as pd
 from xstab.features import FeatureSpace
 from xstab.models import Predictor
 from xstab.models.batches import digests, take
-from xstab.stability import storage
-from xstab.stability.records import Record, Settings
+from xstab.stability.audit.records import Record, Settings
+from xstab.stability.storage import format as storage
 
 _KIND = "xstab checkpoint"
 _PROBED_INPUTS = 16

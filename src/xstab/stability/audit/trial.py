@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,19 +10,18 @@ import numpy as np
 
 from xstab._checks import holding_warnings, warn
 from xstab._seeds import stream
-from xstab.explainers.adapters import Adapter
-from xstab.explainers.design import Design, Native
+from xstab.explainers.design import Design, solve
 from xstab.explainers.explain import warn_of_hard_labels
-from xstab.explainers.game import Game, View
-from xstab.explainers.running import Explainer, name_of, run_opaque, solve
-from xstab.features import Features, FeatureSpace, NoWords, Words
+from xstab.explainers.protocol import Explainer, OffersDesign
+from xstab.features import Features, FeatureSpace, NoWords
+from xstab.game import Game, Shortcut, play
 from xstab.metrics.comparison import MEASURES, measure
 from xstab.models import Predictor
 from xstab.noise import ProbabilityPerturber
 from xstab.noise.embedding import SideBySide
 from xstab.noise.output import DRAWS, add_noise
 from xstab.noise.sampling import InputNoise, apply, noisy_predictions
-from xstab.stability.records import Omission, Record, Settings, mean_of_known
+from xstab.stability.audit.records import Omission, Record, Settings, mean_of_known
 
 # Each purpose draws from a stream of its own, so that adding a level or an explainer changes no other number.
 _MASKS, _INPUT_NOISE, _OUTPUT_NOISE, _FLIPS = range(4)
@@ -75,7 +74,7 @@ class _Trial:
         return Record(
             position=self.position,
             features=self.features.names,
-            text=self.features.x if isinstance(self.features, Words) else None,
+            text=self.features.text,
             spans=self.features.spans,
             label=label,
             label_name=names and names[label],
@@ -88,10 +87,7 @@ class _Trial:
                 [np.nan if truth is None else np.mean(predicted == truth) for predicted in predictions]
             ),
             budgets=np.array(
-                [
-                    e.budget(self.game.n_features) if isinstance(e, Native | Adapter) else np.nan
-                    for e in self.plan.explainers
-                ],
+                [e.budget(self.game.n_features) for e in self.plan.explainers],
                 float,
             ),
             condition_numbers=self.condition_numbers,
@@ -109,9 +105,9 @@ class _Trial:
         """Scores by (explainer, arm, seed, feature) under one draw of each noise. Arm 0 is the clean run."""
         settings, predictor = self.settings, self.plan.predictor
         designs = {
-            (e, seed): explainer.design(self.game.n_features, self._stream(_MASKS, seed))
+            (e, seed): explainer.design_for(self.game, self._stream(_MASKS, seed))
             for e, explainer in enumerate(self.plan.explainers)
-            if isinstance(explainer, Native)
+            if isinstance(explainer, OffersDesign)
             for seed in seeds.tolist()
         }
         if draw == 0:
@@ -123,9 +119,17 @@ class _Trial:
             for level in settings.output_levels
             if level
         ]
-        games = [self.game, *(Game(perturber, self.features, self.game.label) for perturber in perturbers)]
+        games = [
+            self.game,
+            *(
+                Game(
+                    p, self.features, self.game.label, Shortcut(self.game, lambda a, p=p: p.noise(a.digests, a.outputs))
+                )
+                for p in perturbers
+            ),
+        ]
         with predictor.watching() as seen:
-            clean, *outputs = self._explain(games, designs, seeds, self.game, [p.noise for p in perturbers])
+            clean, *outputs = self._explain(games, designs, seeds)
             if seen.constant and not designs:
                 self._probe()
         # Without a background nothing can be removed, and only the explainer can say that nothing matters.
@@ -147,32 +151,31 @@ class _Trial:
         if designs and len(levels) > 1 and SideBySide.suits(noise, predictor):
             together = list(games)
             joint = SideBySide([game.predictor for game in together])
-            views = [joint.view(index) for index in range(1, len(levels))]
-            yield from self._explain(together, designs, seeds, Game(joint, self.features, label), views)
+            asked = Game(joint, self.features, label)
+            together = [replace(game, shortcut=Shortcut(asked, joint.part(i))) for i, game in enumerate(together)]
+            yield from self._explain(together, designs, seeds)
         else:
             for game in games:
-                yield from self._explain([game], designs, seeds, game, [])
+                yield from self._explain([game], designs, seeds)
 
-    def _explain(
-        self, games: list[Game], designs: Designs, seeds: np.ndarray, source: Game, views: list[View]
-    ) -> list[np.ndarray]:
+    def _explain(self, games: list[Game], designs: Designs, seeds: np.ndarray) -> list[np.ndarray]:
         """Scores by (explainer, seed, feature) for each game. `source` and its views give all their values at once."""
-        scores = np.empty((len(games), len(self.plan.explainers), len(seeds), source.n_features))
+        scores = np.empty((len(games), len(self.plan.explainers), len(seeds), self.game.n_features))
         if designs:
             # All explainers' and seeds' masks go in one call, which fills batches and finds duplicates.
             masks = [design.masks for design in designs.values()]
-            values = source.through(np.concatenate(masks), views)
+            values = play(games, np.concatenate(masks))
             parts = np.split(values, np.cumsum([len(part) for part in masks[:-1]]), axis=1)
             for ((e, seed), design), part in zip(designs.items(), parts, strict=True):
                 scores[:, e, seed - seeds[0]] = [solve(design, row).values for row in part]
         for e, explainer in enumerate(self.plan.explainers):
-            for seed in () if isinstance(explainer, Native) else seeds.tolist():
+            for seed in () if isinstance(explainer, OffersDesign) else seeds.tolist():
                 with games[0].predictor.watching() as seen:
                     scores[:, e, seed - seeds[0]] = [
-                        run_opaque(explainer, g, self._stream(_MASKS, seed)) for g in games
+                        explainer.explain(g, self._stream(_MASKS, seed)).values for g in games
                     ]
-                if not seen.count and source is self.game and views:
-                    warn(f"{name_of(explainer)} never calls predict_proba, so output noise cannot reach it.")
+                if not seen.count and games[0] is self.game and len(games) > 1:
+                    warn(f"{explainer.name} never calls predict_proba, so output noise cannot reach it.")
         return list(scores)
 
     def _probe(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xstab.stability.records import Record, Settings
+from xstab.stability.audit.records import Record, Settings
 
 VERSION = 1
 _ARRAYS = {"clean", "noisy", "measures", "flip_rates", "accuracies", "budgets", "condition_numbers"}

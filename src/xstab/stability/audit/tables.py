@@ -8,8 +8,8 @@ import pandas as pd
 
 from xstab._seeds import stream
 from xstab.metrics.comparison import MEASURES, measure
-from xstab.stability.blame import MODEL
-from xstab.stability.records import INPUT, RESEED, Record, Settings, mean_of_known
+from xstab.stability.audit.blame import MODEL
+from xstab.stability.audit.records import INPUT, RESEED, Record, Settings, mean_of_known
 
 QUANTITIES = (*MEASURES, "flip_rate", "accuracy")
 _RESAMPLES = 1000

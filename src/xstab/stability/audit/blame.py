@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from xstab.stability.records import Record, Settings
+from xstab.stability.audit.records import Record, Settings
 
 MODEL, EXPLAINER, FIXED_SEED, SIZE, RESEED = range(5)
 _FEWEST_DRAWS = 5

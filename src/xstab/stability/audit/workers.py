@@ -11,8 +11,8 @@ import numpy as np
 
 from xstab._checks import is_from
 from xstab.features import NoWords
-from xstab.stability.records import Omission, Record
-from xstab.stability.trial import Plan, omission
+from xstab.stability.audit.records import Omission, Record
+from xstab.stability.audit.trial import Plan, omission
 
 Job = tuple[Any, int | None]
 _MOST_ATTEMPTS_WITHOUT_PROGRESS = 2

@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from xstab._checks import holding_warnings, one_of, real, warn, whole
+from xstab._checks import holding_warnings, one_of, real_number, warn, whole_number
 from xstab._seeds import Rng, as_seed
-from xstab.explainers import ExactShapley, KernelShap, SampleShapley, SurrogateShapley
+from xstab.explainers import SurrogateShapley
+from xstab.explainers.choice import ExplainerLike, as_explainer
 from xstab.explainers.explain import feature_space
-from xstab.explainers.running import Explainer, as_explainer, name_of
 from xstab.features.choice import as_inputs
 from xstab.features.words import Splitter
 from xstab.metrics.measures import RANKINGS
 from xstab.models import as_predictor
 from xstab.noise.calibration import N_PROBES, Probes, as_labels, checked_levels
-from xstab.noise.sampling import InputNoise, default_noise
-from xstab.stability.checkpoint import Checkpoint, model_answers
-from xstab.stability.records import Omission, Record, Settings
+from xstab.noise.sampling import InputNoise, default_noise, usable_features
+from xstab.stability.audit.records import Omission, Record, Settings
+from xstab.stability.audit.trial import Plan
+from xstab.stability.audit.workers import Job, run_all
 from xstab.stability.result import Audit
-from xstab.stability.trial import Plan
-from xstab.stability.workers import Job, run_all
+from xstab.stability.storage.checkpoint import Checkpoint, model_answers
 
 # Draws of the noise over all inputs: enough to settle a clear case, and enough for a close one.
 _ENOUGH_DRAWS, _MOST_DRAWS = 10, 36
@@ -32,7 +32,7 @@ _BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "Auditing: {
 def audit(
     model: Any,
     inputs: Any,
-    explainer: Explainer | Sequence[Explainer] | None = None,
+    explainer: ExplainerLike | Sequence[ExplainerLike] | None = None,
     *,
     y: Any = None,
     background: Any = None,
@@ -93,7 +93,10 @@ def audit(
         Show a bar once the run has taken a few seconds.
     rng : int or Generator, optional
     """
-    explainers = [as_explainer(one) for one in (explainer if isinstance(explainer, list | tuple) else [explainer])]
+    explainers = [
+        as_explainer(SurrogateShapley() if one is None else one)
+        for one in (explainer if isinstance(explainer, list | tuple) else [explainer])
+    ]
     if not explainers:
         raise ValueError("explainer is an empty list. Pass at least one, or None for the default.")
     if input_noise is not None and (isinstance(input_noise, type) or not callable(input_noise)):
@@ -104,14 +107,14 @@ def audit(
     space = feature_space(predictor, explainers, background, split, mask)
     xs = as_inputs(inputs, space.background is not None)
     labels = as_labels(y, inputs, len(xs))
-    noise = input_noise or default_noise(predictor, xs, space.background)
+    noise = input_noise or default_noise(predictor, usable_features(space, xs))
     levels = checked_levels("input", input_levels), checked_levels("output", output_levels)
     options: dict[str, Any] = {
-        "repeats": 2 * math.ceil(_ENOUGH_DRAWS / len(xs)) if repeats is None else whole("repeats", repeats, 2),
-        "k": whole("k", k),
+        "repeats": 2 * math.ceil(_ENOUGH_DRAWS / len(xs)) if repeats is None else whole_number("repeats", repeats, 2),
+        "k": whole_number("k", k),
         "by": one_of("by", by, RANKINGS),
         "clip": one_of("clip", clip, (True, False)),
-        "tolerance": real("tolerance", tolerance, strict=True),
+        "tolerance": real_number("tolerance", tolerance, strict=True),
     }
     seed = as_seed(rng)
 
@@ -123,7 +126,7 @@ def audit(
             arguments: dict[str, Any] = {
                 "inputs": xs,
                 "y": labels,
-                "explainer": explainers,
+                "explainer": [getattr(one, "function", one) for one in explainers],
                 "input_noise": noise,
                 "levels": levels,
             }
@@ -133,10 +136,8 @@ def audit(
         if settings is None:
             chosen = probes.levels(*levels, clip)
             settings = Settings(
-                explainers=_distinct([name_of(one) for one in explainers]),
-                enumerates=tuple(
-                    isinstance(one, ExactShapley | KernelShap | SampleShapley | SurrogateShapley) for one in explainers
-                ),
+                explainers=_distinct([one.name for one in explainers]),
+                enumerates=tuple(one.enumerates for one in explainers),
                 input_noise=getattr(noise, "__name__", type(noise).__name__),
                 input_levels=chosen.input,
                 output_levels=chosen.output,

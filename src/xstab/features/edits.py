@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab._checks import real
+from xstab._checks import real_number
 from xstab._seeds import Rng
-from xstab.features import Columns
-from xstab.features.row import sampled
-from xstab.features.tables import as_table, rows_of
+from xstab.features.row import Columns, sampled
 from xstab.features.words import word_spans
+from xstab.tables import as_table, rows_of
 
 
 class Typos:
@@ -27,7 +26,7 @@ class Typos:
         return "Typos()"
 
     def __call__(self, model: Any, x: str, level: float, rng: Rng) -> tuple[Any, str]:
-        real("The level of Typos", level, 0, 1)
+        real_number("The level of Typos", level, 0, 1)
         if not isinstance(x, str):
             raise TypeError("Typos is for texts. For table rows use xstab.noise.GaussianNoise(background).")
         chars, spans = list(x), word_spans(x)
@@ -89,7 +88,7 @@ class GaussianNoise:
         return "GaussianNoise()"
 
     def __call__(self, model: Any, x: Any, level: float, rng: Rng) -> tuple[Any, Any]:
-        real("The level of GaussianNoise", level)
+        real_number("The level of GaussianNoise", level)
         generator = np.random.default_rng(rng)
         row = self._aligned(x)
         values = row.tolist()

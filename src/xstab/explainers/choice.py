@@ -1,0 +1,32 @@
+"""From what the user passed as `explainer` to an `Explainer`."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from xstab._types import Attributions, Input
+from xstab.explainers.function import FunctionExplainer
+from xstab.explainers.protocol import Explainer
+from xstab.explainers.surrogate import SurrogateShapley
+from xstab.features import Features
+from xstab.models import Predictor
+
+ExplainerLike: TypeAlias = Explainer | Callable[..., Attributions]
+
+
+def default_explainer(predictor: Predictor, features: Features) -> Explainer:
+    """The explainer that suits this kind of model and input."""
+    return SurrogateShapley()
+
+
+def as_explainer(explainer: object, given: Input = None) -> Explainer:
+    """`given` is the input as the user wrote it, which a function receives where it can."""
+    if isinstance(explainer, type):
+        raise TypeError(f"explainer must be an instance: write {explainer.__name__}() with the brackets.")
+    if isinstance(explainer, Explainer):
+        return explainer
+    if not callable(explainer):
+        raise TypeError(
+            "explainer must be one of xstab's, such as xstab.Lime() or xstab.LimeAdapter(), or a function "
+            f"(predict_proba, x, label, rng) -> attributions; got {explainer!r}."
+        )
+    return FunctionExplainer(explainer, given)

@@ -1,0 +1,140 @@
+"""The model, seen as a cooperative game between the features of one input.
+
+Explainers, sources of instability and analyses all work on a `Game`, and know nothing else of each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from xstab.features import Features
+from xstab.models import Predictor
+from xstab.models.batches import Batch, digests
+
+# Masks are built and asked in chunks, so that memory does not grow with the budget.
+_CHUNK_ROWS = 2**15
+_CHUNK_CELLS = 2**21
+_FLOAT_BITS = 52
+
+
+class Answers:
+    """What the model said to one batch."""
+
+    def __init__(self, batch: Batch, outputs: np.ndarray) -> None:
+        self.batch = batch
+        self.outputs = outputs
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        return digests(self.batch)
+
+
+class Shortcut(NamedTuple):
+    """How to get a game's values from the answers in another `game`, without a query of its own."""
+
+    game: Game
+    #: From that game's answers to this one's outputs, if they differ.
+    outputs: Callable[[Answers], np.ndarray] | None = None
+    #: This game's share for each of that game's background rows, if they differ.
+    row_weights: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Game:
+    """A function from masks to the explained output.
+
+    Attributes
+    ----------
+    predictor : Predictor
+        The model, perturbed or not.
+    features : Features
+        The input, perturbed or not.
+    label : int
+        The column of the explained output.
+    shortcut : Shortcut, optional
+        A cheaper way to the same values, which `play` takes.
+    """
+
+    predictor: Predictor
+    features: Features
+    label: int
+    shortcut: Shortcut | None = None
+
+    @property
+    def n_features(self) -> int:
+        return len(self.features.names)
+
+    def __call__(self, masks: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """The output under each mask: averaged over the background, or against the one of `rows` beside it."""
+        return play([self], masks, rows)[0]
+
+    def by_row(self, masks: np.ndarray) -> np.ndarray:
+        """The output by (mask, background row)."""
+        masks, places = self._distinct(masks)
+        outputs = [answers.outputs[:, self.label] for answers in self._ask(masks, None)]
+        return np.concatenate(outputs).reshape(len(masks), -1)[places]
+
+    def require_background(self) -> None:
+        if not self.features.can_remove:
+            raise ValueError(
+                "A table row needs background=, the rows whose values stand in for a removed column. "
+                "20 to 100 rows of the training data are usual."
+            )
+
+    def _distinct(self, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The masks to ask, and each given mask's place among them."""
+        if self.predictor.is_random:
+            return masks, np.arange(len(masks))
+        # The cache would catch a repeated mask too, but only after its inputs are built.
+        _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
+        return masks[first], places
+
+    def _ask(self, masks: np.ndarray, rows: np.ndarray | None) -> Iterator[Answers]:
+        self.require_background()
+        each = self.features.rows_per_mask if rows is None else 1
+        step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.n_features) // each)
+        for start in range(0, len(masks), step):
+            chunk = slice(start, start + step)
+            if rows is None:
+                batch = self.features.build(masks[chunk])
+            else:
+                batch = self.features.build_against(masks[chunk], rows[chunk])
+            yield Answers(batch, self.predictor(batch))
+
+
+def play(games: Sequence[Game], masks: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """The values by (game, mask). Games whose shortcuts lead to the same game share its queries."""
+    shortcuts = [game.shortcut or Shortcut(game) for game in games]
+    values = np.empty((len(games), len(masks)))
+    for asked in dict.fromkeys(shortcut.game for shortcut in shortcuts):
+        sharing = [i for i, shortcut in enumerate(shortcuts) if shortcut.game is asked]
+        distinct, places = asked._distinct(masks) if rows is None else (masks, np.arange(len(masks)))
+        chunks = [
+            [_read(shortcuts[i], answers, games[i].label, averaged=rows is None) for i in sharing]
+            for answers in asked._ask(distinct, rows)
+        ]
+        if chunks:
+            values[sharing] = np.concatenate(chunks, axis=1)[:, places]
+    return values
+
+
+def _read(shortcut: Shortcut, answers: Answers, label: int, *, averaged: bool) -> np.ndarray:
+    outputs = answers.outputs if shortcut.outputs is None else shortcut.outputs(answers)
+    if not averaged:
+        return outputs[:, label]
+    features = shortcut.game.features
+    weights = features.row_weights if shortcut.row_weights is None else shortcut.row_weights
+    return np.average(outputs[:, label].reshape(-1, features.rows_per_mask), axis=1, weights=weights)
+
+
+def mask_keys(masks: np.ndarray) -> np.ndarray:
+    """One sortable, hashable value for each mask."""
+    if masks.shape[1] <= _FLOAT_BITS:  # A float holds the bits exactly, and numbers sort much faster than bytes.
+        return masks @ 2.0 ** np.arange(masks.shape[1])
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+    return packed.view(f"V{packed.shape[1]}").ravel()
