@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import spatial, stats
 
 from xstab import metrics
+from xstab.metrics.comparison import measure, measure_many
 
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 # Small whole numbers make ties, zeros and constant sides common.
@@ -128,3 +129,23 @@ def test_measures_refuse_what_they_cannot_pair_by_position(measure):
     ]:
         with pytest.raises(ValueError, match=message):
             measure(a, b)
+
+
+@pytest.mark.parametrize("by", ["value", "magnitude"])
+@pytest.mark.parametrize("length", [1, 2, 7, 300])
+def test_many_pairs_at_once_equal_each_pair_on_its_listed_features(length, by):
+    rng = np.random.default_rng(length)
+    a, b = rng.normal(size=(2, 12, length)).round(1)
+    a[:4][rng.random((4, length)) < 0.3] = np.nan
+    b[4] = 0
+    a[5] = np.nan
+    many = measure_many(a, b, 3, by)
+    for i, listed in enumerate(~np.isnan(a)):
+        np.testing.assert_equal({name: values[i] for name, values in many.items()}, measure(a[i], b[i], 3, by)[0])
+        first, second = keys(a[i, listed], by), keys(b[i, listed], by)
+        if len(set(first)) > 1 < len(set(second)):
+            assert many["kendall_tau"][i] == pytest.approx(stats.kendalltau(first, second)[0])
+            assert many["spearman"][i] == pytest.approx(stats.spearmanr(first, second)[0])
+            alike = np.sign(first - first[:, None]) == np.sign(second - second[:, None])
+            assert many["pairwise_agreement"][i] == pytest.approx(alike[np.triu_indices(len(first), 1)].mean())
+    assert np.isnan([values[5] for values in many.values()]).all()

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xstab._checks import is_from, one_of, warn, whole_number
 from xstab.display import html
-from xstab.metrics import measures
+from xstab.metrics import measures, rowwise
 from xstab.metrics.alignment import Alignment, align
 from xstab.metrics.classes import UNSTATED, Class, choose, different_classes
 from xstab.metrics.reading import ambiguous, is_ours, read
@@ -123,37 +123,39 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
 
 
 def measure(a: np.ndarray, b: np.ndarray, k: int, by: str) -> tuple[dict[str, float], int]:
-    """Every measure for aligned scores, and the k used.
+    """Every measure for one pair of aligned scores, and the k used."""
+    values = measure_many(a[None], b[None], k, by)
+    return {name: value.item() for name, value in values.items()}, usable_k(a[None], b[None], k, by).item()
 
-    An unlisted feature is taken to be smaller in magnitude than any listed one, and is otherwise unknown.
+
+def measure_many(a: np.ndarray, b: np.ndarray, k: int, by: str) -> dict[str, np.ndarray]:
+    """Every measure for each row of two arrays of shape (pairs, features).
+
+    An unlisted feature, NaN, is taken to be smaller in magnitude than any listed one, and is otherwise unknown.
     """
-    values = dict.fromkeys(MEASURES, np.nan)
+    if not len(a):
+        return {name: np.empty(0) for name in MEASURES}
     listed = ~np.isnan(a + b)
-    if listed.any():
-        for ranked in (measures.kendall_tau, measures.spearman, measures.pairwise_agreement):
-            values[ranked.__name__] = ranked(a[listed], b[listed], by=by)
-        for plain in (measures.cosine, measures.relative_l2):
-            values[plain.__name__] = plain(a[listed], b[listed])
-    k = min(k, _settled(a, by), _settled(b, by))
-    if k:
+    keys = [np.where(listed, rowwise.ranking_keys(side, by), np.nan) for side in (a, b)]
+    common = [np.where(listed, side, 0.0) for side in (a, b)]
+    pairs = rowwise.count_pairs(*keys)
+    places = usable_k(a, b, k, by)
+    values = {
+        "kendall_tau": pairs.kendall_tau,
+        "pairwise_agreement": pairs.agreement,
+        "spearman": rowwise.spearman(*keys),
+        "cosine": rowwise.cosine(*common),
+        "relative_l2": np.where(listed.any(axis=1), rowwise.relative_l2(*common), np.nan),
+        "chance_overlap": np.where(places, places / a.shape[1], np.nan),
         # Zero only stands in below the places that are settled.
-        a, b = np.nan_to_num(a), np.nan_to_num(b)
-        for top in (
-            measures.top_k_overlap,
-            measures.sign_agreement,
-            measures.rank_agreement,
-            measures.signed_rank_agreement,
-        ):
-            values[top.__name__] = top(a, b, k=k, by=by)
-        values["chance_overlap"] = measures.chance_overlap(a, b, k=k)
-    return values, k
+        **rowwise.top_agreements(np.nan_to_num(a), np.nan_to_num(b), places, by),
+    }
+    return {name: values[name] for name in MEASURES}
 
 
-def _settled(scores: np.ndarray, by: str) -> int:
-    """How many of the top places are known."""
-    if not np.isnan(scores).any():
-        return len(scores)
-    return int(((scores if by == "value" else np.abs(scores)) > 0).sum())
+def usable_k(a: np.ndarray, b: np.ndarray, k: int, by: str) -> np.ndarray:
+    """For each row, `k` or as many top places as both sides settle."""
+    return np.minimum(rowwise.settled_places(a, by), rowwise.settled_places(b, by)).clip(max=min(k, a.shape[1]))
 
 
 def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> tuple[list[Scores], Class]:
