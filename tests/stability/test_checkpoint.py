@@ -110,7 +110,7 @@ def test_other_settings_or_another_model_are_refused(tmp_path, change, cause):
     [
         (lambda data: data.replace(b'"position": 1', b'"position": 4'), "is damaged"),
         (lambda data: data[:200], "is damaged"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "from a newer xstab"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "from a newer xstab"),
         (lambda data: b"text,label\ngood,1\n", "is not an xstab checkpoint"),
         (lambda data: (HERE / "fixtures" / "audit-v1.json").read_bytes(), "is not an xstab checkpoint"),
     ],

@@ -57,7 +57,7 @@ def test_a_version_1_file_opens():
         (lambda data: data[: len(data) // 2], "is damaged"),
         (lambda data: b"", "is damaged"),
         (lambda data: data.replace(b'"k": 5', b'"k": 4'), "checksum does not match"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "from a newer xstab"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 3'), "from a newer xstab"),
         (lambda data: b'{"cells": []}', "is not an xstab audit"),
         (lambda data: (FIXTURES / "checkpoint-v1.jsonl").read_bytes(), "is a checkpoint, not a saved audit"),
         (lambda data: b"[1, 2]", "is not an xstab audit"),

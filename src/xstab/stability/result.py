@@ -12,15 +12,13 @@ from xstab._checks import one_of
 from xstab.display import html
 from xstab.stability.audit import tables
 from xstab.stability.audit.evidence import Evidence
-from xstab.stability.audit.records import Omission
 from xstab.stability.report import findings
 from xstab.stability.report import page as report
-from xstab.stability.storage import format as storage
+from xstab.stability.storage import saved
+from xstab.stability.storage.format import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_KIND = "xstab audit"
 
 
 class Audit(Evidence):
@@ -55,24 +53,17 @@ class Audit(Evidence):
         page = html.page("xstab audit", self._repr_html_())
         if path is None:
             return page
-        storage.write_atomically(Path(path).expanduser(), page)
+        write_atomically(Path(path).expanduser(), page)
         return None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the audit as versioned JSON, atomically. The file holds the audited texts."""
-        content = {"settings": self.settings, "records": self.records, "omissions": self.omissions}
-        storage.write_atomically(Path(path).expanduser(), storage.dumps(_KIND, content))
+        saved.save(Path(path).expanduser(), saved.Saved(self.settings, self.records, self.omissions))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Audit:
         """Read what `save` wrote, in this or any earlier release."""
-        file = Path(path).expanduser()
-        with storage.parsed(_KIND, file.read_bytes(), file) as content:
-            return cls(
-                storage.as_settings(content["settings"]),
-                tuple(map(storage.as_record, content["records"])),
-                tuple(Omission(**fields) for fields in content["omissions"]),
-            )
+        return cls(*saved.load(Path(path).expanduser()))
 
     def __repr__(self) -> str:
         bullets = (

@@ -1,11 +1,32 @@
 """What an audit measured, as plain data. Every verdict, table and plot is derived from these."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from xstab.metrics.comparison import MEASURES
+
 RESEED, INPUT, OUTPUT, SHARED_OUTPUT = "reseed", "input", "output (independent)", "output (shared)"
+BACKGROUND, RETRAINING, MODEL_SAMPLING = "background", "retraining", "model sampling"
+
+
+class Arm(NamedTuple):
+    """One source at one level. A source without levels has the level 0."""
+
+    source: str
+    level: float = 0.0
+
+
+@dataclass(frozen=True)
+class SourceNote:
+    """A source that `Audit.sources` lists beside the seed and the input noise."""
+
+    name: str
+    #: What to do if it moves the scores too far, as a sentence.
+    remedy: str
+    #: Whether draw i is the same for every input, as a retrained model is. Intervals must then cover the draws too.
+    shares_draws: bool
 
 
 @dataclass(frozen=True)
@@ -17,25 +38,71 @@ class Settings:
     input_levels: tuple[float, ...]
     output_levels: tuple[float, ...]
     clip: bool
+    #: Seeds for each input.
     repeats: int
     k: int
     by: str
     tolerance: float
     seed: int
-    #: What came before the inputs (choosing the levels, an inconclusive first pass) cost, and warned of.
+    #: What came before the inputs, such as choosing the levels, cost and warned of.
     n_queries: int
     warnings: tuple[str, ...]
+    #: The input level of the verdict. None takes the strongest that flips at most 5% of labels.
+    level: float | None = None
+    #: Each input level in words, such as "noise of 2% of each column's spread". Empty if the noise has no words.
+    level_words: tuple[str, ...] = ()
+    sources: tuple[SourceNote, ...] = ()
+    task: str = "classification"
+    model: str = ""
+    n_background: int = 0
+    #: The class that the user fixed, as text, or None for each input's predicted class.
+    label: str | None = None
+    xstab_version: str = "0.1.0"
 
     @property
-    def arms(self) -> list[tuple[str, float]]:
+    def arms(self) -> list[Arm]:
         """Each (source, level) that is compared with the clean run."""
-        outputs = [(source, level) for source in (OUTPUT, SHARED_OUTPUT) for level in self.output_levels]
-        return [(RESEED, 0.0), *((INPUT, level) for level in self.input_levels), *outputs]
+        inputs = [Arm(INPUT, level) for level in self.input_levels]
+        outputs = [Arm(source, level) for source in (OUTPUT, SHARED_OUTPUT) for level in self.output_levels]
+        return [Arm(RESEED), *inputs, *outputs, *(Arm(source.name) for source in self.sources)]
 
     @property
     def draws(self) -> list[np.ndarray]:
         """The seeds that share each draw of the noise: two a draw, and three for one if `repeats` is odd."""
         return np.array_split(np.arange(self.repeats), self.repeats // 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Perturbed explanations of one input. Run r is compared with the clean run of ``seeds[r]``."""
+
+    scores: np.ndarray  # (explainer, run, feature); all NaN where the source cannot reach an explainer
+    seeds: np.ndarray  # (run,)
+    draws: np.ndarray  # (run,), which draw of the source
+    #: A rare edit is forced, and weighted by its chance. Within one seed of one draw the weights sum to at most 1,
+    #: and the rest is the chance that nothing changes.
+    weights: np.ndarray  # (run,)
+    #: Features that were replaced outright. Their scores should move, so they are not judged.
+    edited: np.ndarray  # (run, feature)
+
+    def __post_init__(self) -> None:
+        _make_read_only(self)
+
+    def judged(self, clean: np.ndarray) -> np.ndarray:
+        """The scores, with the `clean` ones in place of those of edited features."""
+        return np.where(self.edited, clean[:, self.seeds], self.scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What one arm did to one input."""
+
+    #: By the measure's name, one mean over runs for each explainer.
+    measures: dict[str, np.ndarray]
+    flip_rate: float = np.nan
+    accuracy: float = np.nan
+    #: Not kept for output noise, nor for a new seed, whose runs are the clean ones.
+    runs: Runs | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +114,71 @@ class Record:
     text: str | None
     spans: np.ndarray | None
     label: int
-    label_name: Any
+    label_name: object
     constant: bool
     clean: np.ndarray  # (explainer, seed, feature)
-    noisy: np.ndarray  # (explainer, input level, seed, feature)
-    measures: np.ndarray  # (explainer, arm, measure), the mean over seeds
-    flip_rates: np.ndarray  # (arm,)
-    accuracies: np.ndarray  # (arm,)
+    #: In the order of `Settings.arms`.
+    outcomes: dict[Arm, Outcome]
     budgets: np.ndarray  # (explainer,)
     condition_numbers: np.ndarray  # (explainer,)
     n_queries: int
     warnings: tuple[str, ...]
+    #: The input's index label and its segment, as text.
+    name: str | None = None
+    segment: str | None = None
+    prediction: float = np.nan
+    #: How to draw the input: `xstab.display.views.View.to_plain()`.
+    view: dict[str, object] | None = None
+    #: The units of each explainer's scores; None for those of the model's output.
+    scales: tuple[str | None, ...] = ()
+    #: The queries that one clean explanation takes, for each explainer.
+    explainer_queries: np.ndarray | None = None
+    #: By name, one value for each explainer. Names that start with "random_" are those of random rankings.
+    faithfulness: dict[str, np.ndarray] = field(default_factory=dict)
+    #: The model's own Shapley values at the verdict's level, where an explainer does not follow the game.
+    reference_clean: np.ndarray | None = None  # (1, seed, feature)
+    reference: Runs | None = None
+    follows_game: tuple[bool, ...] = ()
+    #: For many draws at the verdict's level, a cheap gauge of how far each moves the model.
+    screen: np.ndarray | None = None  # (draw,)
+    #: Whether the input noise changed the input or the model at all, and the features that it cannot change.
+    perturbed: bool | None = None
+    unperturbed: tuple[str, ...] = ()
+    #: `Settings.arms`, which repeats an arm where two matched levels are equal. Empty stands for those of `outcomes`.
+    arms: tuple[Arm, ...] = ()
 
     def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                value.setflags(write=False)
+        _make_read_only(self)
+
+    @property
+    def _in_order(self) -> list[Outcome]:
+        return [self.outcomes[arm] for arm in self.arms or self.outcomes]
+
+    @property
+    def measures(self) -> np.ndarray:
+        """By (explainer, arm, measure)."""
+        by_arm = [[outcome.measures[name] for name in MEASURES] for outcome in self._in_order]
+        return np.moveaxis(np.array(by_arm), 2, 0)
+
+    @property
+    def flip_rates(self) -> np.ndarray:
+        return np.array([outcome.flip_rate for outcome in self._in_order])
+
+    @property
+    def accuracies(self) -> np.ndarray:
+        return np.array([outcome.accuracy for outcome in self._in_order])
+
+    @property
+    def noisy(self) -> np.ndarray:
+        """Scores under input noise, by (explainer, input level, seed, feature). NaN for a seed that was not run."""
+        levels = [outcome.runs for arm, outcome in self.outcomes.items() if arm.source == INPUT]
+        scores = np.full((len(self.clean), len(levels), *self.clean.shape[1:]), np.nan)
+        for i, runs in enumerate(levels):
+            if runs is None:  # Level 0.
+                scores[:, i] = self.clean
+            else:
+                scores[:, i, runs.seeds] = runs.scores
+        return scores
 
 
 @dataclass(frozen=True)
@@ -72,6 +188,12 @@ class Omission:
     position: int
     reason: str
     skipped: bool
+
+
+def _make_read_only(data: Runs | Record) -> None:
+    for value in vars(data).values():
+        if isinstance(value, np.ndarray):
+            value.setflags(write=False)
 
 
 def mean_of_known(values: np.ndarray, axis: int = 0) -> np.ndarray:

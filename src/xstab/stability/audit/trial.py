@@ -21,7 +21,7 @@ from xstab.noise import ProbabilityPerturber
 from xstab.noise.embedding import SideBySide
 from xstab.noise.output import DRAWS, add_noise
 from xstab.noise.sampling import InputNoise, apply, noisy_predictions
-from xstab.stability.audit.records import Omission, Record, Settings, mean_of_known
+from xstab.stability.audit.records import INPUT, Arm, Omission, Outcome, Record, Runs, Settings, mean_of_known
 
 # Each purpose draws from a stream of its own, so that adding a level or an explainer changes no other number.
 _MASKS, _INPUT_NOISE, _OUTPUT_NOISE, _FLIPS = range(4)
@@ -80,12 +80,7 @@ class _Trial:
             label_name=names and names[label],
             constant=self.constant,
             clean=clean.copy(),
-            noisy=runs[:, 1 : 1 + len(settings.input_levels)].copy(),
-            measures=np.array([self._measures(own) for own in runs]),
-            flip_rates=np.array([np.mean(predicted != label) for predicted in predictions]),
-            accuracies=np.array(
-                [np.nan if truth is None else np.mean(predicted == truth) for predicted in predictions]
-            ),
+            outcomes=self._outcomes(runs, predictions, truth),
             budgets=np.array(
                 [e.budget(self.game.n_features) for e in self.plan.explainers],
                 float,
@@ -93,7 +88,25 @@ class _Trial:
             condition_numbers=self.condition_numbers,
             n_queries=self.plan.predictor.n_queries - self.queries_before,
             warnings=tuple(sorted(warnings)),
+            arms=tuple(settings.arms),
         )
+
+    def _outcomes(self, runs: np.ndarray, predictions: list[np.ndarray], truth: int | None) -> dict[Arm, Outcome]:
+        measures = np.array([self._measures(own) for own in runs])
+        seeds = np.arange(self.settings.repeats)
+        draws = np.concatenate([np.full(len(shared), i) for i, shared in enumerate(self.settings.draws)])
+        unedited = np.zeros((len(seeds), self.game.n_features), bool)
+        return {
+            arm: Outcome(
+                dict(zip(MEASURES, measures[:, i].T, strict=True)),
+                float(np.mean(predicted != self.game.label)),
+                np.nan if truth is None else float(np.mean(predicted == truth)),
+                Runs(runs[:, i].copy(), seeds, draws, np.ones(len(seeds)), unedited)
+                if arm.source == INPUT and arm.level
+                else None,
+            )
+            for i, (arm, predicted) in enumerate(zip(self.settings.arms, predictions, strict=True))
+        }
 
     def _stream(self, purpose: int, index: int = 0) -> np.random.Generator:
         return stream(self.settings.seed, self.position, purpose, index)

@@ -17,6 +17,8 @@ from xstab.models import Predictor
 from xstab.models.batches import digests, take
 from xstab.stability.audit.records import Record, Settings
 from xstab.stability.storage import format as storage
+from xstab.stability.storage import v1
+from xstab.stability.storage.plain import from_plain
 
 _KIND = "xstab checkpoint"
 _PROBED_INPUTS = 16
@@ -53,14 +55,20 @@ class Checkpoint:
 
     def _read(self) -> None:
         with self.path.open("rb") as file:
-            with storage.parsed(_KIND, file.readline(), self.path) as header:
-                self.settings, self._size = storage.as_settings(header["settings"]), file.tell()
+            with storage.parsed(_KIND, file.readline(), self.path) as (version, header):
+                self.settings = (
+                    from_plain(Settings, header["settings"]) if version > 1 else v1.read_settings(header["settings"])
+                )
+                self._size = file.tell()
                 changed = [
                     name
                     for name, digest in self._header["arguments"].items()
                     if header["arguments"].get(name, digest) != digest
                 ]
-                stored = [np.array(answers, float) for answers in header["answers"]]
+                stored = [
+                    from_plain(np.ndarray, answers) if version > 1 else np.array(answers, float)
+                    for answers in header["answers"]
+                ]
             if changed or not _agree(stored, self._header["answers"]):
                 raise ValueError(
                     f"The checkpoint {self.path} is from an audit with a different {', '.join(changed) or 'model'}. "
@@ -68,8 +76,10 @@ class Checkpoint:
                 )
             for line in file:
                 if line.endswith(b"\n"):
-                    with storage.parsed(_KIND, line, self.path) as fields:
-                        self.records.append(storage.as_record(fields))
+                    with storage.parsed(_KIND, line, self.path) as (version, fields):
+                        self.records.append(
+                            from_plain(Record, fields) if version > 1 else v1.read_record(fields, self.settings)
+                        )
                     self._size += len(line)
 
 

@@ -1,4 +1,4 @@
-"""The JSON format of saved audits and checkpoints."""
+"""The envelope of saved audits and checkpoints: one line of JSON with a kind, a version and a checksum."""
 
 import json
 import os
@@ -7,37 +7,36 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+from xstab.stability.storage.plain import Json, to_plain
 
-from xstab.stability.audit.records import Record, Settings
-
-VERSION = 1
-_ARRAYS = {"clean", "noisy", "measures", "flip_rates", "accuracies", "budgets", "condition_numbers"}
+VERSION = 2
+AUDIT = "xstab audit"
+CHECKPOINT = "xstab checkpoint"
 
 
 class Unreadable(ValueError):
     """A file is foreign, damaged or from a newer release."""
 
 
-def dumps(kind: str, content: Any) -> str:
-    """One line of strict JSON. NaN is written as null, and infinity as "inf"."""
-    content = _plain(content)
-    return (
-        json.dumps(
-            {"format": kind, "version": VERSION, "crc32": _checksum(content), "content": content},
-            allow_nan=False,
-        )
-        + "\n"
-    )
+class Document(NamedTuple):
+    version: int
+    content: Json
+
+
+def dumps(kind: str, content: object) -> str:
+    """One line of strict JSON, in ASCII."""
+    plain = to_plain(content)
+    document = {"format": kind, "version": VERSION, "crc32": _checksum(plain), "content": plain}
+    return json.dumps(document, allow_nan=False) + "\n"
 
 
 @contextmanager
-def parsed(kind: str, data: bytes, path: Path) -> Iterator[Any]:
-    """The content of `dumps`. Whatever goes wrong with it inside the block is reported as damage."""
+def parsed(kind: str, data: bytes, path: Path) -> Iterator[Document]:
+    """What `dumps` wrote. Whatever goes wrong with it inside the block is reported as damage."""
     try:
-        if kind == "xstab audit" and data.startswith(b'{"format": "xstab checkpoint"'):
+        if kind == AUDIT and data.startswith(f'{{"format": "{CHECKPOINT}"'.encode()):
             raise Unreadable(f"{path} is a checkpoint, not a saved audit. Repeat the audit with it as checkpoint=.")
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != kind:
@@ -49,23 +48,13 @@ def parsed(kind: str, data: bytes, path: Path) -> Iterator[Any]:
             )
         if document["crc32"] != _checksum(document["content"]):
             raise ValueError("its checksum does not match")
-        yield document["content"]
+        yield Document(document["version"], document["content"])
     except Unreadable:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(
             f"{path} is damaged, or is not an {kind} ({error}). It was left untouched; restore it or use another path."
         ) from error
-
-
-def as_settings(fields: dict[str, Any]) -> Settings:
-    return Settings(**_with_tuples(fields))
-
-
-def as_record(fields: dict[str, Any]) -> Record:
-    arrays: dict[str, Any] = {name: np.array(fields[name], float) for name in _ARRAYS}
-    arrays["spans"] = fields["spans"] and np.array(fields["spans"], int)
-    return Record(**_with_tuples(fields) | arrays)
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -82,22 +71,5 @@ def write_atomically(path: Path, text: str) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-
-
-def _checksum(content: Any) -> int:
+def _checksum(content: Json) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        cells = value.astype(object)
-        cells[np.isnan(value)], cells[np.isposinf(value)] = None, "inf"
-        return cells.tolist()
-    if isinstance(value, dict) or hasattr(value, "__dataclass_fields__"):
-        return {name: _plain(item) for name, item in (value if isinstance(value, dict) else vars(value)).items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, str | int | float | None) else str(value)
