@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 from xstab._types import Attributions, Input
 from xstab.explainers.function import FunctionExplainer
+from xstab.explainers.kernel import KernelShap
+from xstab.explainers.outsider import completed
 from xstab.explainers.protocol import Explainer
 from xstab.explainers.surrogate import SurrogateShapley
 from xstab.features import Features
@@ -12,10 +14,16 @@ from xstab.models import Predictor
 
 ExplainerLike: TypeAlias = Explainer | Callable[..., Attributions]
 
+# Up to 11 features this is exact. Beyond, two seeds differ by a few percent on trees and networks.
+CHEAP_MASKS = 2048
+
 
 def default_explainer(predictor: Predictor, features: Features) -> Explainer:
     """The explainer that suits this kind of model and input."""
-    return SurrogateShapley()
+    is_costly = getattr(predictor, "is_costly", features.text is not None)
+    if is_costly:
+        return SurrogateShapley()
+    return KernelShap(max(CHEAP_MASKS, KernelShap().budget(len(features.names))))
 
 
 def as_explainer(explainer: object, given: Input = None) -> Explainer:
@@ -24,6 +32,8 @@ def as_explainer(explainer: object, given: Input = None) -> Explainer:
         raise TypeError(f"explainer must be an instance: write {explainer.__name__}() with the brackets.")
     if isinstance(explainer, Explainer):
         return explainer
+    if (outsider := completed(explainer)) is not None:
+        return outsider
     if not callable(explainer):
         raise TypeError(
             "explainer must be one of xstab's, such as xstab.Lime() or xstab.LimeAdapter(), or a function "

@@ -106,10 +106,15 @@ class Posterior:
         self._points = kernel.embed(masks)
         self._precision = kernel.precision(np.add(*kernel.parts(self._points, self._points)))
 
-    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+    def mean_on(self, masks: np.ndarray) -> "_Mean":
+        """The mean on new masks, as a function of the targets."""
+        return _Mean(self, self._kernel.embed(masks))
+
+    def leave_one_out(self, targets: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each target, given only the others."""
         variance = 1 / self._precision.diagonal()
-        return self._targets - variance * (self._precision @ self._targets), np.sqrt(variance)
+        targets = self._targets if targets is None else targets
+        return targets - variance * (self._precision @ targets), np.sqrt(variance)
 
     def predict(self, masks: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The mean on new masks, and `N_DRAWS` joint draws of the deviation from it, one a column.
@@ -139,3 +144,17 @@ class Posterior:
             update = offset + points @ slopes + kernel.parts(points, known)[1] @ weights
             mean[rows], deviations[rows] = update[:, 0], update[:, 1:] + draw_prior(points)
         return mean, deviations
+
+
+class _Mean:
+    def __init__(self, process: Posterior, points: np.ndarray) -> None:
+        self._process, self._points = process, points
+        self._kept = list(self._blocks()) if len(points) * len(process._points) < 4e6 else None
+
+    def _blocks(self):  # type: ignore[no-untyped-def]
+        for start in range(0, len(self._points), ROWS_AT_ONCE):
+            yield np.add(*self._process._kernel.parts(self._points[start : start + ROWS_AT_ONCE], self._process._points))
+
+    def __call__(self, targets: np.ndarray) -> np.ndarray:
+        weights = self._process._precision @ targets
+        return OFFSET * weights.sum() + np.concatenate([block @ weights for block in self._kept or self._blocks()])

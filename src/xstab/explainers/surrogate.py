@@ -10,6 +10,8 @@ from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_bu
 from xstab.explainers.gaussian_process import Posterior, fit_kernel
 from xstab.explainers.kernel import KernelDesign, KernelShap
 from xstab.explainers.spread import size_mass, spread_pairs
+from xstab.explainers.threads import one_thread
+from xstab.game import Game
 
 MAX_FEATURES = 400
 # The pool is the pairs of masks on which a surrogate is evaluated in the model's stead.
@@ -63,6 +65,7 @@ class SurrogateShapley(Budgeted, Native):
             return super().budget(n_features)
         return max(300, min(20 * n_features, 2000))
 
+    @one_thread()
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         d, budget = n_features, min(self.budget(n_features), 2**n_features)
         check_budget(self, d, budget, self.minimum(d))
@@ -76,6 +79,12 @@ class SurrogateShapley(Budgeted, Native):
             return SurrogateDesign(pool, n_queried, int(rng.integers(2**63)))
         except linalg.LinAlgError:  # Near the minimum, the masks may fail to tell two features apart.
             return KernelShap(budget).design(d, rng)
+
+    def design_for(self, game: Game, rng: np.random.Generator) -> Design:
+        design = self.design(game.n_features, rng)
+        if isinstance(design, SurrogateDesign):
+            design.fit(game(design.masks))
+        return design
 
 
 class _Regression(KernelDesign):
@@ -143,10 +152,26 @@ class SurrogateDesign(Design):
     def __init__(self, pool: np.ndarray, n_queried: int, seed: int) -> None:
         self._queried, self._pool = _Regression(pool[:n_queried]), _Regression(pool)
         self.masks, self._seed = self._queried.masks, seed
+        self._fitted: dict[float, tuple] = {}
         # The pool's influence, unlike the queried pairs' own, stays tame when they barely determine a fit.
         reweighting = self._queried.weights / self._pool.weights[:n_queried]
         self._influence = self._pool.influence[:, :n_queried] * reweighting * np.sqrt(self._queried.unsampled)
 
+    @one_thread()
+    def fit(self, values: np.ndarray) -> None:
+        self._fitted = {margin: self._fit(values, margin) for margin in LINK_MARGINS}
+
+    def _fit(self, values: np.ndarray, margin: float) -> tuple:
+        m, d = self.masks.shape
+        targets = _Link(values, margin).targets
+        n_fitted = min(m, MAX_FITTED_MASKS)
+        n_tuned = min(n_fitted, max(500, 4 * d))
+        kernel = fit_kernel(self.masks[:n_tuned], targets[:n_tuned])
+        process = Posterior(kernel, self.masks[:n_fitted], targets[:n_fitted])
+        deviations = process.predict(self._pool.masks[n_fitted:], np.random.default_rng(self._seed))[1]
+        return process, process.mean_on(self._pool.masks[n_fitted:]), deviations
+
+    @one_thread()
     def solve(self, values: np.ndarray) -> Estimate:
         plain = self._queried.solve(values)
         if np.ptp(values) < 1e-10 * max(1, np.abs(values).max()):  # The links' rounding would swamp it.
@@ -160,14 +185,11 @@ class SurrogateDesign(Design):
 
     def _through_surrogate(self, values: np.ndarray, margin: float) -> _Member:
         """The surrogate's Shapley values, plus the regression's on what it gets wrong."""
-        m, d = self.masks.shape
+        m = len(self.masks)
         link = _Link(values, margin)
         n_fitted = min(m, MAX_FITTED_MASKS)
-        n_tuned = min(n_fitted, max(500, 4 * d))
-        kernel = fit_kernel(self.masks[:n_tuned], link.targets[:n_tuned])
-        process = Posterior(kernel, self.masks[:n_fitted], link.targets[:n_fitted])
-
-        mean, deviations = process.predict(self._pool.masks[n_fitted:], np.random.default_rng(self._seed))
+        process, mean_of, deviations = self._fitted.get(margin) or self._fit(values, margin)
+        mean = mean_of(link.targets[:n_fitted])
         latent = np.concatenate([deviations, -deviations], axis=1, dtype=float)
         latent += mean[:, None]
         draws = link.invert(latent)
@@ -181,7 +203,7 @@ class SurrogateDesign(Design):
         spread -= self._queried.influence[:, first:] @ gaps[: (m - n_fitted) // 2]
         spread /= np.sqrt(draws.shape[1])
 
-        left_out, variance = link.moments(*process.leave_one_out())
+        left_out, variance = link.moments(*process.leave_one_out(link.targets[:n_fitted]))
         residuals = values - np.r_[left_out, surrogate[n_fitted:m]]
         variance = np.r_[variance, draws[: m - n_fitted].var(axis=1)]
         return self._with_errors(on_pool._replace(values=scores), spread, residuals, variance)
