@@ -125,7 +125,7 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
 def measure(a: np.ndarray, b: np.ndarray, k: int, by: str) -> tuple[dict[str, float], int]:
     """Every measure for one pair of aligned scores, and the k used."""
     values = measure_many(a[None], b[None], k, by)
-    return {name: value.item() for name, value in values.items()}, usable_k(a[None], b[None], k, by).item()
+    return {name: value.item() for name, value in values.items()}, rowwise.usable_k(a[None], b[None], k, by).item()
 
 
 def measure_many(a: np.ndarray, b: np.ndarray, k: int, by: str) -> dict[str, np.ndarray]:
@@ -139,7 +139,7 @@ def measure_many(a: np.ndarray, b: np.ndarray, k: int, by: str) -> dict[str, np.
     keys = [np.where(listed, rowwise.ranking_keys(side, by), np.nan) for side in (a, b)]
     common = [np.where(listed, side, 0.0) for side in (a, b)]
     pairs = rowwise.count_pairs(*keys)
-    places = usable_k(a, b, k, by)
+    places = rowwise.usable_k(a, b, k, by)
     values = {
         "kendall_tau": pairs.kendall_tau,
         "pairwise_agreement": pairs.agreement,
@@ -151,11 +151,6 @@ def measure_many(a: np.ndarray, b: np.ndarray, k: int, by: str) -> dict[str, np.
         **rowwise.top_agreements(np.nan_to_num(a), np.nan_to_num(b), places, by),
     }
     return {name: values[name] for name in MEASURES}
-
-
-def usable_k(a: np.ndarray, b: np.ndarray, k: int, by: str) -> np.ndarray:
-    """For each row, `k` or as many top places as both sides settle."""
-    return np.minimum(rowwise.settled_places(a, by), rowwise.settled_places(b, by)).clip(max=min(k, a.shape[1]))
 
 
 def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> tuple[list[Scores], Class]:

@@ -91,7 +91,12 @@ def top_agreements(a: np.ndarray, b: np.ndarray, k: np.ndarray, by: str) -> dict
     return {name: _quotient(_total(share), k).round(_DECIMALS) for name, share in shares.items()}
 
 
-def settled_places(scores: np.ndarray, by: str) -> np.ndarray:
+def usable_k(a: np.ndarray, b: np.ndarray, k: int, by: str) -> np.ndarray:
+    """For each row, `k` or as many top places as both sides settle."""
+    return np.minimum(_settled_places(a, by), _settled_places(b, by)).clip(max=min(k, a.shape[1]))
+
+
+def _settled_places(scores: np.ndarray, by: str) -> np.ndarray:
     """How many top places are known, if an unlisted feature is smaller in magnitude than any listed one."""
     return np.where(np.isnan(scores).any(axis=1), (ranking_keys(scores, by) > 0).sum(axis=1), scores.shape[1])
 
