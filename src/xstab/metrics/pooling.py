@@ -81,7 +81,7 @@ def pooled_change(squared_change: np.ndarray, squared_size: np.ndarray, *, share
     for sign in (-1, 1):
         wider = table.with_extremes_repeated(sign)
         with np.errstate(over="ignore"):
-            limits.append(float(np.sqrt(wider.value * np.exp(sign * wider.margin() / wider.value))))
+            limits.append(float(np.sqrt(wider.value * np.exp(sign * wider.margin(bounded=False) / wider.value))))
     return Pooled(value, *limits)
 
 
@@ -97,7 +97,7 @@ def pooled_share(shares: np.ndarray, *, shares_draws: bool = False, step: float 
     limits = []
     for sign, extreme in ((-1, lowest), (1, 1.0)):
         wider = table.with_input(extreme * typical, typical)
-        limits.append(float(np.clip(wider.value + sign * wider.margin(), 0, 1)))
+        limits.append(float(np.clip(wider.value + sign * wider.margin(bounded=True), 0, 1)))
     return Pooled(table.value, *limits)
 
 
@@ -128,7 +128,7 @@ class _Ratio(NamedTuple):
         draws = np.append(np.arange(pull.shape[1]), pull.sum(axis=0).argmax()) if pull.shape[1] > 1 else [0]
         return _Ratio(*(part[np.ix_(inputs, draws)] for part in self))
 
-    def margin(self) -> float:
+    def margin(self, *, bounded: bool) -> float:
         """Half the width of a t interval, with Satterthwaite's degrees of freedom. A single draw is taken as fixed."""
         variance = 0.0
         doubt = 0.0  # The variance of that variance.
@@ -142,7 +142,7 @@ class _Ratio(NamedTuple):
             variance += terms.sum()
             # Unequal weights or heavy tails leave the variance less certain than their count says.
             dof = _effective_count(self.below.sum(axis=1 - axis)) - 1
-            doubt += max(2 * terms.sum() ** 2 / max(dof, 1), n * terms.var(ddof=1))
+            doubt += max(2 * terms.sum() ** 2 / max(dof, 1), 0 if bounded else n * terms.var(ddof=1))
         if doubt == 0:
             return 0.0
         return float(special.stdtrit(2 * variance**2 / doubt, 1 - _TAIL) * np.sqrt(variance))
