@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xstab import XstabWarning
-from xstab.analogy import AnalogicalClassifier, AnalogyTable, find_analogies, search
+from xstab.analogy import AnalogicalClassifier, AnalogyTable, find_analogies
+from xstab.analogy.search import scan
 
 CELLS = {
     "fine": st.integers(0, 10**6).map(lambda i: i / 997),
@@ -202,7 +203,7 @@ def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch, request)
     # A shell starts a background job with SIGINT ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    calls, advance = [], search.advance
+    calls, advance = [], scan.advance
 
     def interrupted(*args):
         calls.append(1)
@@ -210,7 +211,7 @@ def test_ctrl_c_stops_a_search_after_the_round_in_progress(monkeypatch, request)
             _thread.interrupt_main()
         advance(*args)
 
-    monkeypatch.setattr(search, "advance", interrupted)
+    monkeypatch.setattr(scan, "advance", interrupted)
     X = np.random.default_rng(0).random((30_000, 8))
     with pytest.raises(KeyboardInterrupt):
         find_analogies(X[0], X, max_work=None, n_jobs=2)

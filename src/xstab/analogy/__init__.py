@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xstab.analogy.curves import Curves
-from xstab.analogy.neighbors import Neighbors
-from xstab.analogy.preferences import PreferenceAnalogies, PreferenceAnalogy, explain_preference
+from xstab.analogy.explanations.curves import Curves
+from xstab.analogy.explanations.neighbors import Neighbors
+from xstab.analogy.explanations.results import Analogies, Analogy
+from xstab.analogy.explanations.table import AnalogyTable, find_analogies
+from xstab.analogy.preferences.explain import PreferenceAnalogies, PreferenceAnalogy, explain_preference
 from xstab.analogy.proportions import analogical_proportion
-from xstab.analogy.results import Analogies, Analogy
-from xstab.analogy.table import AnalogyTable, find_analogies
 
 if TYPE_CHECKING:
-    from xstab.analogy.classifier import AnalogicalClassifier
-    from xstab.analogy.fidelity import Fidelity, surrogate_fidelity
-    from xstab.analogy.ranker import AnalogicalRanker, ranking_loss
+    from xstab.analogy.learners.classifier import AnalogicalClassifier
+    from xstab.analogy.learners.fidelity import Fidelity, surrogate_fidelity
+    from xstab.analogy.learners.ranker import AnalogicalRanker, ranking_loss
 
 __all__ = [
     "AnalogicalClassifier",
@@ -35,11 +35,11 @@ __all__ = [
 
 # These need scikit-learn, which is slow to import.
 _LAZY = {
-    "AnalogicalClassifier": "classifier",
-    "AnalogicalRanker": "ranker",
-    "Fidelity": "fidelity",
-    "ranking_loss": "ranker",
-    "surrogate_fidelity": "fidelity",
+    "AnalogicalClassifier": "learners.classifier",
+    "AnalogicalRanker": "learners.ranker",
+    "Fidelity": "learners.fidelity",
+    "ranking_loss": "learners.ranker",
+    "surrogate_fidelity": "learners.fidelity",
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.columns import Column, show
-from xstab.analogy.encoding import Encoding
+from xstab.analogy.cases.columns import Column
+from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.proportions import feature_degrees
+from xstab.analogy.words import degree_text, listed, show
 from xstab.display import html, plots
 
 if TYPE_CHECKING:
@@ -184,22 +184,3 @@ class Compared(ABC):
 
     def _repr_html_(self) -> str:
         return html.view(html.paragraphs([self.sentence]), self._comparison.to_html())
-
-
-def degree_text(degree: float) -> str:
-    """Four decimals, and 1 only for a perfect analogy."""
-    return "1" if degree == 1 else f"{min(degree, 0.9999):.4f}"
-
-
-def listed(phrases: Sequence[str]) -> str:
-    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"
-
-
-def wrapped(*paragraphs: str) -> str:
-    """Paragraphs for a terminal."""
-    return "\n\n".join(textwrap.fill(text, 100, break_on_hyphens=False) for text in paragraphs)
-
-
-def opening(name: str) -> str:
-    """Start a sentence with a case's name. Only our own words are capitalised, never the user's."""
-    return name[0].upper() + name[1:] if name.startswith(("row ", "this case", "the first", "the second")) else name

@@ -10,8 +10,8 @@ from scipy import optimize, special, stats
 from tqdm import tqdm
 
 from xstab._checks import real_number
-from xstab.analogy.estimator import TableEstimator
-from xstab.analogy.known import KnownPreferences, as_scores
+from xstab.analogy.cases.known import KnownPreferences, as_scores
+from xstab.analogy.learners.estimator import TableEstimator
 from xstab.analogy.options import as_k, as_threads
 
 MAX_PREFERENCES = 2_000_000
@@ -100,7 +100,7 @@ class AnalogicalRanker(TableEstimator):
 
         A known preference that fits both directions equally gives half a vote to each.
         """
-        from xstab.analogy.kernel import triplet_losses
+        from xstab.analogy.search.kernel import triplet_losses
 
         rows = self._rows(X)
         if len(rows) > MAX_ITEMS:

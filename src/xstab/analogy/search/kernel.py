@@ -7,7 +7,7 @@ the file that defines a function.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -15,14 +15,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-if TYPE_CHECKING:
-    from xstab.analogy.index import Tree
-    from xstab.analogy.search import Goal, Strands
-
-#: Losses are whole numbers of 1e-12, so that rounding error does not split a tie.
-UNIT = 10**12
-#: Children of a tree node; `_near_children` tests them all at once.
-WIDTH = 16
+from xstab.analogy.search.arrays import UNIT, WIDTH, Cutoff, Goal, Strands, Tree
 
 _BATCH = 16
 _NEVER = 2 * UNIT
@@ -137,7 +130,7 @@ def advance(
     goal: Goal,
     strands: Strands,
     chosen: np.ndarray,
-    cutoff: tuple[int, int, int, int],
+    cutoff: Cutoff,
     radius: float,
     quota: int,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.known import as_scores
+from xstab.analogy.cases.known import as_scores
 from xstab.models import as_predictor
 from xstab.tables import Table
 

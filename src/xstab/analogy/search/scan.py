@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.analogy.index import Index
-from xstab.analogy.kernel import UNIT, advance
+from xstab.analogy.search.arrays import UNIT, Cutoff, Goal, Strands
+from xstab.analogy.search.index import Index
+from xstab.analogy.search.kernel import advance
 
 _STRANDS = 32
 _ROUND_WORK = 10**7  # for one strand: about ten milliseconds
@@ -26,28 +27,6 @@ _STEP_OVERHEAD = 8  # what a step costs before its first feature, in features
 _HIT_WORK = 100  # what it costs to hand a hit to Python
 _ROWS_WORTH_THREADS = 256
 _LAST = np.iinfo(np.int64).max
-
-#: A (loss, a, b, c) after which triplets are of no interest.
-Cutoff = tuple[int, int, int, int]
-
-
-class Goal(NamedTuple):
-    """What the compiled search looks for."""
-
-    query: np.ndarray
-    copies: np.ndarray  # usable copies of each stored row
-    partner: np.ndarray  # [class of b, class of c] -> the class that a needs, or -1
-    schedule: np.ndarray  # the order in which rows serve as b
-    nearness: np.ndarray  # each row's place by distance from the query
-
-
-class Strands(NamedTuple):
-    """Where each strand stands, and what it did in the last round."""
-
-    cursor: np.ndarray  # (place in the schedule, c, first a not yet tried)
-    hits: np.ndarray  # (loss, a, b, c)
-    n_hits: np.ndarray
-    steps: np.ndarray
 
 
 class Match(NamedTuple):

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xstab._checks import is_from
-from xstab.analogy.encoding import Encoding
+from xstab.analogy.cases.encoding import Encoding
 from xstab.tables import as_table
 
 

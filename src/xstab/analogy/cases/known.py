@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.encoding import one_per_row
+from xstab.analogy.cases.encoding import one_per_row
 
 MAX_RANKED_ROWS = 20_000
 _BLOCK = 2**19

@@ -7,7 +7,7 @@ become a number far from all others. The search then needs to know nothing of co
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import is_from, one_of, warn
-from xstab.analogy.columns import Column, show
+from xstab.analogy.cases.columns import Column
 from xstab.analogy.proportions import GAP, KINDS, as_weights, closeness, with_stand_ins
+from xstab.analogy.words import row_name
 from xstab.tables import Table, as_table, check_same_order
 
 MAX_ROWS = 1_000_000
@@ -165,13 +166,6 @@ class Encoding:
                 "If it names the rows, make it the index with X.set_index."
             )
         return unique
-
-
-def row_name(label: Hashable) -> str:
-    """What a sentence calls the row with this index label."""
-    if isinstance(label, tuple):
-        return f"row {'/'.join(map(show, label))}"
-    return label if isinstance(label, str) else f"row {show(label)}"
 
 
 def one_per_row(values: Any, name: str, index: pd.Index) -> pd.Series:

@@ -11,9 +11,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from tqdm import tqdm
 
 from xstab._checks import warn
-from xstab.analogy.classes import Classes
-from xstab.analogy.encoding import one_per_row
-from xstab.analogy.estimator import TableEstimator
+from xstab.analogy.cases.classes import Classes
+from xstab.analogy.cases.encoding import one_per_row
+from xstab.analogy.learners.estimator import TableEstimator
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
 
 
@@ -67,7 +67,7 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Encode and index the training table."""
-        from xstab.analogy.index import Index
+        from xstab.analogy.search.index import Index
 
         as_k(self.k), as_work(self.max_work), as_threads(self.n_jobs)
         encoding = self._learn_table(X)
@@ -83,7 +83,7 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the votes, in the order of `classes_`."""
-        from xstab.analogy.search import Search
+        from xstab.analogy.search.scan import Search
 
         rows = self._rows(X)
         k, budget, threads = as_k(self.k), as_work(self.max_work), as_threads(self.n_jobs)

@@ -4,33 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from xstab.analogy.encoding import Encoding
-from xstab.analogy.kernel import UNIT, WIDTH
+from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.proportions import GAP
+from xstab.analogy.search.arrays import UNIT, WIDTH, Tree
 
 # A geometric loss 1 - exp(-r) is at least this times min(r, 1), by concavity.
 _GEOMETRIC_SLOPE = 1 - np.exp(-1)
-
-
-class Tree(NamedTuple):
-    """The arrays that the compiled search reads."""
-
-    points: np.ndarray  # (rows, features), sorted by class and then by place in the tree
-    positions: np.ndarray  # where each row first occurs in the user's table
-    groups: np.ndarray  # each row's class
-    starts: np.ndarray  # each class's first row, and the number of rows
-    roots: np.ndarray  # each class's top node, or -1
-    boxes: np.ndarray  # (nodes, features, low and high, children), in units of loss
-    first_child: np.ndarray  # a node, or the number of nodes plus a row
-    occupied: np.ndarray  # a bit for each child that exists
-    weights: np.ndarray
-    slopes: np.ndarray  # a feature loses at least min(slope * |a - (b + c - d)|, cap)
-    caps: np.ndarray
-    geometric: bool
 
 
 class Index:

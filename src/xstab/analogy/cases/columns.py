@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float, is_integer
 
 from xstab._checks import warn
+from xstab.analogy.words import show
 
 _TYPES = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
@@ -107,15 +108,6 @@ class Column:
         if (pd.Timestamp(values.iloc[0]).tzinfo is not None) != self.zoned:
             raise ValueError(f"{self.title} has a time zone on one side only. Use tz_localize on the other.")
         return (pd.to_datetime(values, utc=True) - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
-
-
-def show(value: Any) -> str:
-    """A cell as a reader would write it."""
-    if pd.isna(value):
-        return "missing"
-    if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if abs(float(value)) >= 1e5 else f"{value:.6g}"
-    return str(value).removesuffix(" 00:00:00")
 
 
 def _warn_of_hidden_numbers(title: str, present: pd.Series) -> None:

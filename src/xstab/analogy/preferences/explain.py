@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import warn
-from xstab.analogy.comparison import Compared, Comparison, degree_text, opening, wrapped
-from xstab.analogy.decisions import model_scores
-from xstab.analogy.encoding import Encoding, row_name
-from xstab.analogy.known import KnownPreferences
+from xstab.analogy.cases.decisions import model_scores
+from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.cases.known import KnownPreferences
+from xstab.analogy.explanations.comparison import Compared, Comparison
 from xstab.analogy.options import as_k
+from xstab.analogy.words import degree_text, opening, row_name, wrapped
 from xstab.display import html
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def explain_preference(
     >>> found[0].a, found[0].b, found[0].degree
     (0, 1, 1.0)
     """
-    from xstab.analogy.kernel import UNIT, triplet_losses
+    from xstab.analogy.search.kernel import UNIT, triplet_losses
 
     k = as_k(k)
     if sum(source is not None for source in (pairs, ranks, scores, model)) != 1:

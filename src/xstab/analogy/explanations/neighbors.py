@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.classes import Classes
-from xstab.analogy.comparison import degree_text, listed, wrapped
-from xstab.analogy.encoding import Encoding
+from xstab.analogy.cases.classes import Classes
+from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.words import degree_text, listed, wrapped
 from xstab.display import html, plots
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 from sklearn.base import clone
 
-from xstab.analogy.classifier import AnalogicalClassifier
-from xstab.analogy.comparison import wrapped
-from xstab.analogy.decisions import Decisions
-from xstab.analogy.encoding import Encoding
+from xstab.analogy.cases.decisions import Decisions
+from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.learners.classifier import AnalogicalClassifier
+from xstab.analogy.words import wrapped
 from xstab.display import html
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from xstab._seeds import stream
-from xstab.analogy.encoding import Encoding
+from xstab.analogy.cases.encoding import Encoding
 from xstab.display import html, plots
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Curves:
 
 
 def measure_curves(encoding: Encoding, queries: np.ndarray, max_triplets: int, seed: int) -> Curves:
-    from xstab.analogy.kernel import UNIT, triplet_losses
+    from xstab.analogy.search.kernel import UNIT, triplet_losses
 
     def tally(losses: np.ndarray) -> np.ndarray:
         return np.bincount(-(-np.minimum(losses, UNIT) // (UNIT // _STEPS)), minlength=_STEPS + 1)

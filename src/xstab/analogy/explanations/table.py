@@ -11,18 +11,18 @@ import pandas as pd
 
 from xstab._checks import one_of, warn, whole_number
 from xstab._seeds import Rng, as_seed
-from xstab.analogy.classes import Classes
-from xstab.analogy.comparison import Comparison
-from xstab.analogy.curves import MAX_TRIPLETS, Curves, measure_curves
-from xstab.analogy.decisions import Decisions
-from xstab.analogy.encoding import Encoding, one_per_row
-from xstab.analogy.neighbors import Neighbors, nearest
+from xstab.analogy.cases.classes import Classes
+from xstab.analogy.cases.decisions import Decisions
+from xstab.analogy.cases.encoding import Encoding, one_per_row
+from xstab.analogy.explanations.comparison import Comparison
+from xstab.analogy.explanations.curves import MAX_TRIPLETS, Curves, measure_curves
+from xstab.analogy.explanations.neighbors import Neighbors, nearest
+from xstab.analogy.explanations.results import CONVINCING_LEAD, Analogies, Analogy, Evidence
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
-from xstab.analogy.results import CONVINCING_LEAD, Analogies, Analogy, Evidence
 
 if TYPE_CHECKING:
-    from xstab.analogy.index import Index
-    from xstab.analogy.search import Match, Search
+    from xstab.analogy.search.index import Index
+    from xstab.analogy.search.scan import Match, Search
 
 
 def find_analogies(
@@ -165,7 +165,7 @@ class AnalogyTable:
         n_jobs: int | None = None,
     ) -> Analogies:
         """Find the strongest analogies for one row; see `xstab.find_analogies`."""
-        from xstab.analogy.search import Search
+        from xstab.analogy.search.scan import Search
 
         k, budget, diverse = as_k(k), as_work(max_work), one_of("diverse", diverse, (True, False))
         row = self._encoding.align_one(query, "query")
@@ -219,7 +219,7 @@ class AnalogyTable:
 
     @cached_property
     def _index(self) -> Index:
-        from xstab.analogy.index import Index
+        from xstab.analogy.search.index import Index
 
         if self._classes is None:
             return Index(self._encoding, np.zeros(len(self._encoding.points), int), 1)

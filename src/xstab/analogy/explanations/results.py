@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.comparison import Compared, degree_text, opening, wrapped
+from xstab.analogy.explanations.comparison import Compared
+from xstab.analogy.words import degree_text, opening, wrapped
 from xstab.display import html
 
 if TYPE_CHECKING:

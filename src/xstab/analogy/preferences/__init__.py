@@ -1,0 +1,1 @@
+"""Explaining why one item is preferred to another."""

@@ -1,0 +1,48 @@
+"""Small pieces of English that all the explanations use."""
+
+import textwrap
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+_LINE_LENGTH = 100
+# From here on, six significant digits are a whole number, and more would turn into an exponent.
+_LARGE = 1e5
+
+
+def show(value: object) -> str:
+    """A cell as a reader would write it."""
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if abs(float(value)) >= _LARGE else f"{value:.6g}"
+    return str(value).removesuffix(" 00:00:00")
+
+
+def row_name(label: Hashable, noun: str | None = None) -> str:
+    """What a sentence calls the row with this index label. Text needs no noun before it."""
+    if isinstance(label, str) and noun is None:
+        return label
+    parts = label if isinstance(label, tuple) else (label,)
+    return f"{noun or 'row'} {'/'.join(map(show, parts))}"
+
+
+def degree_text(degree: float) -> str:
+    """Four decimals, and 1 only for a perfect analogy."""
+    return "1" if degree == 1 else f"{min(degree, 0.9999):.4f}"
+
+
+def listed(phrases: Sequence[str]) -> str:
+    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"
+
+
+def wrapped(*paragraphs: str) -> str:
+    """Paragraphs for a terminal."""
+    return "\n\n".join(textwrap.fill(text, _LINE_LENGTH, break_on_hyphens=False) for text in paragraphs)
+
+
+def opening(name: str, noun: str | None = None) -> str:
+    """Start a sentence with a case's name. Only common nouns are capitalised, never an index label."""
+    ours = (f"{noun or 'row'} ", "this ", "the first ", "the second ", "the other ")
+    return name[0].upper() + name[1:] if name.startswith(ours) else name
