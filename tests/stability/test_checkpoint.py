@@ -1,11 +1,14 @@
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from reviews import TEXTS, Counting, assert_same, drift, quick_audit, sentiment
+from scipy.special import expit
 
 import xstab
 
@@ -21,6 +24,18 @@ def model(texts):
 
 quick_audit(model, checkpoint=sys.argv[1])
 """
+HOLDS_THE_FILE_AT_INPUT_3 = """
+import sys
+from reviews import quick_audit, sentiment
+
+def model(texts):
+    if len(texts) > 20 and any("jokes" in text for text in texts):
+        print("halfway", flush=True)
+        sys.stdin.read()
+    return sentiment(texts)
+
+quick_audit(model, checkpoint=sys.argv[1])
+"""
 
 
 def explained(model):
@@ -29,6 +44,7 @@ def explained(model):
     return [i for i, word in enumerate(own_words) if sum(word in text.split() for text in model.seen) > 8]
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="This system has no SIGKILL.")
 def test_a_killed_audit_resumes_without_repeating_an_input(tmp_path):
     path = tmp_path / "run.jsonl"
     assert subprocess.run([sys.executable, "-c", KILLED_AT_INPUT_3, path], cwd=HERE).returncode == -signal.SIGKILL
@@ -130,3 +146,71 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     model = Counting()
     report = quick_audit(model, TEXTS[:3], input_noise=xstab.noise.Typos(), input_levels=[0.3], checkpoint=path)
     assert ([record.position for record in report.records], explained(model)) == ([0, 1, 2], [2])
+
+
+def test_a_second_process_is_refused_while_the_first_holds_the_file(tmp_path):
+    path = tmp_path / "run.jsonl"
+    command = [sys.executable, "-c", HOLDS_THE_FILE_AT_INPUT_3, path]
+    with subprocess.Popen(command, cwd=HERE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
+        assert first.stdout.readline() == "halfway\n"
+        data = path.read_bytes()
+        try:
+            with pytest.raises(RuntimeError, match="in use by another audit"):
+                quick_audit(checkpoint=path)
+            assert path.read_bytes() == data
+        finally:
+            first.communicate()
+    model = Counting()
+    assert_same(quick_audit(model, checkpoint=path), quick_audit())
+    assert explained(model) == []
+
+
+def test_noise_scaled_by_another_table_is_refused(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(12, 3))
+
+    def audit(reference):
+        noise = xstab.noise.GaussianNoise(reference)
+        options = {"background": rows, "input_noise": noise, "input_levels": [0.01], "checkpoint": tmp_path}
+        return quick_audit(lambda batch: expit(2 + batch.sum(axis=1) / 2), rows[:5], xstab.ExactShapley(), **options)
+
+    first = audit(rows)
+    assert_same(audit(rows.copy()), first)
+    with pytest.raises(ValueError, match="with a different input_noise\\."):
+        audit(50 * rows)
+
+
+def functions_that_read(hidden):
+    """Each depends on a value that neither its code nor its attributes show."""
+
+    def explainer(predict_proba, x, label, rng):
+        return hidden[0] * predict_proba(x.split())[:, label]
+
+    def input_noise(model, x, level, rng):
+        return drift(model, x, level * hidden[0], rng)
+
+    def split(text):
+        return re.findall(r"\w+", text)[hidden[0] - 1 :]
+
+    return {"explainer": explainer, "input_noise": input_noise, "split": split}
+
+
+@pytest.mark.filterwarnings("ignore:Even the weakest")
+@pytest.mark.parametrize("name", ["explainer", "input_noise", "split"])
+def test_a_function_is_known_by_what_it_returns(tmp_path, name):
+    function = functions_that_read([1])[name]
+    first = quick_audit(checkpoint=tmp_path, **{name: function})
+    rewritten = quick_audit(checkpoint=tmp_path, **{name: lambda *arguments: function(*arguments)})
+    assert_same(rewritten, first)
+    with pytest.raises(ValueError, match=f"with a different {name}\\."):
+        quick_audit(checkpoint=tmp_path, **{name: functions_that_read([2])[name]})
+
+
+def test_a_function_that_never_repeats_itself_resumes_with_a_warning(tmp_path):
+    generator = np.random.default_rng(0)
+
+    def jittery(predict_proba, x, label, rng):
+        return predict_proba(x.split())[:, label] + generator.normal(0, 0.01, len(x.split()))
+
+    quick_audit(explainer=jittery, checkpoint=tmp_path)
+    with pytest.warns(xstab.XstabWarning, match="cannot show that it was made with the same explainer"):
+        quick_audit(explainer=jittery, checkpoint=tmp_path)

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from xstab.stability.audit.records import Omission, Record, Settings
 from xstab.stability.audit.trial import Plan
 from xstab.stability.audit.workers import Job, run_all
 from xstab.stability.result import Audit
-from xstab.stability.storage.checkpoint import Checkpoint, model_answers
+from xstab.stability.storage.checkpoint import Checkpoint, open_checkpoint
 
 # Draws of the noise over all inputs: enough to settle a clear case, and enough for a close one.
 _ENOUGH_DRAWS, _MOST_DRAWS = 10, 36
@@ -118,47 +119,49 @@ def audit(
     }
     seed = as_seed(rng)
 
-    with holding_warnings() as held:
-        queries_before = predictor.n_queries
-        probes = Probes(predictor, xs, space, labels, noise, seed)
-        store = None
-        if checkpoint is not None:
-            arguments: dict[str, Any] = {
+    with ExitStack() as stack:
+        with holding_warnings() as held:
+            queries_before = predictor.n_queries
+            probes = Probes(predictor, xs, space, labels, noise, seed)
+            arguments = {
                 "inputs": xs,
                 "y": labels,
-                "explainer": [getattr(one, "function", one) for one in explainers],
-                "input_noise": noise,
+                "explainer": explainer,
+                "input_noise": input_noise,
                 "levels": levels,
             }
             arguments |= {**vars(space), **options, "rng": None if rng is None else seed}
-            store = Checkpoint(checkpoint, arguments, model_answers(predictor, xs, space))
-        settings = store.settings if store else None
-        if settings is None:
-            chosen = probes.levels(*levels, clip)
-            settings = Settings(
-                explainers=_distinct([one.name for one in explainers]),
-                enumerates=tuple(one.enumerates for one in explainers),
-                input_noise=getattr(noise, "__name__", type(noise).__name__),
-                input_levels=chosen.input,
-                output_levels=chosen.output,
-                seed=seed,
-                n_queries=predictor.n_queries - queries_before,
-                warnings=tuple(sorted(held)),
-                **options,
-            )
-            if store:
-                store.start(settings)
+            store = stack.enter_context(open_checkpoint(checkpoint, arguments, predictor, xs, space))
+            settings = store.settings
+            if settings is None:
+                chosen = probes.levels(*levels, clip)
+                settings = Settings(
+                    explainers=_distinct([one.name for one in explainers]),
+                    enumerates=tuple(one.enumerates for one in explainers),
+                    input_noise=getattr(noise, "__name__", type(noise).__name__),
+                    input_levels=chosen.input,
+                    output_levels=chosen.output,
+                    seed=seed,
+                    n_queries=predictor.n_queries - queries_before,
+                    warnings=tuple(sorted(held)),
+                    **options,
+                )
+                if store:
+                    store.start(settings)
 
-    truths = [None] * len(xs) if probes.columns is None else probes.columns.tolist()
-    jobs = dict(enumerate(zip(xs, truths, strict=True)))
-    plan = Plan(predictor, space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
-    result = _carry_out(plan, jobs, n_jobs, store, progress)
-    most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
-    if repeats is None and result.verdict == "inconclusive" and result.level and settings.repeats < most_repeats:
-        plan = replace(plan, settings=replace(settings, repeats=most_repeats, n_queries=result.n_queries))
-        if store:
-            store.start(plan.settings)
+        for message in held - set(settings.warnings):
+            if message.startswith("The checkpoint"):
+                warn(message)
+        truths = [None] * len(xs) if probes.columns is None else probes.columns.tolist()
+        jobs = dict(enumerate(zip(xs, truths, strict=True)))
+        plan = Plan(predictor, store.space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
         result = _carry_out(plan, jobs, n_jobs, store, progress)
+        most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
+        if repeats is None and result.verdict == "inconclusive" and result.level and settings.repeats < most_repeats:
+            plan = replace(plan, settings=replace(settings, repeats=most_repeats, n_queries=result.n_queries))
+            if store:
+                store.start(plan.settings)
+            result = _carry_out(plan, jobs, n_jobs, store, progress)
     for message in result.warnings:
         warn(message)
     return result
