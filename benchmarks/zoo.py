@@ -149,26 +149,8 @@ def rare_rule(rows: np.ndarray) -> np.ndarray:
 
 _PRAISE = ["good", "great", "warm", "funny", "moving", "clever", "fresh", "lovely", "sharp", "charming"]
 _BLAME = ["bad", "dull", "slow", "flat", "weak", "messy", "tired", "empty", "silly", "bland"]
-_FILLER = [
-    "the",
-    "a",
-    "film",
-    "plot",
-    "cast",
-    "story",
-    "scene",
-    "with",
-    "and",
-    "but",
-    "very",
-    "quite",
-    "its",
-    "ending",
-    "music",
-    "long",
-    "of",
-    "is",
-]
+_FILLER = ["the", "a", "film", "plot", "cast", "story", "scene", "with", "and"]
+_FILLER += ["but", "very", "quite", "its", "ending", "music", "long", "of", "is"]
 
 
 def _reviews(make: Callable[[], BaseEstimator], seed: int, n_features: int = 14) -> Case:
