@@ -225,7 +225,7 @@ def test_arrays_are_widened_too_and_a_missing_value_fits_any_column():
     "form", [list, tuple, iter, np.array, pd.Index, pd.Series, pd.Categorical, lambda t: dict(enumerate(t)).values()]
 )
 def test_texts_come_in_any_sequence(form):
-    assert as_inputs(form(["b", "a"]), False) == ["b", "a"]
+    assert as_inputs(form(["b", "a", "c"]), False) == ["b", "a", "c"]
 
 
 @pytest.mark.parametrize("form", [np.array, list, iter, pd.DataFrame, lambda rows: map(pd.Series, rows)])

@@ -4,13 +4,21 @@ A view sets no text or background colour: it inherits the page's, and so suits l
 """
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+#: Standard errors on either side of a 95% interval.
+Z_95 = 1.96
+#: The colours of positive and negative scores, as red, green and blue.
+FOR = (30, 130, 220)
+AGAINST = (213, 94, 0)
+# Text must stay legible on the strongest shade, in light and dark themes.
+_STRONGEST_SHADE = 0.65
+
 _STYLE = """<style>
-.xstab{font-family:system-ui,sans-serif;line-height:1.5;max-width:62em}
+.xstab{font-family:system-ui,sans-serif;line-height:1.5;max-width:62em;overflow-wrap:break-word}
 .xstab h2{font-size:1.45em;margin:.2em 0}
 .xstab h3{font-size:1.1em;margin:1.3em 0 .4em}
 .xstab p{margin:.45em 0}
@@ -23,7 +31,12 @@ _STYLE = """<style>
 .xstab .score{border-radius:3px;padding:.1em .15em}
 .xstab .against{font-style:italic}
 .xstab .unsure{outline:1px dashed currentColor;outline-offset:-1px}
-.xstab svg{max-width:100%;height:auto}
+.xstab .scores th,.xstab .scores td{padding:.2em .4em}
+.xstab .scores .name{text-align:left;white-space:normal;overflow-wrap:anywhere}
+.xstab .scores .bar{width:min(9em,16vw);min-width:3em}
+.xstab .bar div{height:.8em}
+.xstab .bar div,.xstab .score{print-color-adjust:exact;-webkit-print-color-adjust:exact}
+.xstab svg,.xstab img{max-width:100%;height:auto}
 </style>"""
 
 
@@ -56,16 +69,74 @@ def table(frame: pd.DataFrame, *, index: bool = False) -> str:
     return f'<div class="scroll">{body}</div>'
 
 
+def largest(scores: np.ndarray, k: int) -> list[int]:
+    """The places of the `k` scores of largest magnitude, leaving out those that are NaN."""
+    return np.argsort(-np.abs(scores), kind="stable")[: min(k, int(np.isfinite(scores).sum()))].tolist()
+
+
+def largest_magnitude(scores: np.ndarray) -> float:
+    """What to divide scores by for a shade or a length; never 0."""
+    return float(np.nanmax(np.abs(scores), initial=0)) or 1.0
+
+
+def number(value: float, sign: str = "") -> str:
+    """Three significant digits, or more where that saves an exponent."""
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
+
+
+def omitted(scores: np.ndarray, n_shown: int) -> str:
+    """A sentence on the scores beyond the `n_shown` largest, or "" if there are none."""
+    rest = np.delete(scores, largest(scores, n_shown))
+    if not len(rest):
+        return ""
+    count = "1 more feature is" if len(rest) == 1 else f"{len(rest):,} more features are"
+    total = "" if np.isnan(rest).all() else f" ({number(np.nansum(rest), '+')} in all)"
+    return f"{count} not shown{total}."
+
+
+def score_table(columns: Mapping[str, Sequence[str]], scores: np.ndarray, stderr: np.ndarray | None, k: int) -> str:
+    """The `k` scores of largest magnitude with bars, after `columns` of text that wrap on a narrow page."""
+    errors = stderr if stderr is not None and (stderr > 0).any() else None
+    head = [f'<th class="name">{escape(title)}</th>' for title in columns]
+    head.append("<th>score</th>" if errors is None else "<th>score</th><th>± 95%</th>")
+    rows = [f"<tr>{''.join(head)}<th></th></tr>"]
+    scale = largest_magnitude(scores)
+    for j in largest(scores, k):
+        cells = [f'<td class="name">{escape(texts[j])}</td>' for texts in columns.values()]
+        cells.append(f"<td>{number(scores[j], '+')}</td>")
+        if errors is not None:
+            cells.append(f"<td>{number(float(f'{Z_95 * errors[j]:.2g}'))}</td>")
+        rows.append(f"<tr>{''.join(cells)}{_bar(scores[j] / scale)}</tr>")
+    note = paragraphs(filter(None, [omitted(scores, k)]), "note")
+    return f'<table class="scores">{"".join(rows)}</table>{note}'
+
+
 def scored(names: Sequence[str], gaps: Sequence[str], scores: np.ndarray, unsure: np.ndarray) -> str:
     """Features shaded by score, with the `len(names) + 1` gaps around them."""
-    largest = np.nanmax(np.abs(scores), initial=0) or 1
+    scale = largest_magnitude(scores)
     parts = [escape(gaps[0])]
-    for name, gap, score, doubt in zip(names, gaps[1:], scores, unsure, strict=True):
-        colour = "213,94,0" if score < 0 else "30,130,220"
-        kinds = "score" + " against" * int(score < 0) + " unsure" * int(doubt)
-        shade, title = (0, "no score") if np.isnan(score) else (0.65 * abs(score) / largest, f"{score:+.3g}")
+    for name, gap, score, is_unsure in zip(names, gaps[1:], scores, unsure, strict=True):
+        classes = ["score"]
+        if score < 0:
+            classes.append("against")
+        if is_unsure:
+            classes.append("unsure")
+        shade = 0 if np.isnan(score) else _STRONGEST_SHADE * abs(score) / scale
+        title = "no score" if np.isnan(score) else f"{score:+.3g}"
         parts.append(
-            f'<span class="{kinds}" style="background:rgba({colour},{shade:.2f})" '
+            f'<span class="{" ".join(classes)}" style="background:rgba({_colour(score)},{shade:.2f})" '
             f'title="{title}">{escape(name)}</span>{escape(gap)}'
         )
     return f'<p class="scored" dir="auto">{"".join(parts)}</p>'
+
+
+def _bar(share: float) -> str:
+    """A bar from the middle of its cell, for a share from -1 to 1."""
+    width = 50 * abs(share)
+    left = 50 - width if share < 0 else 50
+    style = f"margin-left:{left:.1f}%;width:{width:.1f}%;background:rgb({_colour(share)})"
+    return f'<td class="bar"><div style="{style}"></div></td>'
+
+
+def _colour(score: float) -> str:
+    return ",".join(map(str, AGAINST if score < 0 else FOR))

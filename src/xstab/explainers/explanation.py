@@ -10,7 +10,8 @@ import pandas as pd
 
 from xstab._checks import one_of, whole_number
 from xstab.display import html, plots
-from xstab.features.text import gaps_around
+from xstab.display.views import View
+from xstab.display.views.text import gaps_around
 from xstab.metrics.measures import RANKINGS
 
 if TYPE_CHECKING:
@@ -58,9 +59,15 @@ class Explanation:
     condition_number: float = np.nan
     text: str | None = None
     spans: np.ndarray | None = None
+    prediction: float = np.nan
+    baseline: float = np.nan
+    background_stderr: np.ndarray | None = None
+    scale: str | None = None
+    view: View | None = None
+    task: str = "classification"
 
     def __post_init__(self) -> None:
-        for name, dtype in (("values", float), ("stderr", float), ("spans", int)):
+        for name, dtype in (("values", float), ("stderr", float), ("spans", int), ("background_stderr", float)):
             if getattr(self, name) is not None:
                 array: np.ndarray = np.array(getattr(self, name), dtype)
                 array.setflags(write=False)

@@ -1,8 +1,9 @@
-"""A text or a row, plus masks, turned into model inputs."""
+"""How an input is cut into features, and how a feature is removed."""
 
-from xstab.features.choice import FeatureSpace
-from xstab.features.protocol import Features
-from xstab.features.row import Columns
+from xstab.features.protocol import Branch, Cutter, Features, NoFeatures
+from xstab.features.row import Columns, Groups
+from xstab.features.space import FeatureSpace
+from xstab.features.space import feature_space as feature_space
 from xstab.features.text import NoWords, Words
 
-__all__ = ["Columns", "FeatureSpace", "Features", "NoWords", "Words"]
+__all__ = ["Branch", "Columns", "Cutter", "FeatureSpace", "Features", "Groups", "NoFeatures", "NoWords", "Words"]

@@ -2,13 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 
-Splitter: TypeAlias = str | re.Pattern[str] | Callable[[str], Iterable[Any]]
+from xstab.features.protocol import MAX_FEATURES, check_size
+
+Span: TypeAlias = tuple[int, int]
+Splitter: TypeAlias = str | re.Pattern[str] | Callable[[str], Iterable[str | Span]]
+
+# In any language this many characters hold too many words, so that the rest of a huge text need not be read.
+_FIRST_LOOK = 40 * MAX_FEATURES
 
 _UNSPACED = (
     "CJK",
@@ -35,7 +42,8 @@ _WORD = re.compile(r"[ad](?:[admj]|'(?=a)|(?<=d)\.(?=d))*|c[mj]*|ff?|em*(?:jem*)
 @cache
 def _kind(char: str) -> str:
     """One letter for a character's part in a word, since `re` knows no Unicode categories."""
-    category, code = unicodedata.category(char), ord(char)
+    category = unicodedata.category(char)
+    code = ord(char)
     if char in "'’":
         return "'"
     if char in ".,":
@@ -60,23 +68,54 @@ def is_spaced(char: str) -> bool:
     return _kind(char) in "ad"
 
 
-def word_spans(text: str, split: Splitter | None = None) -> np.ndarray:
-    """The (start, end) of each word. `split` is a pattern that matches words, or a function that lists them."""
+def word_spans(text: str, split: Splitter | None = None, special_tokens: Sequence[str] = ()) -> np.ndarray:
+    """The (start, end) of each word. `split` is a pattern that matches words, or a function that lists them.
+
+    A text with too many words is refused as soon as that is known.
+    """
+    if split is None and len(text) > _FIRST_LOOK:
+        _counted(each_word(text[:_FIRST_LOOK], special_tokens))
+    text = without_tokens(text, special_tokens)
     if split is None:
-        spans = [match.span() for match in _WORD.finditer("".join(map(_kind, text)))]
+        spans = each_word(text)
     elif isinstance(split, str | re.Pattern):
-        spans = [match.span() for match in re.finditer(split, text)]
+        spans = (match.span() for match in re.finditer(split, text))
     elif callable(split):
         spans = _find_each(split(text), text)
     else:
         raise TypeError(f"split must be a regular expression or a function such as str.split; got {split!r}.")
-    return np.array([(start, end) for start, end in spans if text[start:end].strip()], int).reshape(-1, 2)
+    return _counted((start, end) for start, end in spans if text[start:end].strip())
 
 
-def _find_each(words: Iterable[Any], text: str) -> list[tuple[int, int]]:
-    spans, position = [], 0
+def each_word(text: str, special_tokens: Sequence[str] = ()) -> Iterator[Span]:
+    """The words as xstab finds them by default, however many."""
+    kinds = "".join(map(_kind, without_tokens(text, special_tokens)))
+    return (match.span() for match in _WORD.finditer(kinds))
+
+
+def without_tokens(text: str, special_tokens: Sequence[str]) -> str:
+    """The text with as many spaces in place of each special token."""
+    for token in sorted(filter(text.__contains__, special_tokens), key=len, reverse=True):
+        # A token made of letters alone, such as UNK, is not to be found inside UNKNOWN.
+        pattern = rf"\b{token}\b" if token.isalnum() else re.escape(token)
+        text = re.sub(pattern, " " * len(token), text)
+    return text
+
+
+def _counted(spans: Iterable[Span]) -> np.ndarray:
+    first = list(islice(spans, MAX_FEATURES + 1))
+    check_size(len(first), "words", "Shorten it, or pass features=xstab.features.Sentences() for larger pieces.")
+    return np.array(first, int).reshape(-1, 2)
+
+
+def _find_each(words: Iterable[str | Span], text: str) -> Iterator[Span]:
+    position = 0
     for word in words:
-        start, end = (at := text.find(word, position), at + len(word)) if isinstance(word, str) else word
+        if isinstance(word, str):
+            start = text.find(word, position)
+            end = start + len(word)
+        else:
+            start, end = word
         if start == end:
             continue
         if not position <= start < end <= len(text):
@@ -84,6 +123,5 @@ def _find_each(words: Iterable[Any], text: str) -> list[tuple[int, int]]:
                 f"split gave {word!r}, which is not in the text after position {position}. It must return exact "
                 "pieces of the text, or (start, end) pairs, in order: no lower-casing and no sub-word markers."
             )
-        spans.append((start, end))
+        yield start, end
         position = end
-    return spans

@@ -1,5 +1,18 @@
-"""Tables as users bring them: one conversion, for models, features, metrics and analogies."""
+"""Tables as users bring them: one conversion and one dtype cast, for models, features, metrics and analogies."""
 
-from xstab.tables.conversion import Table, as_table, check_same_order, rows_of
+from xstab.tables.casting import Cells, cast, cells_of, columns_of, conform, frame_of
+from xstab.tables.conversion import Table, as_table, check_same_order, is_frame, rows_of
 
-__all__ = ["Table", "as_table", "check_same_order", "rows_of"]
+__all__ = [
+    "Cells",
+    "Table",
+    "as_table",
+    "cast",
+    "cells_of",
+    "check_same_order",
+    "columns_of",
+    "conform",
+    "frame_of",
+    "is_frame",
+    "rows_of",
+]

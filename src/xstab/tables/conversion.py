@@ -1,40 +1,25 @@
 """Tables and rows as users bring them, turned into a DataFrame or a 2-D array."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import is_from
+from xstab._types import TableLike
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
-def as_table(data: Any, name: str) -> Table:
+def as_table(data: TableLike, name: str) -> Table:
     """A DataFrame if the columns have names, otherwise a 2-D array. A single row becomes a table of one."""
-    if is_from(data, "scipy"):
-        raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
-    if is_from(data, "polars") and hasattr(data, "collect"):
-        raise TypeError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
-    if isinstance(data, Iterator):
-        data = list(data)
-    if is_from(data, "polars") and hasattr(data, "schema"):
-        table = pd.DataFrame({column.name: _from_polars(column) for column in data})
-    elif isinstance(data, pd.DataFrame):
-        table = data
-    elif isinstance(data, Mapping) and any(np.ndim(value) for value in data.values()):
-        table = pd.DataFrame(data)
-    elif isinstance(data, pd.Series) and data.index.has_duplicates:
-        table = data.to_frame().T  # Refused below; a dict would drop the repeats.
-    elif isinstance(data, pd.Series | Mapping):
-        table = pd.DataFrame([dict(data)])
-    elif isinstance(data, list | tuple) and data and isinstance(data[0], pd.Series | Mapping):
-        table = pd.DataFrame([dict(row) for row in data])
-    elif isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame):
-        table = pd.concat(data)
-    else:
-        table = _as_array(data, name)
+    table = data if isinstance(data, pd.DataFrame) else _converted(data, name)
     if 0 in table.shape:
         raise ValueError(f"{name} is empty: its shape is {table.shape}. Pass at least one row and one column.")
     if isinstance(table, pd.DataFrame) and table.columns.has_duplicates:
@@ -43,24 +28,52 @@ def as_table(data: Any, name: str) -> Table:
     return table
 
 
+def is_frame(data: object) -> bool:
+    """Whether this is a table with named columns, from pandas or polars."""
+    return isinstance(data, pd.DataFrame) or (is_from(data, "polars") and hasattr(data, "collect_schema"))
+
+
 def rows_of(table: Table, start: int, stop: int | None = None) -> Table:
     """By position. Before pandas 3, a plain slice of a frame with a float index goes by label."""
     return table.iloc[start:stop] if isinstance(table, pd.DataFrame) else table[start:stop]
 
 
-def check_same_order(values: Any, name: str, index: Any) -> None:
+def check_same_order(values: object, name: str, index: object) -> None:
     """Labels go with inputs by position, which is surely not meant if the indexes are a shuffle of each other."""
-    indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(index, pd.Index)
-    if indexed and not values.index.equals(index) and set(values.index) == set(index):
+    if not isinstance(values, pd.Series | pd.DataFrame) or not isinstance(index, pd.Index):
+        return
+    if not values.index.equals(index) and set(values.index) == set(index):
         raise ValueError(
             f"{name} has the table's index in another order. Pass {name}.loc[X.index] to match by index, "
             f"or {name}.to_numpy() to match by position."
         )
 
 
-def _as_array(data: Any, name: str) -> np.ndarray:
+def _converted(data: TableLike, name: str) -> Table:
+    if is_from(data, "scipy"):
+        raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
+    if is_frame(data):
+        return _from_polars(data, name)
+    if is_from(data, "shap") and hasattr(data, "group_names") and hasattr(data, "data"):
+        return _from_summary(data.data, list(data.group_names))
+    if isinstance(data, Iterator):
+        data = list(data)
+    if isinstance(data, Mapping) and any(np.ndim(value) for value in data.values()):
+        return pd.DataFrame(data)
+    if isinstance(data, pd.Series) and data.index.has_duplicates:
+        return data.to_frame().T  # A dict would drop the repeats, which are to be refused.
+    if isinstance(data, pd.Series | Mapping):
+        return pd.DataFrame([dict(data)])
+    if isinstance(data, list | tuple) and data and isinstance(data[0], pd.Series | Mapping):
+        return pd.DataFrame([dict(row) for row in data])
+    if isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame):
+        return pd.concat(data)
+    return _as_array(data, name)
+
+
+def _as_array(data: TableLike, name: str) -> np.ndarray:
     try:
-        array = np.asarray(data.detach().cpu() if is_from(data, "torch") else data)
+        array = np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
     except ValueError as error:
         raise ValueError(f"The rows of {name} differ in length. Give each one value a column.") from error
     if array.dtype.kind in "US":
@@ -70,11 +83,25 @@ def _as_array(data: Any, name: str) -> np.ndarray:
     return np.atleast_2d(array)
 
 
-def _from_polars(column: Any) -> pd.Series:
-    # DataFrame.to_pandas would need pyarrow.
+def _from_summary(rows: np.ndarray, names: list[object]) -> Table:
+    """The result of `shap.kmeans`, which calls the columns of an array "0", "1" and so on."""
+    is_unnamed = names == [str(j) for j in range(len(names))]
+    return rows if is_unnamed else pd.DataFrame(rows, columns=names)
+
+
+def _from_polars(frame: pl.DataFrame, name: str) -> pd.DataFrame:
+    if hasattr(frame, "collect"):
+        raise TypeError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
+    # Its own to_pandas needs pyarrow, and so does narwhals, which calls it.
+    return pd.DataFrame({column.name: _from_polars_column(column) for column in frame})
+
+
+def _from_polars_column(column: pl.Series) -> pd.Series:
     kind = column.dtype.base_type().__name__
-    if kind == "Enum":
-        return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories.to_list()))
+    if (categories := getattr(column.dtype, "categories", None)) is not None and kind == "Enum":
+        return pd.Series(pd.Categorical(column.to_list(), categories.to_list()))
+    if kind == "Boolean" and column.null_count():
+        return pd.Series(column.to_list(), dtype="boolean")
     if zone := getattr(column.dtype, "time_zone", None):
         return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     return pd.Series(column.to_numpy(), dtype="category" if kind == "Categorical" else None)

@@ -1,0 +1,142 @@
+"""A table that rows are matched to: its labels, its dtypes and its values."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from numbers import Number
+
+import numpy as np
+import pandas as pd
+
+from xstab._checks import warn
+from xstab._types import Input
+from xstab.features.protocol import Features, is_missing
+from xstab.tables import Cells, Table, as_table, cells_of, columns_of
+
+# Averaging over more rows than this costs far more than it gains.
+MAX_AVERAGED_ROWS = 1000
+# More than the samples that one audit shares among its inputs.
+_REMEMBERED_SAMPLES = 64
+
+
+class Background:
+    """A table taken apart once, so that the work for each row does not grow with it."""
+
+    def __init__(self, table: Table, weights: np.ndarray | None = None) -> None:
+        self.table = table
+        self.weights = weights
+        self.is_named = isinstance(table, pd.DataFrame)
+        self.labels: pd.Index = table.columns if isinstance(table, pd.DataFrame) else pd.RangeIndex(table.shape[1])
+        self._renamed: Background | None = None
+        self._taken: dict[bytes, Background] = {}
+
+    def __reduce__(self) -> tuple[type[Background], tuple[Table, np.ndarray | None]]:
+        return Background, (self.table, self.weights)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(str(label) if self.is_named else f"x{label}" for label in self.labels)
+
+    @cached_property
+    def columns(self) -> list[Cells]:
+        return columns_of(self.table)
+
+    @cached_property
+    def dtypes(self) -> list[object]:
+        return [cells.dtype for cells in self.columns]
+
+    @cached_property
+    def block(self) -> np.ndarray | None:
+        """All the values, if one NumPy array holds them as they are. Rows are then built in one step."""
+        if isinstance(self.table, np.ndarray):
+            return self.table
+        dtype, *others = set(self.table.dtypes)
+        is_uniform = not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        return self.table.to_numpy() if is_uniform else None
+
+    def take(self, rows: np.ndarray) -> Background:
+        """Some of the rows. Inputs that ask for the same ones get the same object, and so can share work."""
+        key = np.asarray(rows, np.intp).tobytes()
+        taken = self._taken.get(key)
+        if taken is None:
+            weights = None if self.weights is None else self.weights[rows] / self.weights[rows].sum()
+            taken = Background(self.table.take(rows, axis=0), weights)
+            self._taken = dict([*self._taken.items(), (key, taken)][-_REMEMBERED_SAMPLES:])
+        return taken
+
+    def named_like(self, labels: pd.Index | None) -> Background:
+        """An array takes the names of a row that has them, since the model may need them."""
+        if self.is_named or labels is None or len(labels) != len(self.labels):
+            return self
+        renamed = self._renamed
+        if renamed is None or not renamed.labels.equals(labels):
+            renamed = self._renamed = Background(pd.DataFrame(self.table, columns=labels).infer_objects(), self.weights)
+        return renamed
+
+    def places_of(self, labels: pd.Index | None, width: int) -> np.ndarray:
+        """For each of a row's columns, its place here: by name if both sides have names, otherwise by position."""
+        if labels is not None and self.is_named and not labels.equals(self.labels):
+            if set(labels) == set(self.labels):
+                return self.labels.get_indexer(labels)
+            if list(labels) != list(range(width)):
+                raise ValueError(
+                    "x and background must have the same columns. "
+                    f"Only in x: {[label for label in labels if label not in self.labels]}; "
+                    f"only in background: {[label for label in self.labels if label not in labels]}."
+                )
+        if width != len(self.labels):
+            raise ValueError(f"x has {width} columns and background has {len(self.labels)}. They must match.")
+        return np.arange(width)
+
+    def aligned(self, values: np.ndarray, labels: pd.Index | None) -> np.ndarray:
+        """A copy of a row's values, in this table's order."""
+        ordered = np.empty_like(values)
+        ordered[self.places_of(labels, len(values))] = values
+        if ordered.dtype == object:
+            self._check_numbers(ordered)
+        return ordered
+
+    @cached_property
+    def _numeric_places(self) -> list[int]:
+        return [j for j, cells in enumerate(self.columns) if cells.dtype.kind in "biuf" and self.is_named]
+
+    def _check_numbers(self, values: np.ndarray) -> None:
+        for j in self._numeric_places:
+            if not isinstance(values[j], float | int | Number | np.bool_) and not is_missing(values[j]):
+                noun = "Boolean" if self.columns[j].dtype.kind == "b" else "number"
+                raise ValueError(
+                    f"Column {self.labels[j]!r} holds {noun}s in the background, but {values[j]!r} in x. "
+                    f"Make it a {noun}."
+                )
+
+
+def values_and_labels(row: Input) -> tuple[np.ndarray, pd.Index | None]:
+    """One row in any form, as a 1-D array and the labels of its columns, if it has any."""
+    if isinstance(row, pd.Series) and len(row) and row.index.is_unique:
+        return row.to_numpy(object), row.index
+    table = as_table(row, "x")
+    if len(table) != 1:
+        raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.")
+    return (cells_of(table)[0], table.columns) if isinstance(table, pd.DataFrame) else (table[0], None)
+
+
+def capped(features: Features) -> Features:
+    """The features against at most 1,000 background rows, always the same, for a method that averages over all."""
+    if features.rows_per_mask <= MAX_AVERAGED_ROWS:
+        return features
+    return features.with_rows(_fixed_sample(features.rows_per_mask))
+
+
+def as_background(background: object) -> Table | None:  # Kept until its callers use feature_space.
+    if background is None:
+        return None
+    table = as_table(background, "background")
+    return table if len(table) <= MAX_AVERAGED_ROWS else table.take(_fixed_sample(len(table)), axis=0)
+
+
+def _fixed_sample(n_rows: int) -> np.ndarray:
+    warn(
+        f"background has {n_rows:,} rows, and every mask costs one query a row; a fixed sample of "
+        f"{MAX_AVERAGED_ROWS:,} is used. To choose the rows yourself, pass fewer: 20 to 100 are usual."
+    )
+    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_AVERAGED_ROWS, replace=False))
