@@ -226,7 +226,7 @@ def test_the_cache_is_bounded_and_stays_right(monkeypatch, limit):
     model = as_predictor(lambda rows: rows[:, 0])
     for rows in np.random.default_rng(0).integers(500, size=(100, 10, 1)) / 500:
         np.testing.assert_array_equal(model(rows)[:, 1], rows[:, 0])
-        assert len(model._cache._answers) <= 2 * 60
+        assert len(model._answers._cache._answers) <= 2 * 60
 
 
 def test_neither_the_caller_nor_the_model_can_spoil_the_cache():

@@ -1,106 +1,111 @@
-"""Batches of model inputs (a list of texts, a DataFrame or a 2-D array) and the identity of their rows."""
+"""Batches of model inputs: a DataFrame, an array with one input along its first axis, or a list of any items."""
 
-from collections.abc import Mapping, Sequence
-from hashlib import blake2b
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import is_from
-from xstab._seeds import scramble
+from xstab._types import Input
+from xstab.models.digests import digests
+from xstab.tables import as_table
 
-Batch: TypeAlias = list[str] | pd.DataFrame | np.ndarray
-_BLOCK_CELLS = 2**13
-_MISSING = np.float64(np.nan).view(np.uint64)
+__all__ = ["Batch", "as_batch", "describe", "digests", "is_pair", "is_table", "join", "rows_within_bytes", "take"]
+
+Batch: TypeAlias = list | pd.DataFrame | np.ndarray
+
+_MOST_BYTES = 2**26  # 64 MiB: some hundred pictures, and small beside what a model needs to process them.
+_LONGEST_DESCRIPTION = 120
 
 
-def as_batch(inputs: Any) -> Batch:
+def as_batch(inputs: object) -> Batch:
+    """What a user passes to a predictor, as a batch. A list of table rows becomes a table."""
+    if isinstance(inputs, pd.DataFrame) or (isinstance(inputs, np.ndarray) and inputs.ndim >= 2):
+        return inputs
     if isinstance(inputs, str):
         raise TypeError("A model takes a batch of inputs; got one string. Pass [text].")
     if isinstance(inputs, Mapping):
         raise TypeError("A model takes a batch of inputs; got a dict. Pass [row], or a DataFrame.")
-    if is_from(inputs, "scipy"):
-        raise TypeError("The batch is a sparse matrix, which xstab does not take. Pass inputs.toarray().")
-    if isinstance(inputs, pd.DataFrame) or (isinstance(inputs, np.ndarray) and inputs.ndim == 2):
-        return inputs
-    if is_from(inputs, "polars") and hasattr(inputs, "schema"):
-        return pd.DataFrame({column.name: column.to_numpy() for column in inputs})
+    if is_from(inputs, "scipy") or (is_from(inputs, "polars") and hasattr(inputs, "columns")):
+        return as_table(inputs, "inputs")
+    if is_from(inputs, "torch"):
+        return as_batch(inputs.detach().cpu().numpy())  # type: ignore[attr-defined]
+    if not isinstance(inputs, Iterable):
+        raise TypeError(f"A model takes a batch of inputs; got one {type(inputs).__name__}. Pass [x].")
     items = list(inputs)
-    if all(isinstance(item, str) for item in items):
+    if all(isinstance(item, str) for item in items) or all(map(is_pair, items)):
         return items
-    if all(isinstance(item, pd.Series | dict) for item in items):
-        return pd.DataFrame([dict(item) for item in items])
-    rows = np.asarray(items)
-    if rows.ndim != 2:
-        odd = next(item for item in items if not isinstance(item, str))
-        raise TypeError(f"A batch is a list of texts or a 2-D table, but it holds {odd!r}. For one row, pass [row].")
-    return np.array(items, dtype=object) if rows.dtype.kind in "US" else rows
+    for item in items:
+        if item is None or (np.isscalar(item) and not isinstance(item, str | bytes)):
+            raise TypeError(
+                f"A batch holds texts, rows or images, but this one holds {item!r}. For one row, pass [row]."
+            )
+    return as_table(items, "inputs") if _are_rows(items) else items
+
+
+def is_pair(item: Input) -> bool:
+    """Whether the item is two texts, in the form that transformers' pipelines take."""
+    return isinstance(item, Mapping) and item.keys() == {"text", "text_pair"}
+
+
+def is_table(batch: Batch) -> bool:
+    return not isinstance(batch, list) and batch.ndim == 2
 
 
 def take(batch: Batch, rows: np.ndarray) -> Batch:
     if isinstance(batch, list):
         return [batch[i] for i in rows.tolist()]
-    return batch.take(rows).reset_index(drop=True) if isinstance(batch, pd.DataFrame) else batch[rows]
+    if isinstance(batch, pd.DataFrame):
+        taken = batch.take(rows)
+        taken.index = pd.RangeIndex(len(rows))
+        return taken
+    return batch.take(rows, axis=0)
 
 
-def join(batches: Sequence[Any]) -> Batch:
-    if isinstance(batches[0], list):
-        return [item for batch in batches for item in batch]
-    return pd.concat(batches, ignore_index=True) if isinstance(batches[0], pd.DataFrame) else np.concatenate(batches)
+def join(batches: Sequence[Batch]) -> Batch:
+    """One batch from several. Arrays of different shapes, such as pictures, become a list."""
+    if isinstance(batches[0], pd.DataFrame):
+        return pd.concat(batches, ignore_index=True)
+    if all(isinstance(batch, np.ndarray) and batch.shape[1:] == np.shape(batches[0])[1:] for batch in batches):
+        return np.concatenate(batches)
+    return [item for batch in batches for item in batch]
+
+
+def rows_within_bytes(batch: Batch) -> int:
+    """How many inputs as large as this batch's largest may be held, or sent to a model, at once."""
+    if isinstance(batch, list):
+        largest = max(map(_size, batch))
+    else:
+        largest = np.dtype(float).itemsize * batch.shape[1] if isinstance(batch, pd.DataFrame) else batch[0].nbytes
+    return max(1, _MOST_BYTES // max(largest, 1))
 
 
 def describe(batch: Batch, row: int) -> str:
     """One input, short enough for an error message."""
     item = batch.iloc[row].to_dict() if isinstance(batch, pd.DataFrame) else batch[row]
+    if isinstance(item, np.ndarray) and item.ndim > 1:
+        return f"an array of shape {item.shape}"
     text = repr(item.tolist() if isinstance(item, np.ndarray) else item)
-    return text if len(text) <= 120 else text[:119] + "…"
+    return text if len(text) <= _LONGEST_DESCRIPTION else text[: _LONGEST_DESCRIPTION - 1] + "…"
 
 
-def digests(batch: Batch) -> np.ndarray:
-    """A 64-bit digest of each input's content, the same in every process."""
-    if isinstance(batch, list):
-        return _digest_texts(batch)
-    if isinstance(batch, pd.DataFrame):
-        cells = np.column_stack([_column_as_words(column) for _, column in batch.items()])
-        salts = _digest_texts([str(name) for name in batch.columns])
-    else:
-        cells, salts = _as_words(batch), scramble(np.arange(1, batch.shape[1] + 1, dtype=np.uint64))
-    # In blocks, the temporaries stay in the processor's cache and need no fresh pages.
-    step = max(1, _BLOCK_CELLS // max(cells.shape[1], 1))
-    blocks = (cells[start : start + step] for start in range(0, max(len(cells), 1), step))
-    return np.concatenate([np.einsum("ij->i", scramble(block + salts)) for block in blocks])
+def _are_rows(items: list[Input]) -> bool:
+    if all(isinstance(item, pd.Series | dict) for item in items):
+        return True
+    if not all(isinstance(item, list | tuple | np.ndarray | pd.Series) for item in items):
+        return False
+    rows = cast(list[Sequence[object]], items)
+    lengths = {len(row) for row in rows}
+    return len(lengths) == 1 and 0 not in lengths and not any(map(np.ndim, rows[0]))
 
 
-def cache_keys(batch: Batch) -> np.ndarray:
-    """Digests that also tell column orders apart, since a model may read a DataFrame by position."""
-    if isinstance(batch, pd.DataFrame):
-        return digests(batch) ^ _digest_texts([repr(list(batch.columns))])
-    return digests(batch)
-
-
-def _digest_texts(texts: list[str]) -> np.ndarray:
-    parts = [blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest() for text in texts]
-    return np.frombuffer(b"".join(parts), "<u8")
-
-
-def _column_as_words(column: pd.Series) -> np.ndarray:
-    # Left to pandas, one missing value would turn the other rows' integers into rounded floats.
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return np.append(_as_words(column.cat.categories.to_numpy()), _MISSING)[column.cat.codes.to_numpy()]
-    dtype = getattr(column.dtype, "numpy_dtype", None)
-    if dtype is not None and dtype.kind in "biuf":
-        return np.where(column.isna(), _MISSING, _as_words(column.to_numpy(dtype, na_value=dtype.type(0))))
-    return _as_words(column.to_numpy())
-
-
-def _as_words(cells: np.ndarray) -> np.ndarray:
-    """Each cell as one uint64."""
-    if cells.dtype.kind == "f":
-        return cells.astype(np.float64, copy=False).view(np.uint64)
-    if cells.dtype.kind in "biumM":
-        return cells.astype(np.int64).view(np.uint64)
-    # repr keeps 1 apart from "1", and None from NaN. An array's own repr leaves digits and items out.
-    texts = [repr(cell.tolist() if isinstance(cell, np.ndarray) else cell) for cell in cells.ravel().tolist()]
-    codes, distinct = pd.factorize(np.array(texts, dtype=object))
-    return _digest_texts(distinct.tolist())[codes].reshape(cells.shape)
+def _size(item: Input) -> int:
+    """Roughly, in bytes."""
+    if isinstance(item, str):
+        return len(item)
+    if isinstance(item, Mapping):
+        return sum(map(_size, item.values()))
+    if is_from(item, "PIL"):
+        return 4 * item.width * item.height  # type: ignore[attr-defined]  # Pillow pads a pixel to four bytes.
+    return getattr(item, "nbytes", 0)

@@ -1,24 +1,27 @@
-"""Whatever a model returns, turned into checked probabilities."""
+"""Whatever a model returns, turned into a checked array with one row an input."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
 from xstab._checks import is_from
+from xstab._types import Label
 from xstab.models.batches import Batch, describe
+from xstab.models.failures import remedy
+from xstab.models.tasks import Classification, Task
 
-_ROUNDING = 1e-4
 
-
-def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.ndarray:
-    """An (n, classes) array. One number a row is read as the probability of class 1."""
-    scores = as_array(output)
+def as_outputs(output: object, batch: Batch, task: Task, *, bounded: bool = True) -> np.ndarray:
+    """An (n, outputs) array of finite numbers. Unless `bounded` is False, the task checks their range."""
+    scores = as_array(output, task.has_classes)
     if scores.ndim == 0 and len(batch) == 1:
         scores = scores[None]  # What squeeze() leaves of a batch of one.
     if scores.ndim not in (1, 2) or 0 in scores.shape[1:]:
+        row_of = "class probabilities" if task.has_classes else "numbers"
         raise ValueError(
-            f"The model must return one row of class probabilities for each input: sent {len(batch)} inputs, "
+            f"The model must return one row of {row_of} for each input: sent {len(batch)} inputs, "
             f"got shape {scores.shape}. Pool per-token scores into one row, and return all inputs' rows."
         )
     if len(scores) != len(batch):
@@ -29,35 +32,24 @@ def as_probabilities(output: Any, batch: Batch, *, bounded: bool = True) -> np.n
     scores = scores.reshape(len(batch), -1)
     if not np.isfinite(scores).all():
         row = int(np.argmin(np.isfinite(scores).all(axis=1)))
-        raise ValueError(f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch, row)}")
-    if bounded:
-        if scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING:
-            row = int(np.abs(scores - 0.5).max(axis=1).argmax())
-            raise ValueError(
-                f"The model returned {scores[row].round(4).tolist()} for {describe(batch, row)}, outside [0, 1]. "
-                "These are probably logits or labels. Pass predict_proba, or apply a softmax with "
-                "as_predictor(model, logits=True)."
-            )
-        scores = scores.clip(0, 1)
-    return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+        raise ValueError(f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch)}")
+    return task.complete(task.check(scores, batch) if bounded else scores)
 
 
-def remedy(batch: Batch, row: int) -> str:
-    if isinstance(batch, list):
-        return "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
-    return "It must take any mix of the row's and the background's values, missing ones included."
+def as_probabilities(output: object, batch: Batch) -> np.ndarray:
+    return as_outputs(output, batch, Classification())
 
 
-def from_logits(output: Any) -> np.ndarray:
+def from_logits(output: object) -> np.ndarray:
     from scipy import special
 
     logits = as_array(output)
     return special.softmax(logits, axis=-1) if logits.ndim > 1 and logits.shape[-1] > 1 else special.expit(logits)
 
 
-def as_array(output: Any) -> np.ndarray:
+def as_array(output: object, has_classes: bool = True) -> np.ndarray:
     if is_from(output, "torch"):
-        return output.detach().cpu().double().numpy()
+        return output.detach().cpu().double().numpy()  # type: ignore[attr-defined]
     if isinstance(output, list | tuple) and output and is_from(output[0], "torch"):
         output = [as_array(row) for row in output]
     try:
@@ -66,25 +58,28 @@ def as_array(output: Any) -> np.ndarray:
             raise TypeError("labels")
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        got = repr(output)[:100]
+        if not has_classes:
+            raise ValueError(f"The model must return numbers, as many for each input; got {got}.") from error
         raise ValueError(
-            f"The model must return probabilities, as many for each input; got {repr(output)[:100]}. "
+            f"The model must return probabilities, as many for each input; got {got}. "
             "Pass predict_proba rather than predict, or the estimator or transformers pipeline itself."
         ) from error
 
 
-def has_labels(output: Any) -> bool:
+def has_labels(output: object) -> TypeGuard[list]:
     """Whether the output has a transformers pipeline's form: for each input, label and score pairs."""
     first = output[0] if isinstance(output, list) and output else None
     first = first[0] if isinstance(first, list) and first else first
     return isinstance(first, dict) and {"label", "score"} <= first.keys()
 
 
-def place_by_label(output: list[Any], names: tuple[Any, ...] | None) -> tuple[list[list[float]], tuple[Any, ...]]:
+def place_by_label(output: list, names: Sequence[Label] | None) -> tuple[list[list[float]], tuple[Label, ...]]:
     """A pipeline sorts each row by score. Put every class in a fixed column, and name the columns."""
     rows = [{pair["label"]: pair["score"] for pair in (row if isinstance(row, list) else [row])} for row in output]
     # Unless the classes are known, a lone label may be just the winner.
     fewest = 2 if names is None else len(names)
-    names = names or tuple(sorted(rows[0], key=_natural))
+    names = tuple(names or sorted(rows[0], key=_natural))
     for row in rows:
         if len(row) < fewest:
             raise ValueError(
@@ -99,6 +94,6 @@ def place_by_label(output: list[Any], names: tuple[Any, ...] | None) -> tuple[li
     return [[row[name] for name in names] for row in rows], names
 
 
-def _natural(label: Any) -> list[Any]:
+def _natural(label: Label) -> list[int | str]:
     """A sort key that puts LABEL_2 before LABEL_10, as the model's own columns do."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", str(label)))]
+    return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(label))]

@@ -1,39 +1,75 @@
-"""The one door to a model: batched, checked, cached and counted."""
+"""A model as xstab asks it. Each job is a part of its own, and `Predictor` puts them together."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from numbers import Integral
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from xstab._checks import warn
-from xstab.models.batches import Batch, as_batch, cache_keys, describe, take
-from xstab.models.cache import Cache
-from xstab.models.outputs import as_probabilities, has_labels, place_by_label, remedy
+from xstab._types import Label, Model
+from xstab.models.answers import FromFunction, FromPredictor, ModelFunction, Transform
+from xstab.models.batches import Batch, as_batch, is_table
+from xstab.models.columns import Columns
+from xstab.models.memory import is_out_of_memory
+from xstab.models.meter import Meter, Seen, Tally
+from xstab.models.tasks import Task
 
-_TEXT_BATCH = 64  # An unknown function of texts may well be a neural network.
-_TABLE_BATCH = 16_384
+__all__ = ["Origin", "Predictor", "Seen", "is_out_of_memory"]
+
+Value = TypeVar("Value")
 
 
-class Seen:
-    """What a run of answers had in common."""
+@dataclass(frozen=True)
+class Origin:
+    """What is known of the model behind a function."""
 
-    def __init__(self) -> None:
-        self.first: np.ndarray | None = None
-        self.count = 0
-        self.constant = True
-        self.hard_labels = True
+    #: The user's own fitted object.
+    estimator: Model | None = None
+    description: str | None = None
+    #: Whether a query is slow, if the kind of model says so.
+    is_costly: bool | None = None
+    class_names: Sequence[Label] | None = None
 
-    def add(self, answers: np.ndarray) -> None:
-        self.count += len(answers)
-        self.first = answers[0].copy() if self.first is None else self.first
-        self.constant = self.constant and bool(np.abs(answers - self.first).max() <= 1e-14)
-        self.hard_labels = self.hard_labels and bool(((answers == 0) | (answers == 1)).all())
+
+class _Forwarded(Generic[Value]):
+    """An attribute that one of the predictor's parts holds."""
+
+    def __init__(self, part: str, name: str) -> None:
+        self._part = attrgetter(part)
+        self._name = name
+
+    def __get__(self, predictor: Predictor | None, owner: type | None = None) -> Value:
+        return self if predictor is None else getattr(self._part(predictor), self._name)  # type: ignore[return-value]
+
+    def __set__(self, predictor: Predictor, value: Value) -> None:
+        setattr(self._part(predictor), self._name, value)
 
 
 class Predictor:
-    """A callable from a batch to an ``(n, classes)`` array. Make one with `as_predictor`.
+    """A callable from a batch to an ``(n, outputs)`` array, which threads may share. Make one with `as_predictor`.
+
+    Parameters
+    ----------
+    function : callable
+        From a batch to the model's outputs.
+    batch_size : int, optional
+        The most inputs in one call.
+    class_names : sequence, optional
+        One name a column.
+    bounded : bool
+        Refuse outputs beyond the task's range.
+    task : Task, optional
+        What the outputs mean. The default is classification.
+    origin : Origin, optional
+        What is known of the model behind the function.
+    counts_for : sequence of Predictor
+        For a wrapper: the predictors whose model `function` runs, and whose counts its queries add to.
+    transform : callable, optional
+        For a wrapper: ``(batch, outputs) -> outputs``, applied to the answers of `function`, itself a predictor.
 
     Attributes
     ----------
@@ -43,37 +79,62 @@ class Predictor:
         The model's label for each column.
     is_random : bool
         Whether the model was seen to give two answers for one input. Nothing is cached from then on.
+    task : Task
+        What the outputs mean.
+
+    Examples
+    --------
+    >>> model = Predictor(lambda texts: [0.75] * len(texts), class_names=["no", "yes"])
+    >>> with model.counting() as spent:
+    ...     model(["a", "b", "a"]).tolist()
+    [[0.25, 0.75], [0.25, 0.75], [0.25, 0.75]]
+    >>> spent.n_queries
+    2
     """
+
+    function = _Forwarded[ModelFunction]("_answers", "function")
+    batch_size = _Forwarded[int | None]("_answers", "batch_size")
+    is_random = _Forwarded[bool]("_answers", "is_random")
+    n_queries = _Forwarded[int]("_meter", "n_queries")
+    class_names = _Forwarded[tuple[Label, ...] | None]("columns", "names")
+    bounded = _Forwarded[bool]("columns", "bounded")
+    task = _Forwarded[Task]("columns", "task")
 
     def __init__(
         self,
-        function: Callable[[Any], Any],
+        function: ModelFunction,
         *,
         batch_size: int | None = None,
-        class_names: Sequence[Any] | None = None,
+        class_names: Sequence[Label] | None = None,
         bounded: bool = True,
+        task: Task | None = None,
+        origin: Origin | None = None,
+        counts_for: Sequence[Predictor] = (),
+        transform: Transform | None = None,
     ) -> None:
-        self.function = function
-        self.batch_size = batch_size
-        self.class_names = None if class_names is None else tuple(class_names)
-        self.bounded = bounded
-        self.n_queries = 0
-        self.is_random = False
-        self._n_classes = None if self.class_names is None else len(self.class_names)
-        self._witness: tuple[Batch, np.ndarray] | None = None
-        self._watchers: list[Seen] = []
-        self._cache = Cache()
+        self.origin = origin or Origin()
+        self.columns = Columns(task, class_names, self.origin.class_names, bounded)
+        self._meter = Meter([wrapped.count for wrapped in counts_for])
+        self._answers: FromFunction | FromPredictor
+        if transform is None:
+            self._answers = FromFunction(function, batch_size, self.columns, self._meter)
+        elif isinstance(function, Predictor):
+            self._answers = FromPredictor(function, transform, batch_size, self.columns, self._meter)
+        else:
+            raise TypeError("transform applies to a Predictor's answers. Pass as_predictor(function).")
 
-    def __call__(self, inputs: Any) -> np.ndarray:
+    def __call__(self, inputs: object) -> np.ndarray:
         batch = as_batch(inputs)
         if len(batch) == 0:
-            return np.empty((0, self._n_classes or 0))
-        answers = self._answer(batch)
-        for watcher in self._watchers:
-            watcher.add(answers)
+            return np.empty((0, self.columns.count or 0))
+        answers = self._answers(batch)
+        self._meter.show(answers)
         return answers
 
-    def predict_proba(self, inputs: Any) -> np.ndarray:
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
+
+    def predict_proba(self, inputs: object) -> np.ndarray:
         """The same as calling it."""
         return self(inputs)
 
@@ -82,128 +143,54 @@ class Predictor:
         """The tokenizer's mask token, if the model has one."""
         return getattr(self.function, "mask_token", None)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
+    @property
+    def estimator(self) -> Model | None:
+        """The user's own fitted object, if xstab was given one."""
+        return self.origin.estimator
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cache": Cache(), "_witness": None, "_watchers": []}
+    @property
+    def description(self) -> str:
+        """The model in a few words, for reports."""
+        return self.origin.description or getattr(self.function, "__name__", type(self.function).__name__)
+
+    def is_costly(self, batch: Batch) -> bool:
+        """Whether queries such as `batch` are slow. It goes by kind, never by a clock, so that results repeat."""
+        return not is_table(batch) if self.origin.is_costly is None else self.origin.is_costly
 
     def forget(self) -> None:
         """Empty the cache. Call it after changing the model."""
-        self._cache = Cache()
-
-    @contextmanager
-    def watching(self) -> Iterator[Seen]:
-        """Keep track of the answers given inside the block."""
-        seen = Seen()
-        self._watchers.append(seen)
-        try:
-            yield seen
-        finally:
-            self._watchers.remove(seen)
-
-    def verify(self, inputs: Batch) -> None:
-        """Spend one query on what a cache would hide: a model that is random, or was refitted."""
-        if self.is_random or (self._witness is not None and self._repeats(*self._witness)):
-            return
-        self.forget()
-        first = take(inputs, np.arange(1))
-        self._witness = first, self(first)
-        if not self._repeats(*self._witness):
-            self.is_random = True
-            warn(
-                "The model is random: it gave two different answers for one input. Nothing is cached, and its "
-                "randomness will count as sampling error. Turn off dropout or fix the model's seed."
-            )
-
-    def label_index(self, label: Any, probabilities: np.ndarray) -> int:
-        """The column of `label`: a column index, a class name, or None for the most probable class."""
-        if label is None:
-            return int(probabilities.argmax())
-        names = self.class_names or ()
-        if isinstance(label, Integral) and not isinstance(label, bool) and 0 <= int(label) < len(probabilities):
-            column = int(label)
-            if label in names and names[column] != label:
-                warn(
-                    f"label={column} is read as a column index, which is the class {names[column]!r}. "
-                    f'To choose a class by name, write it as a string, as in label="{names[names.index(label)]}".'
-                )
-            return column
-        for spelling in (names, tuple(map(str, names))):
-            if label in spelling:
-                return spelling.index(label)
-        known = f"one of {list(names)}" if names else "a name given to as_predictor"
-        raise ValueError(f"label must be a column index below {len(probabilities)} or {known}; got {label!r}.")
+        self._answers.forget()
 
     def count(self, n_queries: int) -> None:
-        self.n_queries += n_queries
+        """Add queries that reached the model by another way."""
+        self._meter.count(n_queries)
 
-    def _answer(self, batch: Batch) -> np.ndarray:
-        if self.is_random:
-            return self._evaluate(batch)
-        if self._cache.is_full:
-            self.forget()
-        return self._cache.answers(cache_keys(batch), lambda rows: self._evaluate(batch, rows))
+    def counting(self) -> AbstractContextManager[Tally]:
+        """Count this thread's queries inside the block, those through wrappers included, in ``.n_queries``."""
+        return self._meter.observed_by(Tally())
 
-    def _repeats(self, batch: Batch, answer: np.ndarray) -> bool:
-        return np.allclose(self._evaluate(batch), answer, rtol=1e-5, atol=1e-9)
+    def watching(self) -> AbstractContextManager[Seen]:
+        """Keep track of the answers that this thread gets inside the block."""
+        return self._meter.observed_by(Seen())
 
-    def _evaluate(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
-        rows = np.arange(len(batch)) if rows is None else rows
-        parts, done, limit = [], 0, self.batch_size
-        while done < len(rows):
-            size = limit or (_TEXT_BATCH if isinstance(batch, list) else _TABLE_BATCH)
-            # Always a copy, since some models edit their input.
-            part = take(batch, rows[done : done + size])
-            try:
-                output = self.function(part)
-            except Exception as error:
-                if is_out_of_memory(error) and len(part) > 1:
-                    limit = len(part) // 2
-                    continue
-                if not hasattr(error, "__notes__"):
-                    error.add_note(self._name_culprit(part))
-                raise
-            self.count(len(part))
-            parts.append(self._checked(output, part))
-            done += len(part)
-        # Kept only now, so that one input too large for any batch does not slow down all later ones.
-        self.batch_size = limit
-        return np.concatenate(parts)
+    def verify(self, inputs: Batch, *, thorough: bool = False) -> None:
+        """Spend a query on what a cache would hide: a model that is random, or was refitted.
 
-    def _checked(self, output: Any, batch: Batch) -> np.ndarray:
-        if has_labels(output):
-            output, self.class_names = place_by_label(output, self.class_names)
-        answers = as_probabilities(output, batch, bounded=self.bounded)
-        self._n_classes = self._n_classes or answers.shape[1]
-        if answers.shape[1] != self._n_classes:
-            raise ValueError(
-                f"The model returned {answers.shape[1]} classes, where class_names or earlier batches have "
-                f"{self._n_classes}. Return every class, in one order, for every input."
-            )
-        return answers
+        The first of `inputs` is asked twice. If its answer is a hard label, up to 24 of them are asked, and 24 again.
+        `thorough` does so with 64 for any answers of few distinct values. Inputs with features removed serve best.
+        """
+        self._answers.verify(inputs, thorough)
 
-    def _name_culprit(self, batch: Batch) -> str:
-        """Bisect a failed batch down to one input that fails alone."""
-        while len(batch) > 1:
-            halves = (take(batch, rows) for rows in np.array_split(np.arange(len(batch)), 2))
-            failing = next((half for half in halves if self._fails(half)), None)
-            if failing is None:
-                return f"The model failed on a batch of {len(batch)}. Try as_predictor(model, batch_size=1)."
-            batch = failing
-        return f"The model failed on the input {describe(batch, 0)}. {remedy(batch, 0)}"
+    def label_index(self, label: Label, probabilities: np.ndarray) -> int:
+        """The column of `label`: a column index, a name, or None for the predicted class or the only output."""
+        return self.task.target(label, probabilities, self.class_names)
 
-    def _fails(self, batch: Batch) -> bool:
-        try:
-            self.function(batch)
-        except Exception:
-            return True
-        self.count(len(batch))
-        return False
+    def own_column(self, column: int) -> int:
+        """Where a column stands in the outputs of `estimator` and `function`. Only `matching` moves columns."""
+        return column
 
+    def matching(self, clean: Predictor) -> Predictor:
+        """This model with the columns of `clean`, matched by name. Other classes are refused, once they are known."""
+        from xstab.models.matching import matched
 
-def is_out_of_memory(error: BaseException) -> bool:
-    # Torch reports it as a RuntimeError on the CPU and on Apple GPUs.
-    text = f"{type(error).__name__} {error}".lower()
-    signs = ("outofmemory", "out of memory", "can't allocate memory")
-    return isinstance(error, MemoryError) or any(sign in text for sign in signs)
+        return matched(self, clean)

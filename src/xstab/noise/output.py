@@ -1,47 +1,51 @@
-"""Gaussian noise on output probabilities: Eq. 1 of Tang, Chen and Ji."""
+"""Gaussian noise on a model's outputs: for probabilities, Eq. 1 of Tang, Chen and Ji."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
 
 from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed, scramble, stream
+from xstab._types import Model
+from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, digests
+from xstab.models.tasks import Classification, Task
 
 DRAWS = ("independent", "shared")
+_STREAM = 0xE9  # Any fixed number, which keeps these draws apart from others with the same seed.
+_FLOAT_BITS = 52
 
-
-def add_noise(probabilities: np.ndarray, noise: np.ndarray, clip: bool) -> np.ndarray:
-    """Add and renormalise. A row keeps its own sum, which is not 1 for a multi-label model."""
-    noisy, total = probabilities + noise, probabilities.sum(axis=-1, keepdims=True)
-    if clip:
-        noisy = noisy.clip(min=0)
-        noisy = np.where(noisy.any(axis=-1, keepdims=True), noisy, 1.0)  # Nothing left: all classes alike.
-    noisy = noisy / noisy.sum(axis=-1, keepdims=True) * total
-    return noisy.clip(max=1) if clip else noisy
+add_noise = Classification().add_noise
 
 
 @dataclass(frozen=True)
 class OutputNoise:
-    """One draw of the noise, as a pure function of the inputs' digests and their clean probabilities."""
+    """One draw of the noise, as a pure function of the inputs' digests and their clean outputs."""
 
     variance: float
     draw: str
     clip: bool
     seed: int
+    task: Task = field(default_factory=Classification)
 
-    def __call__(self, keys: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def __call__(self, keys: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         if self.variance == 0:
-            return probabilities
-        salts = stream(self.seed, 0xE9).integers(2**64, size=probabilities.shape[1], dtype=np.uint64)
+            return outputs
+        salts = stream(self.seed, _STREAM).integers(2**64, size=outputs.shape[1], dtype=np.uint64)
         bits = scramble(keys[:, None] + salts) if self.draw == "independent" else salts
-        normal = special.ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)
-        return add_noise(probabilities, np.sqrt(self.variance) * normal, self.clip)
+        uniform = ((bits >> np.uint64(64 - _FLOAT_BITS)) + 0.5) / 2**_FLOAT_BITS
+        return self.task.add_noise(outputs, np.sqrt(self.variance) * special.ndtri(uniform), self.clip)
+
+    def on_batch(self, batch: Batch, outputs: np.ndarray) -> np.ndarray:
+        return self(digests(batch), outputs)
+
+    def on_answers(self, answers: Answers) -> np.ndarray:
+        return self(answers.digests, answers.outputs)
+
+    def fingerprint(self) -> tuple[object, ...]:
+        return "OutputNoise", self.variance, self.draw, self.clip, self.seed, self.task.fingerprint()
 
 
 class ProbabilityPerturber(Predictor):
@@ -49,10 +53,10 @@ class ProbabilityPerturber(Predictor):
 
     Parameters
     ----------
-    model
+    model : object
         Anything that `as_predictor` takes.
     variance : float
-        The variance of the noise on each class.
+        The variance of the noise on each class. A regression gets it in its own units, and is not renormalised.
     draw : {"independent", "shared"}
         "independent" derives the noise from the seed and each input's content, so that an input always gets
         the same answer. "shared" adds one vector to every input. Unclipped, that is an affine map, which
@@ -61,6 +65,12 @@ class ProbabilityPerturber(Predictor):
         Cut negative sums off at 0, so that the result is always a valid distribution. False is the
         literal equation, which can leave [0, 1].
     rng : int or Generator, optional
+        The seed of the noise.
+
+    Attributes
+    ----------
+    clean : Predictor
+        The model without noise. Noise on an answer that it holds costs no query.
 
     Examples
     --------
@@ -70,32 +80,27 @@ class ProbabilityPerturber(Predictor):
     """
 
     def __init__(
-        self, model: Any, variance: float, *, draw: str = "independent", clip: bool = True, rng: Rng = None
+        self, model: Model, variance: float, *, draw: str = "independent", clip: bool = True, rng: Rng = None
     ) -> None:
+        self.clean = as_predictor(model)
         self.noise = OutputNoise(
             real_number("variance", variance),
             one_of("draw", draw, DRAWS),
             one_of("clip", clip, (True, False)),
             as_seed(rng),
+            self.clean.task,
         )
-        self.clean = as_predictor(model)
-        super().__init__(self.clean, class_names=self.clean.class_names, bounded=self.clean.bounded and clip)
+        super().__init__(
+            self.clean,
+            transform=self.noise.on_batch,
+            class_names=self.clean.class_names,
+            bounded=self.clean.bounded and clip,
+            task=self.clean.task,
+            origin=replace(self.clean.origin, description=f"{self.clean.description} with output noise"),
+        )
 
-    def forget(self) -> None:
-        self.clean.forget()
 
-    def verify(self, inputs: Batch) -> None:
-        with self._delegating():
-            self.clean.verify(inputs)
-
-    def _answer(self, batch: Batch) -> np.ndarray:
-        with self._delegating():
-            return self.noise(digests(batch), self.clean(batch))
-
-    @contextmanager
-    def _delegating(self) -> Iterator[None]:
-        """The clean model caches and counts; noise on an answer that it holds costs no query."""
-        before = self.clean.n_queries
-        yield
-        self.count(self.clean.n_queries - before)
-        self.class_names, self.is_random = self.clean.class_names, self.clean.is_random
+def with_output_noise(game: Game, variance: float, *, draw: str, clip: bool, seed: int, unit: float = 1.0) -> Game:
+    """The game with noise of `variance`, in squares of `unit`, on its outputs. It shares the clean game's queries."""
+    noisy = ProbabilityPerturber(game.predictor, variance * unit**2, draw=draw, clip=clip, rng=seed)
+    return replace(game, predictor=noisy, shortcut=Shortcut(game, noisy.noise.on_answers))

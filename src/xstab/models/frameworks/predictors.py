@@ -1,0 +1,31 @@
+"""A model that is wrapped already."""
+
+from xstab.models.answers import WIDE_BATCH
+from xstab.models.frameworks.request import Request
+from xstab.models.predictor import Predictor
+from xstab.models.tasks import task_named
+
+
+def wrap(request: Request) -> Predictor | None:
+    """The predictor itself, or a new one that differs only in what is asked."""
+    model = request.owner
+    if not isinstance(model, Predictor):
+        return None
+    if request.logits:
+        raise ValueError(
+            f"logits=True would apply a softmax to the probabilities of this {type(model).__name__}. "
+            "Leave it out, or pass the function that returns logits."
+        )
+    same_task = request.task in (None, model.task, task_named(model.task.name))
+    if request.batch_size is None and request.class_names is None and same_task:
+        return model
+    # A wrapper's answers are more than those of its function.
+    is_plain = type(model) is Predictor and not isinstance(model.function, Predictor)
+    return Predictor(
+        model.function if is_plain else model,
+        batch_size=request.batch_size or (model.batch_size if is_plain else WIDE_BATCH),
+        class_names=model.class_names if request.class_names is None else request.class_names,
+        bounded=model.bounded,
+        task=model.columns.declared_task if same_task else request.task,
+        origin=model.origin,
+    )

@@ -1,0 +1,50 @@
+"""The arguments of `as_predictor`, checked, as each framework's file receives them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xstab._types import Label, Model
+from xstab.models.answers import ModelFunction
+from xstab.models.batches import Batch
+from xstab.models.outputs import from_logits
+from xstab.models.predictor import Origin, Predictor
+from xstab.models.tasks import Task, task_named
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    tokenizer: object = None
+    batch_size: int | None = None
+    class_names: Sequence[Label] | None = None
+    logits: bool = False
+    task: Task | None = None
+
+    @property
+    def owner(self) -> Model:
+        """The model, or the object whose method it is."""
+        return getattr(self.model, "__self__", self.model)
+
+    def predictor(
+        self, function: ModelFunction, origin: Origin, *, batch_size: int | None, task: Task | None = None
+    ) -> Predictor:
+        """The predictor for a framework's `function`. The user's names and task replace the model's own."""
+        # Naming a model's own task must not drop its threshold.
+        only_named = task is not None and self.task is task_named(task.name)
+        if self.task is not None and not only_named:
+            task = self.task
+        return Predictor(function, batch_size=batch_size, class_names=self.class_names, task=task, origin=origin)
+
+    def activated(self, function: ModelFunction) -> ModelFunction:
+        """`function`, with a softmax if the user asked for one."""
+        return Softmax(function) if self.logits else function
+
+
+@dataclass(frozen=True)
+class Softmax:
+    function: ModelFunction
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return from_logits(self.function(batch))
