@@ -12,7 +12,7 @@ from xstab.models.batches import Batch, is_table, rows_within_bytes, take
 from xstab.models.cache import Cache
 from xstab.models.columns import Columns
 from xstab.models.digests import cache_keys
-from xstab.models.failures import persistently
+from xstab.models.failures import Retrier
 from xstab.models.memory import in_batches
 from xstab.models.meter import Meter
 from xstab.models.randomness import Witness
@@ -39,6 +39,7 @@ class FromFunction:
         self.is_random = False
         self._meter = meter
         self._cache = Cache()
+        self._retrier = Retrier()
         self._witness = Witness()
 
     def __call__(self, batch: Batch) -> np.ndarray:
@@ -71,7 +72,7 @@ class FromFunction:
 
     def _evaluate(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         answers = []
-        for part, output in persistently(self.function, batch, rows):
+        for part, output in self._retrier.outputs(self.function, batch, rows):
             self._meter.count(len(part))
             answers.append(self.columns.read(output, part))
         return np.concatenate(answers)

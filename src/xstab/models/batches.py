@@ -95,7 +95,7 @@ def _are_rows(items: list[Input]) -> bool:
         return True
     if not all(isinstance(item, list | tuple | np.ndarray | pd.Series) for item in items):
         return False
-    rows = cast(list[Sequence[object]], items)
+    rows = cast(list[np.ndarray], items)
     lengths = {len(row) for row in rows}
     return len(lengths) == 1 and 0 not in lengths and not any(map(np.ndim, rows[0]))
 

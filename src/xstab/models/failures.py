@@ -1,38 +1,60 @@
 """Get past a model's passing failures, and name the input behind a lasting one."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
 from xstab.models.batches import Batch, describe, is_table, take
 from xstab.models.memory import is_out_of_memory
 
-# A model that fails on one call in ten then loses one input in 100,000, and a real fault still shows at once.
+Answered: TypeAlias = tuple[Batch, object]
+
+# A model that fails on one call in ten then loses one batch in 100,000, and a real fault still shows at once.
 _ATTEMPTS = 5
-_NOTE = "The model failed on the input"
+_NOTE = "The model failed on"
 
 
-def persistently(function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> Iterator[tuple[Batch, object]]:
-    """Parts of the batch's `rows`, in order, each with the function's output.
+class Retrier:
+    """Asks a failed batch again, and then in halves, down to the one input that fails alone."""
 
-    A part that fails is asked again in halves, which serves a function that fails by the call and one that fails by
-    the input alike. A single input gets a few attempts, and is then named in the error.
-    """
-    for attempts_left in reversed(range(_ATTEMPTS if len(rows) == 1 else 1)):
-        part = _own_copy(batch, rows)
+    def __init__(self) -> None:
+        self._has_recovered = False
+
+    def outputs(self, function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> Iterator[Answered]:
+        """Parts of the batch's `rows`, in order, each with the function's output."""
         try:
-            output = function(part)
+            answered = self._attempt(function, batch, rows)
         except Exception as error:
-            if _is_named(error) or (is_out_of_memory(error) and len(rows) > 1):
+            if _is_final(error):
                 raise
-            if len(rows) == 1 and not attempts_left:
-                error.add_note(f"{_NOTE} {describe(batch, rows[0])}. {remedy(batch)}".strip())
+            if len(rows) == 1:
+                error.add_note(f"{_NOTE} the input {describe(batch, rows[0])}. {remedy(batch)}")
+                raise
+            for half in np.array_split(rows, 2):
+                yield from self.outputs(function, batch, half)
+            # A function that calls a service for each input may fail most large batches by chance. Any other has a
+            # limit, and would waste all attempts on every batch.
+            if not self._has_recovered:
+                error.add_note(f"{_NOTE} a batch of {len(rows)}. Try as_predictor(model, batch_size=1).")
                 raise
         else:
-            yield part, output
-            return
-    for half in np.array_split(rows, 2):
-        yield from persistently(function, batch, half)
+            yield answered
+
+    def _attempt(self, function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> Answered:
+        failures = 0
+        while True:
+            part = _own_copy(batch, rows)
+            try:
+                output = function(part)
+            except Exception as error:
+                failures += 1
+                if failures == _ATTEMPTS or _is_final(error):
+                    raise
+            else:
+                if failures:
+                    self._has_recovered = True
+                return part, output
 
 
 def remedy(batch: Batch) -> str:
@@ -52,6 +74,6 @@ def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:
     return part
 
 
-def _is_named(error: Exception) -> bool:
-    """Whether a predictor inside the function has already tried, and given up."""
-    return any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
+def _is_final(error: Exception) -> bool:
+    """Memory has a loop of its own, and a note says that a predictor inside the function has given up already."""
+    return is_out_of_memory(error) or any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))

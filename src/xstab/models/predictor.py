@@ -144,6 +144,11 @@ class Predictor:
         return getattr(self.function, "mask_token", None)
 
     @property
+    def special_tokens(self) -> tuple[str, ...]:
+        """The tokenizer's own markers, which are never features."""
+        return getattr(self.function, "special_tokens", ())
+
+    @property
     def estimator(self) -> Model | None:
         """The user's own fitted object, if xstab was given one."""
         return self.origin.estimator
