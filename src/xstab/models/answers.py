@@ -14,13 +14,13 @@ from xstab.models.columns import Columns
 from xstab.models.digests import cache_keys
 from xstab.models.failures import Retrier
 from xstab.models.memory import in_batches
-from xstab.models.meter import Meter
 from xstab.models.randomness import Witness
 
 if TYPE_CHECKING:
     from xstab.models.predictor import Predictor
 
 ModelFunction: TypeAlias = Callable[..., object]
+Count: TypeAlias = Callable[[int], None]
 #: From a batch and another predictor's outputs for it, to new outputs.
 Transform: TypeAlias = Callable[[Batch, np.ndarray], np.ndarray]
 
@@ -32,12 +32,12 @@ _NARROW_BATCH = 64  # An unknown function of texts or images may well be a neura
 class FromFunction:
     """Calls a function in batches, checks and counts its answers, and keeps them unless it is random."""
 
-    def __init__(self, function: ModelFunction, batch_size: int | None, columns: Columns, meter: Meter) -> None:
+    def __init__(self, function: ModelFunction, batch_size: int | None, columns: Columns, count: Count) -> None:
         self.function = function
         self.batch_size = batch_size
         self.columns = columns
         self.is_random = False
-        self._meter = meter
+        self._count = count
         self._cache = Cache()
         self._retrier = Retrier()
         self._witness = Witness()
@@ -73,7 +73,7 @@ class FromFunction:
     def _evaluate(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         answers = []
         for part, output in self._retrier.outputs(self.function, batch, rows):
-            self._meter.count(len(part))
+            self._count(len(part))
             answers.append(self.columns.read(output, part))
         return np.concatenate(answers)
 
@@ -82,14 +82,14 @@ class FromPredictor:
     """Transforms another predictor's answers. That one caches, so an answer that it holds costs no query."""
 
     def __init__(
-        self, inner: Predictor, transform: Transform, batch_size: int | None, columns: Columns, meter: Meter
+        self, inner: Predictor, transform: Transform, batch_size: int | None, columns: Columns, count: Count
     ) -> None:
         self.inner = inner
         self.function: ModelFunction = inner
         self.batch_size = batch_size
         self.columns = columns
         self._transform = transform
-        self._meter = meter
+        self._count = count
 
     @property
     def is_random(self) -> bool:
@@ -102,7 +102,7 @@ class FromPredictor:
     def __call__(self, batch: Batch) -> np.ndarray:
         with self.inner.counting() as spent:
             answers = self._transform(batch, self.inner(batch))
-        self._meter.count(spent.n_queries)
+        self._count(spent.n_queries)
         self.columns.names = self.columns.names or self.inner.class_names
         self.columns.count = answers.shape[1]
         return answers
@@ -113,4 +113,4 @@ class FromPredictor:
     def verify(self, inputs: Batch, thorough: bool) -> None:
         with self.inner.counting() as spent:
             self.inner.verify(inputs, thorough=thorough)
-        self._meter.count(spent.n_queries)
+        self._count(spent.n_queries)

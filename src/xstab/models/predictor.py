@@ -117,9 +117,9 @@ class Predictor:
         self._meter = Meter([wrapped.count for wrapped in counts_for])
         self._answers: FromFunction | FromPredictor
         if transform is None:
-            self._answers = FromFunction(function, batch_size, self.columns, self._meter)
+            self._answers = FromFunction(function, batch_size, self.columns, self.count)
         elif isinstance(function, Predictor):
-            self._answers = FromPredictor(function, transform, batch_size, self.columns, self._meter)
+            self._answers = FromPredictor(function, transform, batch_size, self.columns, self.count)
         else:
             raise TypeError("transform applies to a Predictor's answers. Pass as_predictor(function).")
 
