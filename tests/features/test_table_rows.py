@@ -95,11 +95,11 @@ def expected(pipeline):
     ],
     ids=["frame", "reversed frame", "reversed series", "reversed dict", "list", "array"],
 )
-def test_row_22_a_row_is_aligned_by_name(pipeline, expected, form):
+def test_a_row_is_aligned_by_name(pipeline, expected, form):
     assert_scores(pipeline, form(PEOPLE.iloc[[9]]), PEOPLE.iloc[:5], expected)
 
 
-def test_row_22_an_estimator_gets_the_names_and_order_it_was_fitted_on(pipeline, expected):
+def test_an_estimator_gets_the_names_and_order_it_was_fitted_on(pipeline, expected):
     assert_scores(pipeline, PEOPLE.iloc[9], PEOPLE.iloc[:5, ::-1], expected)
     for rows in (PEOPLE.to_numpy(), PEOPLE.iloc[:, ::-1], PEOPLE.set_axis(range(3), axis=1), PEOPLE.to_dict("records")):
         for wrapper in (xstab.as_predictor(pipeline), xstab.ProbabilityPerturber(pipeline, 0)):
@@ -136,7 +136,7 @@ def test_a_polars_column_keeps_its_time_zone_and_a_lazy_frame_is_refused():
         Columns(table.lazy(), None)
 
 
-def test_row_23_a_text_column_is_one_feature_and_only_seen_values_are_sent():
+def test_a_text_column_is_one_feature_and_only_seen_values_are_sent():
     table = PEOPLE.assign(note=np.where(Y, "pays on time", "pays late")).drop(columns="age")
     steps = make_column_transformer((TfidfVectorizer(), "note"), (OneHotEncoder(), ["city"]), remainder="passthrough")
     estimator = make_pipeline(steps, LogisticRegression()).fit(table, Y.map({0: "no", 1: "yes"}))
@@ -153,7 +153,7 @@ def test_row_23_a_text_column_is_one_feature_and_only_seen_values_are_sent():
 
 
 @pytest.mark.parametrize("position", [2, 9])
-def test_row_24_a_missing_value_reaches_the_model_as_it_is(position):
+def test_a_missing_value_reaches_the_model_as_it_is(position):
     table = PEOPLE[["age", "net pay"]].copy()
     table.loc[(Y == 1) & (table.index % 2 == 0) | (table.index == 2), "net pay"] = np.nan
     estimator = HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=3).fit(table, Y)
@@ -177,7 +177,7 @@ def test_boosted_trees_with_categories_and_reordered_columns(library):
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-def test_row_22_every_dtype_reaches_the_model_unchanged(name):
+def test_every_dtype_reaches_the_model_unchanged(name):
     table = pd.DataFrame({"a": COLUMNS[name], "b": COLUMNS["inferred text"].fillna("b")})
     masks = np.array([[True, False], [False, True]])
     for i in range(len(table)):

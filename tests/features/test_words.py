@@ -41,7 +41,7 @@ def assert_words(text, expected, **options):
 
 
 @pytest.mark.parametrize("text", ["good", "  good!\n", "好", "😀"])
-def test_row_09_one_word_gets_the_whole_difference(text):
+def test_one_word_gets_the_whole_difference(text):
     word = text.strip(" !\n")
     assert_words(text, [word])
     for explainer in (None, xstab.KernelShap(), xstab.SampleShapley()):
@@ -49,7 +49,7 @@ def test_row_09_one_word_gets_the_whole_difference(text):
 
 
 @pytest.mark.parametrize("text", ["", "?!", " \n\t", "\u200d\u0301"])
-def test_row_09_no_words_is_an_error_and_skipped_in_an_audit(text):
+def test_no_words_is_an_error_and_skipped_in_an_audit(text):
     for enter in (xstab.explain, xstab.certify, xstab.audit):
         with pytest.raises(ValueError, match="has no words to explain"):
             enter(detector("good"), text)
@@ -57,7 +57,7 @@ def test_row_09_no_words_is_an_error_and_skipped_in_an_audit(text):
     assert [(omission.position, omission.skipped) for omission in report.omissions] == [(0, True), (2, True)]
 
 
-def test_row_10_a_mask_spares_the_model_the_empty_text():
+def test_a_mask_spares_the_model_the_empty_text():
     def model(texts):
         return [0.6 + 0.3 * ("film" in text) + 0 / len(text) for text in texts]
 
@@ -77,7 +77,7 @@ def test_row_10_a_mask_spares_the_model_the_empty_text():
         ("영화 좋아요", ["영화", "좋아요"]),
     ],
 )
-def test_row_11_scripts_without_spaces_split_by_character(text, expected):
+def test_scripts_without_spaces_split_by_character(text, expected):
     assert_words(text, expected)
 
 
@@ -90,7 +90,7 @@ def test_row_11_scripts_without_spaces_split_by_character(text, expected):
         re.compile("很|.."),
     ],
 )
-def test_row_11_the_users_own_splitter(split):
+def test_the_users_own_splitter(split):
     assert_words("这部电影很好看", ["这部", "电影", "很", "好看"], split=split)
 
 
@@ -112,13 +112,13 @@ def test_a_splitter_must_give_pieces_of_the_text_in_order(split):
         ("ok👍🏽🇳🇴🇵🇪 👩\u200d👩\u200d👧❤️", ["ok", "👍🏽", "🇳🇴", "🇵🇪", "👩\u200d👩\u200d👧", "❤️"]),
     ],
 )
-def test_row_12_marks_stay_with_their_letters(text, expected):
+def test_marks_stay_with_their_letters(text, expected):
     assert_words(text, expected)
 
 
 @quick
 @given(st.text() | awkward, st.sampled_from([None, str.split, list, r"\S+ ?"]), st.sampled_from([None, "[M]"]))
-def test_row_12_keeping_every_word_rebuilds_the_text(text, split, mask):
+def test_keeping_every_word_rebuilds_the_text(text, split, mask):
     assert without(text + "x" + text, split=split, mask=mask) == text + "x" + text
 
 
@@ -152,7 +152,7 @@ def test_a_deleted_word_takes_its_space_along(text, positions, expected):
     ("text", "split", "expected"),
     [("ok !?", r"\w+|\S", ["ok", "UNK", "UNK"]), ("很好看", None, ["很", "UNK", "UNK"])],
 )
-def test_row_13_masks_stay_apart(text, split, expected):
+def test_masks_stay_apart(text, split, expected):
     for run in (
         lambda model, **options: xstab.explain(model, text, xstab.ExactShapley(), **options),
         lambda model, **options: xstab.certify(model, text, k=1, rng=0, **options),

@@ -58,21 +58,13 @@ def test_a_typo_swaps_neighbours():
     assert set(draws(Typos(), "good!", 1, 50)) == {"ogod!", "godo!"}
 
 
-def test_gaussian_noise_is_in_units_of_each_columns_spread():
-    noisy = pd.DataFrame(draws(GaussianNoise(TABLE), TABLE.iloc[0], 0.5)).infer_objects()
-    np.testing.assert_allclose(noisy[["wide", "narrow"]].std(), [5, 0.05], rtol=0.08)
-    np.testing.assert_allclose(noisy[["wide", "narrow"]].mean(), [-10, 0.1], rtol=0.07)
-    assert {1, 2, 3} <= set(noisy["count"]) <= set(range(1, 10))
-    assert (set(noisy["flag"]), set(noisy["city"])) == ({0}, {"a"})
-
-
-def test_row_24_a_missing_value_stays_missing_under_noise():
+def test_a_missing_value_stays_missing_under_noise():
     for x in draws(GaussianNoise(TABLE), TABLE.iloc[2, ::-1].to_dict(), 1, 5):
         assert x.isna().tolist() == [True, False, False, False, False]
 
 
 @pytest.mark.parametrize("others", [{}, {"constant": 0.1}])
-def test_row_23_without_numbers_to_move_only_seen_categories_are_drawn(others):
+def test_without_numbers_to_move_only_seen_categories_are_drawn(others):
     table = pd.DataFrame({"city": ["Oslo", "Lima", "Pune"], **others})
     cities = pd.Series([x["city"] for x in draws(GaussianNoise(table), table.iloc[0], 0.6)])
     assert cities.value_counts(normalize=True).to_dict() == pytest.approx(

@@ -1,86 +1,219 @@
-"""Input noise for table rows."""
+"""Input noise for table rows that keeps them plausible."""
 
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import real_number
 from xstab._seeds import Rng
+from xstab._types import Input, Model, TableLike
+from xstab.features.chances import forced_edits, percent
+from xstab.features.protocol import Branch, Features
 from xstab.features.row.background import Background, values_and_labels
+from xstab.features.row.declared import declared_places
+from xstab.features.row.variables import Amount, Label, read_variables
 from xstab.tables import as_table
 
 
 class GaussianNoise:
-    """Input noise for table rows. The level is a standard deviation, in units of each column's own.
+    """Input noise for table rows. The level is a share of each column's standard deviation, 2% by default.
 
-    Integer columns stay whole and within the range seen. Missing values, categories and columns of only 0
-    and 1 stay as they are. If that leaves no column to perturb, the level is instead each value's chance
-    of being replaced by another row's.
+    Numbers and dates get normal noise, within the range that the reference shows. Whole numbers stay whole: noise
+    finer than a step becomes a rare step of the same variance. For a label, the level is instead the chance of
+    taking a random row's. Labels are strings, categories, Booleans, groups of one-hot columns, numbers that take
+    few values, and columns that the model declares categorical. Missing values and constant columns stay as they are.
 
     Parameters
     ----------
     reference : table
-        Rows that give each column's spread, usually the background.
+        Rows that show each column's spread, range and labels; usually the background or the training rows.
+    categorical : list, optional
+        Further columns to treat as labels, by name or by position.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"pay": [1.5, 2.25, 4.0, 3.5], "zone": [10, 20, 10, 30], "year": 2024})
+    >>> noise = GaussianNoise(X)
+    >>> rows = [noise(None, X.iloc[0], 0.5, seed)[1] for seed in range(50)]
+    >>> sorted({int(row["zone"]) for row in rows}), min(row["pay"] for row in rows) >= 1.5
+    ([10, 20, 30], True)
+    >>> noise.unperturbed(X.iloc[0])
+    ('year',)
     """
 
     level_range = (1e-3, 1.0)
 
-    def __init__(self, reference: Any) -> None:
+    def __init__(self, reference: TableLike, *, categorical: Iterable[Hashable] | None = None) -> None:
         table = None if reference is None else as_table(reference, "reference")
         if table is None or len(table) < 2:
             raise ValueError(
                 "Gaussian noise is scaled by each column's spread, which takes at least two rows. Pass a larger "
                 "background, or input_noise=xstab.noise.GaussianNoise(table)."
             )
-        self._row = Background(table)
-        self._cells = pd.DataFrame(table).infer_objects()
-        self._numeric = {}
-        for j, (_, column) in enumerate(self._cells.items()):
-            if column.dtype.kind in "iuf":
-                values = column.to_numpy(float, na_value=np.nan)
-                values = values[np.isfinite(values)]
-                if len(values) and values.std() > 0 and not np.isin(values, (0, 1)).all():
-                    self._numeric[j] = (
-                        values.std() if np.ptp(values) else 0.0,  # A constant 0.1 has a spread of round-off.
-                        (values.min(), values.max()) if column.dtype.kind != "f" else None,
-                    )
+        self._reference = Background(table.copy())
+        self._categorical = _places_of(categorical, self._reference)
+        self._variables: dict[frozenset[int], tuple[list[Amount], list[Label]]] = {}
 
     def __repr__(self) -> str:
-        return "GaussianNoise()"
+        names = [self._reference.names[j] for j in sorted(self._categorical)]
+        return f"GaussianNoise(categorical={names})" if names else "GaussianNoise()"
 
-    def __call__(self, model: Any, x: Any, level: float, rng: Rng) -> tuple[Any, Any]:
-        real_number("The level of GaussianNoise", level)
+    def __call__(self, model: Model, x: Input, level: float, rng: Rng) -> tuple[Model, Input]:
         generator = np.random.default_rng(rng)
-        row = self._aligned(x)
-        values = row.tolist()
-        for (j, (spread, whole_range)), z in zip(
-            self._numeric.items(), generator.normal(size=len(self._numeric)), strict=True
-        ):
-            if not pd.isna(values[j]):
-                moved = values[j] + level * spread * z
-                if whole_range and values[j] == round(values[j]):
-                    moved = round(np.clip(moved, min(whole_range[0], values[j]), max(whole_range[1], values[j])))
-                values[j] = moved
-        if not any(spread for spread, _ in self._numeric.values()):
-            donors = generator.integers(len(self._cells), size=len(values))
-            for j in np.flatnonzero(generator.random(len(values)) < level).tolist():
-                values[j] = self._cells.iat[donors[j], j]
-        if isinstance(row, pd.Series) and not isinstance(x, np.ndarray):
-            return model, pd.Series(values, index=row.index, dtype=object)
-        return model, np.array(values, dtype=object if getattr(x, "dtype", row.dtype) == np.dtype(object) else None)
+        draw = self._draw(model, x, level, generator)
+        return model, self._as_given(draw.row(generator.random(len(draw.chances)) < draw.chances), x)
 
-    def _aligned(self, x: Any) -> Any:
-        if isinstance(x, str):
-            raise TypeError("GaussianNoise is for table rows. For texts use xstab.noise.Typos().")
-        in_order = isinstance(x, pd.Series) and x.index.equals(self._cells.columns)
-        return x if in_order else self._as_row(x)
+    def branches(self, model: Model, x: Input, level: float, rng: Rng) -> list[Branch]:
+        """One draw as two cases with their chances: no label or whole step changes, and at least one does."""
+        generator = np.random.default_rng(rng)
+        draw = self._draw(model, x, level, generator)
+        made, chance = forced_edits(draw.chances, generator)
+        branches = []
+        if draw.moves and chance < 1:
+            branches.append(Branch(self._as_given(draw.row(np.zeros_like(made)), x), 1 - chance))
+        if chance:
+            relabelled = draw.relabelled(made)
+            replaced = None if relabelled is None else self._as_given(relabelled, x)
+            branches.append(Branch(self._as_given(draw.row(made), x), chance, replaced))
+        return branches
 
-    def _as_row(self, x: Any) -> Any:
-        values, labels = values_and_labels(x)
-        table = self._row.named_like(labels)
-        values = table.aligned(values, labels)
-        return pd.Series(values, table.labels) if table.is_named else values
+    def neighbours(self, features: Features, level: float, model: Model = None) -> list[list[object]]:
+        """For each feature, its plausible contents at `level` spreads below and above. Labels have none."""
+        row = self._values(features.x)
+        amounts, _ = self._variables_for(model)
+        extremes = {amount.place: amount.extremes(row, level) for amount in amounts if amount.reaches(row)}
+        labels = self._reference.named_like(values_and_labels(features.x)[1]).labels
+        neighbours: list[list[object]] = []
+        for columns in features.columns_of or ():
+            places = [labels.get_loc(column) if column in labels else column for column in columns]
+            contents = [
+                tuple(value if j == moved else row[j] for j in places)
+                for moved in places
+                for value in extremes.get(moved, ())
+            ]
+            neighbours.append([content if len(content) > 1 else content[0] for content in contents])
+        return neighbours
+
+    def default_level(self, model: Model) -> float:
+        """Small enough that nobody would call the result another case."""
+        return 0.02
+
+    @property
+    def level_power(self) -> int:
+        """1 if the level is a size, and 2 if it is only a chance."""
+        amounts, _ = self._variables_for(None)
+        return 1 if amounts else 2
+
+    def describe(self, level: float) -> str:
+        """The level in words."""
+        amounts, labels = self._variables_for(None)
+        on_amounts = f"noise of {percent(level)} of each column's spread"
+        on_labels = f"a {percent(min(level, 1))} chance of another row's label"
+        if amounts and labels:
+            return f"{on_amounts} (for categories, {on_labels})"
+        return f"{on_labels} in each column" if labels else on_amounts
+
+    def unperturbed(self, x: Input) -> tuple[str, ...]:
+        """The columns that no draw changes: those missing in `x`, and those that never vary in the reference."""
+        row = self._values(x)
+        amounts, labels = self._variables_for(None)
+        reached = {amount.place for amount in amounts if amount.reaches(row)}
+        reached.update(j for label in labels if label.reaches(row) for j in label.places)
+        names = self._reference.named_like(values_and_labels(x)[1]).names
+        return tuple(name for j, name in enumerate(names) if j not in reached)
 
     def fingerprint(self) -> object:
-        return "GaussianNoise", self._cells
+        """Everything that decides the draws."""
+        return "GaussianNoise", self._reference.table, tuple(sorted(self._categorical))
+
+    def _variables_for(self, model: Model) -> tuple[list[Amount], list[Label]]:
+        categorical = self._categorical | declared_places(model, self._reference.labels)
+        if categorical not in self._variables:
+            self._variables[categorical] = read_variables(pd.DataFrame(self._reference.table), categorical)
+        return self._variables[categorical]
+
+    def _draw(self, model: Model, x: Input, level: float, rng: np.random.Generator) -> "_Draw":
+        real_number("The level of GaussianNoise", level)
+        row = self._values(x)
+        amounts, labels = self._variables_for(model)
+        # The same numbers are drawn at every level, so that one seed gives one direction of change.
+        normals = rng.standard_normal(len(amounts)).tolist()
+        uniforms = rng.random(len(labels)).tolist()
+        moves = {}
+        edits = []
+        for amount, normal in zip(amounts, normals, strict=True):
+            if not amount.reaches(row):
+                continue
+            chance = amount.chance_of_step(row, level)
+            if chance is None and level:
+                moves[amount.place] = amount.moved(row, level * amount.spread * normal)
+            value = amount.moved(row, 1 if normal > 0 else -1) if chance else row[amount.place]
+            edits.append(_Edit(chance or 0.0, {amount.place: value}, is_label=False))
+        for label, uniform in zip(labels, uniforms, strict=True):
+            if label.reaches(row):
+                values = dict(zip(label.places, label.another(row, uniform), strict=True))
+                edits.append(_Edit(label.chance_of_another(row, level), values, is_label=True))
+        return _Draw(row, moves, edits)
+
+    def _values(self, x: Input) -> list:
+        if isinstance(x, str):
+            raise TypeError("GaussianNoise is for table rows. For texts use xstab.noise.Typos().")
+        values = self._reference.aligned(*values_and_labels(x)).tolist()
+        # NumPy's small integers would overflow on the way out of range and back.
+        return [value.item() if isinstance(value, np.number) else value for value in values]
+
+    def _as_given(self, values: list, x: Input) -> Input:
+        """A Series, unless `x` is an array or nothing has names."""
+        if not isinstance(x, np.ndarray):
+            labels = self._reference.labels if self._reference.is_named else values_and_labels(x)[1]
+            if labels is not None:
+                return pd.Series(values, labels, dtype=object)
+        is_numeric = getattr(x, "dtype", None) != np.dtype(object) and all(isinstance(v, int | float) for v in values)
+        return np.array(values, dtype=None if is_numeric else object)
+
+
+class _Edit(NamedTuple):
+    """A rare change, with its new `values` by place."""
+
+    chance: float
+    values: dict[int, object]
+    is_label: bool
+
+
+class _Draw:
+    """One draw for a row: the `moves` that are always made, and the edits that may be."""
+
+    def __init__(self, clean: list, moves: dict[int, object], edits: list[_Edit]) -> None:
+        self.moves = moves
+        self.chances = np.array([edit.chance for edit in edits])
+        self._clean = clean
+        self._edits = edits
+
+    def row(self, made: np.ndarray) -> list:
+        return self._with([self.moves, *(self._edits[i].values for i in np.flatnonzero(made))])
+
+    def relabelled(self, made: np.ndarray) -> list | None:
+        """The clean row with only the new labels, if there are any."""
+        changes = [self._edits[i].values for i in np.flatnonzero(made) if self._edits[i].is_label]
+        return self._with(changes) if changes else None
+
+    def _with(self, changes: list[dict[int, object]]) -> list:
+        merged = {j: value for change in changes for j, value in change.items()}
+        return [merged.get(j, value) for j, value in enumerate(self._clean)]
+
+
+def _places_of(categorical: Iterable[Hashable] | None, reference: Background) -> frozenset[int]:
+    if categorical is None:
+        return frozenset()
+    columns = [categorical] if isinstance(categorical, str | int) else list(categorical)
+    width = len(reference.labels)
+    if len(columns) == width and all(isinstance(column, bool | np.bool_) for column in columns):
+        return frozenset(j for j, is_chosen in enumerate(columns) if is_chosen)
+    places: dict[Hashable, int] = {}
+    for keys in (range(width), reference.names, reference.labels):
+        places.update((key, j) for j, key in enumerate(keys))
+    if unknown := [column for column in columns if column not in places]:
+        raise ValueError(f"categorical names {unknown}, but the reference has the columns {list(reference.names)}.")
+    return frozenset(places[column] for column in columns)
