@@ -45,7 +45,7 @@ def test_the_file_is_self_contained(tmp_path):
     assert not re.search(r"https?:|src=|@import", source)
 
 
-def test_row_29_markup_and_dollars_stay_text():
+def test_markup_and_dollars_stay_text():
     text = "<script>good</script> a&b $5 \\frac{ $6 <s>dull"
 
     def explainer(predict_proba, x, label, rng):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-import textwrap
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from xstab._checks import one_of
 from xstab.display import html
 from xstab.stability.audit import tables
 from xstab.stability.audit.evidence import Evidence
-from xstab.stability.report import findings
-from xstab.stability.report import page as report
+from xstab.stability.report import curves, page
+from xstab.stability.report.summary import Summary
+from xstab.stability.review import gate
+from xstab.stability.review.importance import importance
 from xstab.stability.storage import saved
 from xstab.stability.storage.format import write_atomically
 
@@ -22,54 +26,199 @@ if TYPE_CHECKING:
 
 
 class Audit(Evidence):
-    """What `audit` found. Inputs are named by their position. Print it, or show it in a notebook."""
+    """What `audit` found. Print it, or show it in a notebook.
 
-    @cached_property
+    `verdict` is about the seed and the input noise. `headline` and `sources` cover every source.
+
+    Attributes
+    ----------
+    settings : Settings
+        What was audited, and with which levels, tolerance and seed.
+    records : tuple of Record
+        All that was measured, for each input that has results.
+    omissions : tuple of Omission
+        The inputs that have none. See `skipped` and `failed`.
+
+    Examples
+    --------
+    >>> import numpy as np, xstab
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> def model(slope):
+    ...     return lambda rows: 0.5 + 0.05 * rows @ [2.0, slope, 0.1]
+    >>> report = xstab.audit(model(1.0), X, background=X[:1], retrained=[model(0.5)], k=2, rng=0)
+    >>> report.verdict
+    'stable'
+    >>> report.sources()[["source", "change"]].round(1)
+           source  change
+    0      reseed     0.0
+    1       input     0.0
+    2  retraining     0.2
+    >>> report.importance().feature.tolist()
+    ['x0', 'x1', 'x2']
+    >>> report.require(max_change=0.1, sources="input")
+    """
+
+    @property
+    def headline(self) -> str:
+        """The verdict, with every source beyond the tolerance, largest first, and the remedy for each."""
+        return "\n".join([*self._summary.headline, *self._summary.remedies])
+
+    @property
     def findings(self) -> tuple[str, ...]:
         """What was seen, what it means and what to do, in plain sentences."""
-        return (*findings.conclusions(self), *self.warnings)
+        summary = self._summary
+        return (*summary.conclusions, *summary.remedies, *summary.near_misses, *summary.warnings)
 
-    @cached_property
+    @property
     def warnings(self) -> tuple[str, ...]:
         """The findings that cast doubt on the audit itself."""
-        return tuple(findings.caveats(self))
+        return tuple(self._summary.warnings)
+
+    @property
+    def recommended_background_rows(self) -> int | None:
+        """How many background rows would bring that source within the tolerance. None if it is, or was not tested."""
+        return self._summary.sources.enough_background_rows
+
+    def sources(self, by: str | None = None) -> pd.DataFrame:
+        """How far each source of instability moves the scores.
+
+        Every source but ``"reseed"`` keeps the explainer's seed, and ``"input"`` is taken at `level`. If the model
+        answers at random, its own part is the source ``"model sampling"``, and is taken out of those two.
+
+        Parameters
+        ----------
+        by : {"segment", "input"}, optional
+            Split the rows by the ``segments`` given to `audit`, or by each input's position and index label.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each ``explainer`` and ``source``. ``change`` is the root of the summed squared differences
+            over the summed squared scores. ``top_k_overlap`` is the mean share of the top k that stays, and
+            ``top_k_changed`` the share of comparisons whose top k differs. Columns ending in ``_low`` and ``_high``
+            hold 95% intervals, over inputs and over the draws that they share, such as retrained models.
+        """
+        sources = self._summary.sources
+        return sources.overall.copy() if by is None else sources.table(by)
+
+    def importance(self) -> pd.DataFrame:
+        """The features ranked over all inputs, with an interval for each rank.
+
+        Features are matched by name, and one that an input lacks scores 0 there.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each ``explainer`` and ``feature``. ``importance`` is the mean absolute score, and ``rank`` is
+            1 for the largest. ``rank_low`` to ``rank_high`` is a 95% interval. It allows for the choice of inputs,
+            and for the background and retraining if the audit has those sources.
+        """
+        return importance(self)
+
+    def require(
+        self,
+        *,
+        max_change: float | None = None,
+        min_top_k_overlap: float | None = None,
+        sources: str | Sequence[str] | None = None,
+    ) -> None:
+        """Fail unless the whole 95% interval of every source meets the bounds, for every explainer.
+
+        Parameters
+        ----------
+        max_change : float, optional
+            The most that ``change`` may be. Without either bound, it is the audit's tolerance.
+        min_top_k_overlap : float, optional
+            The least that ``top_k_overlap`` may be.
+        sources : str or sequence of str, optional
+            The sources to check, as `sources` names them. The default is all.
+
+        Raises
+        ------
+        AssertionError
+            If a bound is missed, or an input failed. The message says which, and by how much.
+        ValueError
+            If the audit did not test one of `sources`.
+        """
+        gate.require(self._summary.sources, max_change, min_top_k_overlap, sources)
 
     def plot(
         self, measures: tuple[str, ...] = ("kendall_tau", "top_k_overlap"), *, figure: Figure | None = None
     ) -> Figure:
-        """Each measure against the noise level: a row of panels for each measure, a column for each explainer."""
-        names = [
-            one_of("measures", name, tables.QUANTITIES)
-            for name in ([measures] if isinstance(measures, str) else measures)
-        ]
+        """Draw measures against the level of noise. A noise that cannot reach an explainer has no curve.
+
+        Parameters
+        ----------
+        measures : tuple of str
+            Columns of `to_frame`.
+        figure : matplotlib.figure.Figure, optional
+            An empty figure to draw on.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A row of panels for each measure, and a column for each explainer.
+        """
+        given = [measures] if isinstance(measures, str) else measures
+        names = [one_of("measures", name, tables.QUANTITIES) for name in given]
         if figure is None:
             from matplotlib import pyplot
 
-            figure = pyplot.figure(figsize=report.figure_size(self, len(names)), layout="constrained")
-        return report.draw_curves(self, names, figure)
+            size = curves.figure_size(len(self.settings.explainers), len(names))
+            figure = pyplot.figure(figsize=size, layout="constrained")
+        return curves.draw_curves(curves.reached(self), names, self.settings.k, figure)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
-        """Write the notebook view as one self-contained file. Without a path, return it."""
-        page = html.page("xstab audit", self._repr_html_())
+        """Write the report as one self-contained page. It shows the values of some of the inputs.
+
+        Parameters
+        ----------
+        path : path, optional
+            The file to write.
+
+        Returns
+        -------
+        str or None
+            The page, if there is no `path`.
+        """
+        document = html.page("xstab audit", self._repr_html_())
         if path is None:
-            return page
-        write_atomically(Path(path).expanduser(), page)
+            return document
+        write_atomically(Path(path).expanduser(), document)
         return None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the audit as versioned JSON, atomically. The file holds the audited texts."""
+        """Write the audit as versioned JSON, atomically. It holds the audited inputs, but not the model.
+
+        Parameters
+        ----------
+        path : path
+            The file to write.
+        """
         saved.save(Path(path).expanduser(), saved.Saved(self.settings, self.records, self.omissions))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Audit:
-        """Read what `save` wrote, in this or any earlier release."""
+        """Read what `save` wrote, in this or any earlier release.
+
+        Parameters
+        ----------
+        path : path
+            The file to read.
+
+        Returns
+        -------
+        Audit
+            With the figures that it had when it was saved.
+        """
         return cls(*saved.load(Path(path).expanduser()))
 
+    @cached_property
+    def _summary(self) -> Summary:
+        return Summary(self)
+
     def __repr__(self) -> str:
-        bullets = (
-            textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  ") for finding in self.findings
-        )
-        return "\n".join([findings.headline(self), *bullets])
+        return str(self._summary)
 
     def _repr_html_(self) -> str:
-        return report.as_html(self)
+        return page.as_html(self._summary)

@@ -1,143 +1,115 @@
-"""An audit as a figure and as HTML."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-import numpy as np
-import pandas as pd
+"""An audit as a page, for a reviewer who has not read the manual. What matters most comes first."""
 
 from xstab.display import html, plots
-from xstab.explainers.explanation import LEGEND, class_title, shaded
-from xstab.stability.audit.records import INPUT, OUTPUT, RESEED, SHARED_OUTPUT, mean_of_known
-from xstab.stability.report import findings
+from xstab.models.tasks import task_named
+from xstab.stability.audit.evidence import Evidence
+from xstab.stability.audit.records import RESEED
+from xstab.stability.report import charts, curves
+from xstab.stability.report.facts import what_was_audited
+from xstab.stability.report.inputs import least_stable, view_of
+from xstab.stability.report.markup import STYLE, Html, items, join, note, section, table, tag, with_interval
+from xstab.stability.report.summary import Summary
+from xstab.stability.review.importance import importance
+from xstab.stability.review.words import percent, span
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from xstab.stability.result import Audit
-
-# Markers and dashes repeat what the colours say.
-_CURVES = {
-    INPUT: ("input noise", plots.PALETTE[1], "o-"),
-    OUTPUT: ("output noise, per query", "#2A8FD4", "s-"),
-    SHARED_OUTPUT: ("output noise, shared", plots.PALETTE[2], "^-."),
-}
-_SHOWN_INPUTS = 5
+_LEADING_FINDINGS = 3
+# In inches. Its words stay legible on a phone, and two fit side by side on paper.
+_PANEL = (4.2, 3.4)
 
 
-def figure_size(audit: Audit, n_measures: int) -> tuple[float, float]:
-    return max(6.4, 3.6 * len(audit.settings.explainers)), 1.3 + 2.1 * n_measures
+def as_html(summary: Summary) -> str:
+    evidence, sources = summary.evidence, summary.sources
+    # No remedy is cut off from the headline that names its source.
+    n_leading = max(_LEADING_FINDINGS, len(summary.remedies))
+    parts = [_verdict(summary, summary.by_weight[:n_leading])]
+    if evidence.varying:
+        parts.append(section("What moves the explanations", charts.sources_chart(sources)))
+    parts += [
+        section("Cautions", items("ul", summary.warnings)),
+        section("What was audited", what_was_audited(evidence)),
+    ]
+    if evidence.varying:
+        parts += [
+            section("By segment", charts.segments_table(sources)),
+            section("The least stable inputs", least_stable(sources)),
+            section("Which features matter overall", _importance(evidence)),
+            section("Further findings", items("ul", summary.by_weight[n_leading:])),
+            section("Under stronger and weaker noise", _curves(evidence), _blame(evidence)),
+            section("How far the explainers agree", _agreement(evidence)),
+        ]
+    return html.view(STYLE, tag("div", *parts, kind="review"))
 
 
-def draw_curves(audit: Audit, measures: list[str], figure: Figure) -> Figure:
-    frame, settings = audit.to_frame(), audit.settings
-    grid = figure.subplots(len(measures), len(settings.explainers), squeeze=False, sharex=True, sharey="row")
-    titles = {"kendall_tau": "Kendall's τ", "top_k_overlap": f"Top-{settings.k} overlap"}
-    for row, measure in zip(grid, measures, strict=True):
-        row[0].set_ylabel(titles.get(measure, measure.replace("_", " ").capitalize()))
-        for ax, name in zip(row, settings.explainers, strict=True):
-            _draw_panel(ax, frame[frame.explainer == name], measure)
-    levels = frame.pivot_table(index="step", columns="source", values="level").reindex(columns=[INPUT, OUTPUT])
-    ticks = ["\n".join("–" if np.isnan(level) else f"{level:.2g}" for level in pair) for pair in levels.to_numpy()]
-    for top, bottom, name in zip(grid[0], grid[-1], settings.explainers, strict=True):
-        top.set_title(plots.plain(name), fontsize="medium")
-        bottom.set_xticks(levels.index, ticks, fontsize="small")
-        bottom.set_xlabel("Level: input (above), output (below)")
-    legend = {label: handle for ax in grid[:, 0] for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    columns = 3 if len(settings.explainers) < 3 else 5
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=columns, frameon=False, fontsize="small")
-    return figure
-
-
-def _draw_panel(ax: Axes, frame: pd.DataFrame, measure: str) -> None:
-    for source, (label, colour, style) in _CURVES.items():
-        curve = frame[frame.source == source]
-        if len(curve):
-            ax.plot(curve.step, curve[measure], style, color=colour, label=label, markersize=5)
-            if f"{measure}_low" in curve:
-                ax.fill_between(
-                    curve.step,
-                    curve[f"{measure}_low"],
-                    curve[f"{measure}_high"],
-                    color=colour,
-                    alpha=0.15,
-                    lw=0,
-                )
-    reseed = frame[frame.source == RESEED].iloc[0]
-    if np.isfinite(reseed[measure]):
-        ax.axhline(reseed[measure], color=ax.xaxis.label.get_color(), ls="--", lw=1.2, label="new seed alone")
-        if measure == "top_k_overlap":
-            ax.axhline(reseed.chance_overlap, color=plots.GREY, ls=":", label="chance")
-    ax.spines[["top", "right"]].set_visible(False)
-
-
-def as_html(audit: Audit) -> str:
-    verdict = (
-        f'<div class="verdict"><h2>{html.escape(findings.headline(audit))}</h2>{html.paragraphs(audit.findings)}</div>'
+def _verdict(summary: Summary, findings: list[str]) -> Html:
+    title, *more = summary.headline
+    verdict = summary.evidence.verdict
+    if summary.remedies or verdict in ("model", "explainer", "both"):
+        tone = "fragile"
+    else:
+        tone = "steady" if verdict == "stable" else "unsettled"
+    return tag(
+        "div", tag("h2", title), *(tag("p", line) for line in more), items("ol", findings), kind=f"verdict {tone}"
     )
-    if not audit.varying:
-        return html.view(verdict)
-    sections = {
-        "How far the explanations move": _curves(audit),
-        "The least stable inputs": _least_stable(audit),
-        "Blame at each level": _blame(audit),
-    }
-    if len(audit.settings.explainers) > 1:
-        sections["Kendall's τ between explainers; on the diagonal, between seeds"] = html.table(
-            audit.agreement(), index=True
-        )
-    cost = f"{audit.settings.repeats} seeds an input; {audit.n_queries:,} model queries; rng={audit.settings.seed}."
-    body = "".join(f"<h3>{title}</h3>{content}" for title, content in sections.items())
-    return html.view(verdict, body, html.paragraphs([cost], "note"))
 
 
-def _curves(audit: Audit) -> str:
+def _importance(evidence: Evidence) -> Html:
+    """Only where a feature means the same in every input, as a column does."""
+    first, *others = evidence.varying
+    if not others or not view_of(first).lists_scores or any(record.features != first.features for record in others):
+        return Html()
+    return charts.importance_chart(importance(evidence))
+
+
+def _curves(evidence: Evidence) -> Html:
     from matplotlib import style
     from matplotlib.figure import Figure
 
+    k = evidence.settings.k
+    panels = []
     with style.context("default"):  # Black ink, which the SVG swaps for the page's text colour.
-        svg = plots.as_svg(audit.plot(figure=Figure(figure_size(audit, 2), layout="constrained")))
-    note = "Agreement with the clean explanation; 1 is no change. Noisy runs keep the clean run's seed."
-    return svg + html.paragraphs([note + " Bands are 95% intervals over inputs." * (len(audit.varying) > 1)], "note")
+        for _, own in curves.reached(evidence).groupby("explainer", sort=False):
+            if (own.source != RESEED).any():
+                figure = curves.draw_curves(own, ["top_k_overlap"], k, Figure(_PANEL, layout="constrained"))
+                figure.axes[0].set_ylim(0, 1.04)
+                panels.append(tag("div", Html(plots.as_svg(figure)), kind="whole"))
+    reading = (
+        f"The share of the top {k} that stays; 1 is no change. Noisy runs keep the seed of their clean run. "
+        "A noise that cannot reach an explainer has no curve. Bands are 95% intervals over inputs."
+    )
+    return join([tag("div", *panels, kind="columns"), note(reading)]) if panels else Html()
 
 
-def _least_stable(audit: Audit) -> str:
-    """Inputs by their relative change, each with the explainer that moves most there."""
-    blame = audit.blame(["input", "explainer"]).dropna(subset="change")
-    worst = blame.sort_values("change", ascending=False, kind="stable").drop_duplicates("input").head(_SHOWN_INPUTS)
-    records = {record.position: record for record in audit.varying}
+def _blame(evidence: Evidence) -> Html:
+    if not evidence.level:
+        return Html()
+    has_classes = task_named(evidence.settings.task).has_classes
     parts = []
-    for row in worst.itertuples():
-        record, e = records[row.input], audit.settings.explainers.index(row.explainer)
-        title = (
-            f"Input {row.input}, {class_title(record.label, record.label_name)}, {row.explainer}: "
-            f"the scores change by {row.change:.0%}, {row.model_share:.0%} of it from the model."
-        )
-        runs = np.nan_to_num(np.concatenate([record.clean[e], record.noisy[e, audit._level]]))
-        scores = shaded(
-            record.features,
-            record.text,
-            record.spans,
-            mean_of_known(record.clean[e]),
-            runs.std(axis=0, ddof=1),
-        )
-        parts += [html.paragraphs([title], "note"), scores]
-    return html.paragraphs([LEGEND], "note") + "".join(parts)
+    for explainer, rows in evidence.blame(["explainer", "level"]).groupby("explainer", sort=False):
+        shares = [
+            with_interval(percent(row.model_share), span(row.model_share_low, row.model_share_high))
+            for row in rows.itertuples()
+        ]
+        columns = {
+            "Input noise": [f"Level {level:g}" for level in rows.level],
+            "Predictions flipped" if has_classes else "Predictions moved far": rows.flip_rate.map(percent),
+            "Change, with a new seed": rows.change.map(percent),
+            "The model's share of it": shares,
+            "Verdict": rows.verdict,
+        }
+        title = tag("h4", explainer) if len(evidence.settings.explainers) > 1 else ""
+        parts.append(tag("div", title, table(columns), kind="whole"))
+    return join(parts)
 
 
-def _blame(audit: Audit) -> str:
-    rows = pd.concat(own for _, own in audit.blame(["explainer", "level"]).groupby("explainer", sort=False))
-    percent = "{:.0%}".format
-    table = {
-        "explainer": rows.explainer,
-        "input level": rows.level,
-        "labels flipped": rows.flip_rate.map(percent),
-        "change": rows.change.map(percent),
-        "model's share": rows.model_share.map(percent),
-        "95% interval": rows.model_share_low.map(percent) + " to " + rows.model_share_high.map(percent),
-        "seed fixed": rows.fixed_seed_share.map(percent),
-        "verdict": rows.verdict,
-    }
-    return html.table(pd.DataFrame(table))
+def _agreement(evidence: Evidence) -> Html:
+    names = evidence.settings.explainers
+    if len(names) < 2:
+        return Html()
+    tau = evidence.agreement().to_numpy()
+    columns = {"Explainer": [f"{e + 1}. {name}" for e, name in enumerate(names)]}
+    columns |= {f"With {e + 1}": [f"{value:.2f}".replace("nan", "–") for value in tau[e]] for e in range(len(names))}
+    reading = (
+        "Kendall's τ between two rankings of the features: 1 for the same order, 0 for unrelated ones. "
+        "An explainer is compared with itself under two seeds."
+    )
+    return tag("div", table(columns), note(reading), kind="whole")

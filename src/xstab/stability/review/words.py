@@ -1,0 +1,46 @@
+"""How a review names sources and inputs, and writes its figures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, Record
+
+# Each holds the source's name in `Audit.sources`, or is close to it.
+_SOURCES = {RESEED: "reseeding", BACKGROUND: "another background", INPUT: "input noise"}
+
+
+def source_words(source: str) -> str:
+    return _SOURCES.get(source, source)
+
+
+def input_words(record: Record) -> str:
+    return f"Input {record.position}" if record.name is None else f"Row {record.name}"
+
+
+def percent(share: float) -> str:
+    """Whole percents, except where those would show a small change as none, or a near miss as a hit."""
+    if np.isnan(share):
+        return "–"
+    if np.isinf(share):
+        return "∞"
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 0.9995 else f"{share:,.0%}"
+
+
+def span(low: float, high: float) -> str:
+    return f"{percent(low)} to {percent(high)}"
+
+
+def count(n: int, noun: str) -> str:
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def listed(items: Sequence[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,128 @@
+"""The views of an audit, on scores that are written down or simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from review_coverage import SETTINGS, audit_of, coverage
+
+import xstab
+from xstab.stability.audit.records import Arm, Omission, Outcome, Runs
+
+RNG = np.random.default_rng(0)
+SCORES = RNG.normal(size=(40, 1, 6)) * [4, 2, 1, 0.5, 0.1, 0]
+CLEAN = np.repeat(SCORES, 2, axis=1)
+
+
+def scaled(**changes):
+    """An audit in which each source stretches the scores by its own share."""
+    return audit_of(CLEAN, {source: CLEAN * (1 + change) for source, change in changes.items()})
+
+
+def row_of(report, source):
+    return report.sources().set_index("source").loc[source]
+
+
+def test_a_forced_edit_counts_by_its_chance_and_the_edited_feature_not_at_all():
+    report = audit_of(np.array([[[4.0, 2, 1, 0]] * 2] * 2), {"typos": np.zeros((2, 1, 4))})
+    runs = Runs(
+        scores=np.array([[[99.0, 2, 1, 3], [99.0, 2, 1, 3]]]),
+        seeds=np.array([0, 1]),
+        draws=np.array([0, 0]),
+        weights=np.array([0.1, 0.1]),
+        edited=np.array([[True, False, False, False]] * 2),
+    )
+    records = [replace(r, outcomes=r.outcomes | {Arm("typos"): Outcome({}, runs=runs)}) for r in report.records]
+    row = row_of(xstab.Audit(report.settings, tuple(records), ()), "typos")
+    assert row.change == pytest.approx(np.sqrt(0.1 * 9 / 21))
+    assert row.top_k_changed == pytest.approx(0.1)
+    assert row.top_k_overlap == pytest.approx(1 - 0.1 / 3)
+
+
+@pytest.mark.parametrize("explainer_error", [0, 0.3])
+def test_a_sampling_model_is_not_held_against_the_seed(explainer_error):
+    rng = np.random.default_rng(1)
+    truth = rng.normal(size=(300, 1, 6))
+    seeded = truth + rng.normal(0, explainer_error, (300, 2, 6))
+    clean = seeded + rng.normal(0, 0.3, (300, 2, 6))
+    asked_again = seeded[:, :1] + rng.normal(0, 0.3, (300, 4, 6))
+    report = audit_of(clean, {"model sampling": asked_again})
+    size = np.sqrt(np.mean(clean**2))
+    reseed = row_of(report, "reseed")
+    assert row_of(report, "model sampling").change == pytest.approx(np.sqrt(2) * 0.3 / size, rel=0.05)
+    assert reseed.change_low <= np.sqrt(2) * explainer_error / size <= reseed.change_high
+    assert reseed.change == pytest.approx(np.sqrt(2) * explainer_error / size, abs=0.08)
+
+
+def test_segments_are_pooled_apart():
+    stretch = np.where(np.arange(40) < 10, 1.5, 1.1)[:, None, None]
+    report = audit_of(CLEAN, {"retraining": CLEAN * stretch})
+    with pytest.raises(ValueError, match="Pass segments="):
+        report.sources(by="segment")
+    records = tuple(replace(r, segment="young" if r.position < 10 else "old") for r in report.records)
+    rows = xstab.Audit(report.settings, records, ()).sources(by="segment").query("source == 'retraining'")
+    assert rows.segment.tolist() == ["old", "young"]
+    assert rows.n_inputs.tolist() == [30, 10]
+    assert rows.change.tolist() == pytest.approx([0.1, 0.5])
+    assert report.sources(by="input").query("source == 'retraining'").change.tolist() == pytest.approx(
+        stretch.ravel() - 1
+    )
+
+
+def test_importance_is_the_mean_absolute_score():
+    ranking = audit_of(CLEAN[..., ::-1], {}).importance()
+    assert ranking.feature.tolist() == ["x5", "x4", "x3", "x2", "x1", "x0"]
+    assert ranking.importance.tolist() == pytest.approx(np.abs(SCORES).mean(axis=(0, 1)))
+    assert ranking["rank"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert ranking.rank_low.tolist()[-2:] == ranking.rank_high.tolist()[-2:] == [5, 6]
+
+
+def test_ranks_that_retraining_swaps_are_left_open():
+    clean = np.tile([3.0, 2.9, 1, 1], (30, 2, 1))
+    steady = audit_of(clean, {}).importance()
+    assert list(zip(steady.rank_low, steady.rank_high, strict=True)) == [(1, 1), (2, 2), (3, 4), (3, 4)]
+    swapped = audit_of(clean, {"retraining": clean[..., [1, 0, 2, 3]]}).importance()
+    assert list(zip(swapped.rank_low, swapped.rank_high, strict=True)) == [(1, 2), (1, 2), (3, 4), (3, 4)]
+
+
+def test_the_intervals_cover_both_the_inputs_and_the_models():
+    found = coverage("normal", n_inputs=30, n_models=8, runs=50)
+    assert min(found[name] for name in ("change", "top_k_overlap", "top_k_changed", "rank")) >= 0.92
+    assert found["ranks spanned"] < 6
+
+
+def test_the_gate_says_what_failed_and_by_how_much():
+    report = scaled(retraining=0.3, background=0.05)
+    report.require(max_change=0.31, min_top_k_overlap=0.9)
+    report.require(sources=["background", "reseed"])
+    with pytest.raises(AssertionError, match=r"retraining: the change is 0.300 .* 0.1 above max_change=0.2") as raised:
+        report.require(max_change=0.2)
+    assert "background" not in str(raised.value)
+    with pytest.raises(AssertionError, match=r"above max_change=0\.1"):
+        report.require()
+
+
+def test_the_gate_needs_the_whole_interval():
+    report = audit_of(CLEAN, {"retraining": CLEAN + RNG.normal(0, 0.3, CLEAN.shape)})
+    row = row_of(report, "retraining")
+    report.require(min_top_k_overlap=row.top_k_overlap_low)
+    with pytest.raises(AssertionError, match=r"the top-3 overlap is .* the interval reaches"):
+        report.require(min_top_k_overlap=row.top_k_overlap - 0.001)
+
+
+def test_the_gate_does_not_pass_on_what_was_not_measured():
+    report = scaled(background=0.01)
+    with pytest.raises(ValueError, match=r"no source 'retraining'.* Pass retrained="):
+        report.require(sources="retraining")
+    with pytest.raises(ValueError, match="sources is empty"):
+        report.require(sources=[])
+    with pytest.raises(ValueError, match="min_top_k_overlap must be a number in"):
+        report.require(min_top_k_overlap=90)
+    with pytest.raises(AssertionError, match="1 input failed"):
+        xstab.Audit(report.settings, report.records, (Omission(40, "ConnectionError", False),)).require()
+
+
+def test_enough_background_rows_follow_from_the_root_law():
+    settings = replace(SETTINGS, n_background=20)
+    assert audit_of(CLEAN, {"background": CLEAN * 1.29}, settings).recommended_background_rows == 170
+    assert audit_of(CLEAN, {"background": CLEAN * 1.05}, settings).recommended_background_rows is None
