@@ -2,6 +2,7 @@
 
 from xstab import analogy, conditioning, metrics, noise
 from xstab._checks import XstabWarning
+from xstab._version import VERSION
 from xstab.analogy import analogical_proportion, find_analogies
 from xstab.explainers import (
     ExactShapley,
@@ -21,7 +22,7 @@ from xstab.stability.certify import Certificate, certify
 from xstab.stability.result import Audit
 from xstab.stability.run import audit
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Audit",
     "Certificate",

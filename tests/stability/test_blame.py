@@ -81,9 +81,13 @@ def test_explainers_are_compared_with_each_other_and_themselves():
 
 
 def test_rare_large_moves_are_not_called_stable():
-    """A typo seldom hits a word that counts, but when it does, the scores change by far more than a tenth."""
+    """A typo seldom hits a word that counts, but when it does, the scores change by far more than a tenth.
+
+    As a plain function, the noise does not tell which words it edits, so their own scores are judged too.
+    """
     texts = ["good film", "bad film", "a dull film", "great good film"]
-    reports = [xstab.audit(sentiment, texts, xstab.ExactShapley(), input_levels=[0.03], rng=seed) for seed in range(8)]
+    options = {"input_noise": lambda *arguments: xstab.noise.Typos()(*arguments), "input_levels": [0.03]}
+    reports = [xstab.audit(sentiment, texts, xstab.ExactShapley(), rng=seed, **options) for seed in range(8)]
     assert {report.verdict for report in reports} <= {"model", "inconclusive"}
 
 

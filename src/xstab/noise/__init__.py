@@ -4,10 +4,12 @@ An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that k
 their positions. `EmbeddingNoise`, `GaussianNoise` and `Typos` are the built-in ones.
 """
 
-from xstab.features.edits import GaussianNoise, Typos
+from xstab.features.row import GaussianNoise
+from xstab.features.text import Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
 from xstab.noise.embedding import EmbeddingNoise, EmbeddingNoiseWrapper
 from xstab.noise.output import ProbabilityPerturber
+from xstab.noise.sources.protocol import Source
 
 __all__ = [
     "PAPER_LEVELS",
@@ -16,6 +18,7 @@ __all__ = [
     "GaussianNoise",
     "Levels",
     "ProbabilityPerturber",
+    "Source",
     "Typos",
     "calibrate",
 ]

@@ -1,42 +1,39 @@
 """Run a stability audit."""
 
-import math
 import os
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
-from xstab._checks import holding_warnings, one_of, real_number, warn, whole_number
-from xstab._seeds import Rng, as_seed
+from xstab._checks import holding_warnings, warn
+from xstab._seeds import Rng
+from xstab._types import Label, Model, TableLike
 from xstab.explainers import SurrogateShapley
-from xstab.explainers.choice import ExplainerLike, as_explainer
-from xstab.explainers.explain import feature_space
-from xstab.features.choice import as_inputs
+from xstab.explainers.choice import ExplainerLike
+from xstab.features import Cutter
+from xstab.features.protocol import InputNoise
+from xstab.features.space import feature_space
 from xstab.features.words import Splitter
-from xstab.metrics.measures import RANKINGS
 from xstab.models import as_predictor
-from xstab.noise.calibration import N_PROBES, Probes, as_labels, checked_levels
-from xstab.noise.sampling import InputNoise, default_noise, usable_features
-from xstab.stability.audit.records import Omission, Record, Settings
-from xstab.stability.audit.trial import Plan
-from xstab.stability.audit.workers import Job, run_all
+from xstab.noise import Source
+from xstab.stability.audit.arguments import Arguments, Checked
+from xstab.stability.audit.plan import Job, Plan
+from xstab.stability.audit.preparing import Preparation
+from xstab.stability.audit.records import Omission, Record
+from xstab.stability.audit.rounds import next_settings
+from xstab.stability.audit.workers import run_all
 from xstab.stability.result import Audit
 from xstab.stability.storage.checkpoint import Checkpoint, open_checkpoint
 
-# Draws of the noise over all inputs: enough to settle a clear case, and enough for a close one.
-_ENOUGH_DRAWS, _MOST_DRAWS = 10, 36
 _BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "Auditing: {l_bar}{bar}| {elapsed}<{remaining}"}
 
 
 def audit(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: object,
     explainer: ExplainerLike | Sequence[ExplainerLike] | None = None,
     *,
-    y: Any = None,
-    background: Any = None,
+    y: object = None,
+    background: TableLike = None,
     input_noise: InputNoise | None = None,
     input_levels: Sequence[float] | str | None = None,
     output_levels: Sequence[float] | str | None = None,
@@ -51,143 +48,195 @@ def audit(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
     rng: Rng = None,
+    features: Cutter | None = None,
+    level: float | None = None,
+    label: Label = None,
+    retrained: Sequence[Model] | None = None,
+    segments: object = None,
+    sources: Sequence[Source] = (),
 ) -> Audit:
-    """Measure how far explanations move under a new seed, output noise and input noise, and say why.
+    """Find out whether explanations can be trusted, what moves them, and what to do about it.
 
-    Each input costs up to ``repeats * (1 + non-zero input levels) * n_samples`` masks for each explainer.
-    Output noise costs none. The explained class is the one predicted on the clean input.
+    Each input is explained again with a new seed, under slight noise on the input, under noise on the model's
+    output, against another background, and with each retrained model.
 
     Parameters
     ----------
-    model
+    model : object
         Anything that `as_predictor` takes.
-    inputs
-        One or more texts, or a table. A text without words is skipped, and an input that fails is reported.
-    explainer : optional
-        An explainer as in `explain`, or a list of them.
+    inputs : object
+        One or more texts, pairs or images, or a table. An input with nothing to explain is skipped, and one that
+        fails is reported.
+    explainer : explainer or list of them, optional
+        As in `explain`. Several are audited side by side, and ranked.
     y : sequence, optional
-        True labels, as the model's class names or as column indices. They add accuracy to the table, and
-        the two sides' levels are then matched by it.
-    background, split, mask
+        True labels, as the model's class names or as column indices. They add accuracy to the table, and the
+        curves then run over calibrated levels, with input and output noise matched by accuracy.
+    background : table, optional
         As in `explain`.
     input_noise : callable, optional
-        A function ``(model, x, level, rng) -> (model, x)``. The default is `xstab.noise.EmbeddingNoise` for
-        a torch model, `xstab.noise.Typos` for other text models and `xstab.noise.GaussianNoise` for tables.
-    input_levels, output_levels : sequence of float or "paper", optional
-        By default they are fitted to the model, as `xstab.noise.calibrate` describes. "paper" is Table 3
-        of Tang, Chen and Ji. Output levels are variances.
+        A function ``(model, x, level, rng) -> (model, x)``. The default is `xstab.noise.EmbeddingNoise` for a torch
+        text model, `xstab.noise.Typos` for other text models, `xstab.noise.GaussianNoise` for tables and
+        `xstab.noise.PixelNoise` for images.
+    input_levels : sequence of float, "calibrated" or "paper", optional
+        The levels of the curves. By default they lie around `level`. "calibrated" fits them to the model, as
+        `xstab.noise.calibrate` describes, and "paper" is Table 3 of Tang, Chen and Ji.
+    output_levels : sequence of float or "paper", optional
+        Variances of output noise. By default each has the effect of the input level beside it.
     repeats : int, optional
-        Seeds for each input, at least 2. Every two share a draw of the noise. The default gives at least
-        ten draws over all inputs: 20 seeds for one input, and 2 from ten inputs on. If that is
-        inconclusive, it starts again with 36 draws.
-    k, by
-        As in `discrepancy`.
+        Seeds for each input, from 2 to 10,000. Every two share a draw of the noise. By default, draws are added in
+        rounds until the verdict is settled or a cap is met.
+    k : int
+        How many top features to compare.
+    by : {"value", "magnitude"}
+        Rank by signed or by absolute score.
     clip : bool
         As in `ProbabilityPerturber`.
     tolerance : float
         The relative L2 change up to which explanations count as stable.
+    split : str or callable, optional
+        As in `explain`.
+    mask : str or True, optional
+        As in `explain`.
     n_jobs : int, optional
-        joblib workers to spread the inputs over. Results do not depend on it.
+        joblib workers to spread the inputs over. None is one, unless `joblib.parallel_config` says otherwise; in
+        the analogy search, None is every core. Results do not depend on it.
     checkpoint : path, optional
         A file that stores finished inputs. Repeating the call resumes from it.
     progress : bool
         Show a bar once the run has taken a few seconds.
     rng : int or Generator, optional
+        Fixes every number.
+    features : Cutter, optional
+        As in `explain`.
+    level : float, optional
+        The input level of the verdict. The default is the one that the noise declares, such as 2% of each column's
+        spread. If it declares none, or `input_levels` is given, it is the strongest level that flips at most 5% of
+        the labels.
+    label : int or str, optional
+        The class or output to explain for every input. The default is each input's predicted class.
+    retrained : list of fitted models, optional
+        Other fits of the model, such as `xstab.noise.refit` makes, or last month's version.
+    segments : sequence, optional
+        A group for each input, by which `Audit.sources` can be split.
+    sources : list of xstab.noise.Source
+        Further sources of instability, of your own.
+
+    Returns
+    -------
+    Audit
+        Print it, or show it in a notebook.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = LogisticRegression(max_iter=500).fit(X, y)
+    >>> report = audit(model, X[::30], background=X, rng=0)
+    >>> report.verdict, report.level_words
+    ('stable', "noise of 2% of each column's spread")
     """
-    explainers = [
-        as_explainer(SurrogateShapley() if one is None else one)
-        for one in (explainer if isinstance(explainer, list | tuple) else [explainer])
-    ]
-    if not explainers:
-        raise ValueError("explainer is an empty list. Pass at least one, or None for the default.")
-    if input_noise is not None and (isinstance(input_noise, type) or not callable(input_noise)):
-        raise TypeError(
-            f"input_noise must be a function (model, x, level, rng), such as xstab.noise.Typos(); got {input_noise!r}."
-        )
     predictor = as_predictor(model)
-    space = feature_space(predictor, explainers, background, split, mask)
-    xs = as_inputs(inputs, space.background is not None)
-    labels = as_labels(y, inputs, len(xs))
-    noise = input_noise or default_noise(predictor, usable_features(space, xs))
-    levels = checked_levels("input", input_levels), checked_levels("output", output_levels)
-    options: dict[str, Any] = {
-        "repeats": 2 * math.ceil(_ENOUGH_DRAWS / len(xs)) if repeats is None else whole_number("repeats", repeats, 2),
-        "k": whole_number("k", k),
-        "by": one_of("by", by, RANKINGS),
-        "clip": one_of("clip", clip, (True, False)),
-        "tolerance": real_number("tolerance", tolerance, strict=True),
-    }
-    seed = as_seed(rng)
-
-    with ExitStack() as stack:
-        with holding_warnings() as held:
-            queries_before = predictor.n_queries
-            probes = Probes(predictor, xs, space, labels, noise, seed)
-            arguments = {
-                "inputs": xs,
-                "y": labels,
-                "explainer": explainer,
-                "input_noise": input_noise,
-                "levels": levels,
-            }
-            arguments |= {**vars(space), **options, "rng": None if rng is None else seed}
-            store = stack.enter_context(open_checkpoint(checkpoint, arguments, predictor, xs, space))
-            settings = store.settings
-            if settings is None:
-                chosen = probes.levels(*levels, clip)
-                settings = Settings(
-                    explainers=_distinct([one.name for one in explainers]),
-                    enumerates=tuple(one.enumerates for one in explainers),
-                    input_noise=getattr(noise, "__name__", type(noise).__name__),
-                    input_levels=chosen.input,
-                    output_levels=chosen.output,
-                    seed=seed,
-                    n_queries=predictor.n_queries - queries_before,
-                    warnings=tuple(sorted(held)),
-                    **options,
-                )
-                if store:
-                    store.start(settings)
-
-        for message in held - set(settings.warnings):
-            if message.startswith("The checkpoint"):
-                warn(message)
-        truths = [None] * len(xs) if probes.columns is None else probes.columns.tolist()
-        jobs = dict(enumerate(zip(xs, truths, strict=True)))
-        plan = Plan(predictor, store.space, explainers, noise, settings, math.ceil(N_PROBES / len(xs)))
-        result = _carry_out(plan, jobs, n_jobs, store, progress)
-        most_repeats = 2 * math.ceil(_MOST_DRAWS / len(xs))
-        if repeats is None and result.verdict == "inconclusive" and result.level and settings.repeats < most_repeats:
-            plan = replace(plan, settings=replace(settings, repeats=most_repeats, n_queries=result.n_queries))
-            if store:
-                store.start(plan.settings)
-            result = _carry_out(plan, jobs, n_jobs, store, progress)
+    space = feature_space(
+        background=background,
+        split=split,
+        mask=mask,
+        features=features,
+        mask_token=predictor.mask_token,
+        special_tokens=predictor.special_tokens,
+    )
+    given = Arguments(
+        predictor=predictor,
+        space=space,
+        inputs=inputs,
+        explainer=explainer,
+        y=y,
+        input_noise=input_noise,
+        input_levels=input_levels,
+        output_levels=output_levels,
+        repeats=repeats,
+        k=k,
+        by=by,
+        clip=clip,
+        tolerance=tolerance,
+        level=level,
+        label=label,
+        retrained=retrained,
+        segments=segments,
+        sources=sources,
+        rng=rng,
+    )
+    result = _carry_out(Checked(given), checkpoint, n_jobs, progress)
     for message in result.warnings:
         warn(message)
     return result
 
 
-def _carry_out(plan: Plan, jobs: dict[int, Job], n_jobs: int | None, store: Checkpoint | None, progress: bool) -> Audit:
-    """Run the inputs that the checkpoint does not hold."""
+def _carry_out(
+    arguments: Checked, checkpoint: str | os.PathLike[str] | None, n_jobs: int | None, progress: bool
+) -> Audit:
+    predictor = arguments.predictor
+    with holding_warnings() as warnings, predictor.counting() as probing:
+        preparation = Preparation(arguments)
+    with open_checkpoint(checkpoint, arguments.identity(), predictor, arguments.xs, arguments.given.space) as store:
+        settings = store.settings
+        if settings is None:
+            with holding_warnings() as later_warnings, predictor.counting() as spent:
+                settings = preparation.settings()
+                settings = replace(settings, n_queries=probing.n_queries + spent.n_queries)
+            settings = replace(settings, warnings=tuple(sorted(warnings | later_warnings)))
+            store.start(settings)
+        # A checkpoint of the first release goes on with that release's default, and its records lack what rounds need.
+        is_first_release = settings.xstab_version == "0.1.0"
+        plan = preparation.plan(settings, store.space, SurrogateShapley() if is_first_release else None)
+        jobs = preparation.jobs()
+        omissions: dict[int, Omission] = {}
+        while True:
+            result = _run_round(plan, jobs, omissions, store, n_jobs, progress)
+            following = next_settings(
+                result,
+                preparation.effort(settings.level),
+                may_draw=arguments.repeats is None,
+                can_remove=preparation.can_remove and not is_first_release,
+            )
+            if following is None:
+                return result
+            store.update(following)
+            plan = replace(plan, settings=following)
+
+
+def _run_round(
+    plan: Plan,
+    jobs: Sequence[Job],
+    omissions: dict[int, Omission],
+    store: Checkpoint,
+    n_jobs: int | None,
+    progress: bool,
+) -> Audit:
+    """Bring every record up to the plan. An input that fails joins `omissions`, and is not tried again."""
     from tqdm import tqdm
 
-    outcomes: dict[int, Record | Omission] = {record.position: record for record in store.records} if store else {}
+    earlier = {record.position: record for record in store.records}
+    pending = [
+        job._replace(earlier=earlier.get(job.position))
+        for job in jobs
+        if job.position not in omissions and not plan.is_finished(earlier.get(job.position))
+    ]
     errors: list[Exception] = []
-    pending = {position: job for position, job in jobs.items() if position not in outcomes}
-    with tqdm(total=len(jobs) * plan.steps, initial=len(outcomes) * plan.steps, disable=not progress, **_BAR) as bar:
-        for outcome in run_all(plan, pending, n_jobs, bar.update, errors):
-            outcomes[outcome.position] = outcome
-            if store and isinstance(outcome, Record):
+    with tqdm(total=len(pending), disable=not progress, **_BAR) as bar:
+
+        def tick(work: float) -> None:
+            bar.update(min(work, len(pending) - bar.n))
+
+        for n_done, outcome in enumerate(run_all(plan, pending, n_jobs, tick, errors), 1):
+            if isinstance(outcome, Record):
                 store.add(outcome)
-            bar.update(len(outcomes) * plan.steps - bar.n)
-    records = tuple(outcome for i in jobs if isinstance(outcome := outcomes[i], Record))
-    omissions = tuple(outcome for i in jobs if isinstance(outcome := outcomes[i], Omission))
+            else:
+                omissions[outcome.position] = outcome
+            tick(max(n_done - bar.n, 0))
+    records = tuple(record for record in store.records if record.position not in omissions)
     if not records:
-        reason = min(omissions, key=lambda omission: omission.skipped).reason
+        reason = min(omissions.values(), key=lambda omission: omission.skipped).reason
         raise errors[0] if errors else RuntimeError(f"No input could be audited. {reason}")
-    return Audit(plan.settings, records, omissions)
-
-
-def _distinct(names: list[str]) -> tuple[str, ...]:
-    counts = Counter(names)
-    return tuple(name if counts[name] == 1 else f"{name} #{i + 1}" for i, name in enumerate(names))
+    return Audit(plan.settings, records, tuple(omissions[position] for position in sorted(omissions)))

@@ -1,126 +1,225 @@
-"""Split the change in an explanation into the model's part and the explainer's.
-
-Let f_s and g_s be the scores of the clean and the perturbed model under seed s, and d_s = g_s - f_s. For
-s ≠ t, d_s · d_t estimates without bias the squared change that is left when sampling error is averaged
-away: the model's part. The rest of |g_t - f_s|² is the variance of f plus that of g: the explainer's part.
-With the seed held fixed, the rest of |d_s|² is the variance of d.
-"""
+"""The verdict: whether the change is within the tolerance, and if not, whose it is."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from xstab.stability.audit.records import Record, Settings
+from xstab.stability.audit.intervals import excess_within, share_interval, sum_interval
+from xstab.stability.audit.parts import Parts, Squares
 
-MODEL, EXPLAINER, FIXED_SEED, SIZE, RESEED = range(5)
-_FEWEST_DRAWS = 5
+BLAMES = ("model", "explainer", "both")
+# Why a verdict is inconclusive. More draws can mend only the first two.
+FEW_DRAWS, UNCLEAR_SHARE, AT_TOLERANCE, UNREACHED, NO_SCORES, MOSTLY_FAILED = (
+    "few draws",
+    "unclear share",
+    "at the tolerance",
+    "not reached by the noise",
+    "no scores",
+    "most inputs failed",
+)
+FEWEST_DRAWS = 5
 _AROUND_HALF = (0.2, 0.8)
-# A recommended budget aims at half the tolerated squared change, so that most pairs of runs stay within it.
-_MARGIN = 2
+# A change whose whole interval is within this factor of the tolerance is at it, whatever more draws might show.
+_NEAR = 1.35
+# Methods weigh features differently, so one is at fault only if it moves this many times as far as Shapley values.
+_FAR_MORE = 2
+# The mean of a squared normal variable over its median.
+_MEAN_OVER_MEDIAN = 2.2
+# Relative squared changes below this are round-off.
+_ROUND_OFF = 1e-24
 
 
 class Blame(NamedTuple):
     """`change` is the relative L2 change between a clean run and a perturbed one with a new seed."""
 
     verdict: str
-    model_share: float
-    model_share_low: float
-    model_share_high: float
-    fixed_seed_share: float
-    fixed_seed_low: float
-    fixed_seed_high: float
-    change: float
-    reseed_change: float
+    model_share: float = np.nan
+    model_share_low: float = np.nan
+    model_share_high: float = np.nan
+    fixed_seed_share: float = np.nan
+    fixed_seed_low: float = np.nan
+    fixed_seed_high: float = np.nan
+    change: float = np.nan
+    reseed_change: float = np.nan
+    change_low: float = np.nan
+    change_high: float = np.nan
+    #: The same with the seed held fixed, as the curves and `Audit.sources` have it.
+    fixed_seed_change: float = np.nan
+    #: That of the edited features' own scores, which is no part of `change`.
+    edited_change: float = np.nan
+    sampling_share: float = np.nan
+    method_share: float = np.nan
+    #: Why the verdict is inconclusive, or "".
+    doubt: str = ""
 
 
-CONSTANT = Blame("constant", *[np.nan] * 8)
+class Joint(NamedTuple):
+    figures: Blame
+    #: The explainers that the figures are about.
+    deciding: list[int]
 
 
-def parts(record: Record, settings: Settings, level: int) -> np.ndarray:
-    """Squared changes by (part, explainer, draw, feature). A feature left out has no weight in the fit."""
-    clean, noisy = np.nan_to_num(record.clean), np.nan_to_num(record.noisy[:, level])
-    draws = []
-    for seeds in settings.draws:
-        f, g = clean[:, seeds], noisy[:, seeds]
-        var_f, var_g, var_d = (_variance(runs) for runs in (f, g, g - f))
-        model = (g - f).mean(axis=1) ** 2 - var_d / len(seeds)
-        draws.append([model, var_f + var_g, var_d, (f**2).mean(axis=1), 2 * var_f])
-    return np.moveaxis(np.array(draws), 0, 2)
+class Rule(NamedTuple):
+    tolerance: float
+    #: Whether a change above the tolerance is blamed even if its interval reaches below.
+    blames_on_estimate: bool
 
 
-def _variance(runs: np.ndarray) -> np.ndarray:
-    return (runs - runs[:, :1]).var(axis=1, ddof=1)  # The shift makes equal runs give exactly 0.
+class _Units(NamedTuple):
+    """Squared changes, pooled over explainers, for each independent unit: a draw, or failing that a feature."""
+
+    own: Squares
+    #: The part of `own.lasting` that the model's own Shapley values show.
+    model: np.ndarray
+    dof: int
+    by_draw: bool
 
 
-def blame(inputs: Sequence[np.ndarray], tolerance: float) -> Blame:
-    """Pool the `parts` of some inputs. Each explainer counts alike, whatever the scale of its scores."""
+def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Blame:
+    """Pool some inputs and explainers. Each explainer counts alike, whatever the scale of its scores."""
     if not inputs:
-        return CONSTANT
-    sizes = sum(part[SIZE].sum(axis=(1, 2)) for part in inputs)
-    weights = 1 / np.where(sizes, sizes, 1)
-    pooled = [np.einsum("pedf,e->pdf", part, weights) for part in inputs]
-    # Draws are independent. Where there are too few to vary, each feature of each draw stands in for one.
-    # Those are not quite independent, so they add only two degrees of freedom.
-    n_draws = sum(part.shape[1] for part in pooled)
-    by_draw = n_draws >= _FEWEST_DRAWS
-    dof = n_draws - 1 if by_draw else n_draws + 1
-    units = np.hstack([part.sum(axis=2) if by_draw else part.reshape(len(part), -1) for part in pooled])
-    total = units.sum(axis=1)
-    share, low, high = _share(units[MODEL], units[EXPLAINER], dof)
-    change, reseed_change = (
-        _relative(squared, total[SIZE]) for squared in (total[MODEL] + total[EXPLAINER], total[RESEED])
+        return Blame("constant")
+    tolerance = rule.tolerance
+    units = _pool(inputs, explainers)
+    own = units.own
+    size = own.size.sum()
+    squared = own.lasting + own.sampling
+    method = own.lasting - units.model
+    low, high = _interval(squared, units, len(inputs))
+    # A few draws give no interval worth acting on, so there the estimate decides.
+    bounds = (low, high) if units.by_draw else (squared.sum(), squared.sum())
+    unseen = _with_unseen_jumps(inputs, own)
+    total = max(squared.sum(), 0.0)
+    figures = Blame(
+        "inconclusive",
+        *share_interval(units.model, own.sampling + method, units.dof),
+        *share_interval(units.model, own.fixed_seed + method, units.dof),
+        change=_relative(total, size),
+        reseed_change=_relative(own.reseed.sum(), size),
+        change_low=_relative(low, size),
+        change_high=_relative(max(high, unseen), size),
+        fixed_seed_change=_relative(own.lasting.sum() + own.fixed_seed.sum(), size),
+        edited_change=_relative(own.edited.sum(), size),
     )
-    if not total[SIZE] and not change:
-        verdict = "inconclusive"  # The explainer says nothing about a model that is not constant.
-    elif change <= tolerance:
-        # Noise that moved no score tested nothing, and rare large moves can hide between a few draws.
-        reached = total[MODEL] or total[FIXED_SEED]
-        settled = not by_draw or _most_change(units, dof) <= tolerance
-        verdict = "stable" if reached and settled else "inconclusive"
-    elif low > 0.5 or high < 0.5:
-        verdict = "model" if low > 0.5 else "explainer"
-    else:
-        verdict = "both" if _AROUND_HALF[0] <= low and high <= _AROUND_HALF[1] else "inconclusive"
-    return Blame(verdict, share, low, high, *_share(units[MODEL], units[FIXED_SEED], dof), change, reseed_change)
+    method_share = min(max(method.sum() / total, 0.0), 1 - figures.model_share) if total else 0.0
+    figures = figures._replace(method_share=method_share, sampling_share=1 - figures.model_share - method_share)
+    if not size and not total:
+        return figures._replace(doubt=NO_SCORES)
+    if _relative(total if rule.blames_on_estimate else bounds[0], size) > tolerance:
+        return _whose(figures, tolerance)
+    if figures.change <= tolerance and not _is_reached(inputs, own):
+        return figures._replace(doubt=UNREACHED)
+    if _relative(max(bounds[1], unseen), size) <= tolerance:
+        return figures._replace(verdict="stable")
+    is_near = tolerance / _NEAR <= figures.change_low and figures.change_high <= tolerance * _NEAR
+    return figures._replace(doubt=AT_TOLERANCE if is_near else FEW_DRAWS)
+
+
+def joint_blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Joint:
+    """One verdict for several explainers, in which those that hold still cannot hide those that do not."""
+    each = {e: blame(inputs, [e], rule) for e in explainers}
+    unsteady = [e for e in each if each[e].verdict != "stable"]
+    blamed = [e for e in each if each[e].verdict in BLAMES]
+    fragile = [e for e in each if e in blamed or each[e].doubt == UNCLEAR_SHARE]
+    deciding = fragile or unsteady or list(each)
+    first = each[deciding[0]]
+    if len(deciding) == 1:
+        return Joint(first, deciding)
+    pooled = blame(inputs, deciding, rule)
+    verdicts = {each[e].verdict for e in deciding}
+    if len(verdicts) == 1:
+        return Joint(pooled._replace(verdict=first.verdict, doubt=first.doubt), deciding)
+    if deciding == blamed:
+        return Joint(pooled._replace(verdict="both", doubt=""), deciding)
+    if pooled.verdict not in BLAMES:
+        pooled = pooled._replace(verdict="inconclusive", doubt=UNCLEAR_SHARE)
+    return Joint(pooled, deciding)
+
+
+def _interval(squared: np.ndarray, units: _Units, n_inputs: int) -> tuple[float, float]:
+    """The verdict is about these very inputs, so only the draws' scatter counts, if there are enough to show it."""
+    n = len(squared)
+    if units.by_draw and n >= 2 * n_inputs and n % n_inputs == 0:
+        return sum_interval(squared, excess_within(squared.reshape(n_inputs, -1)), n - n_inputs)
+    sizes = units.own.size
+    excess = (squared - sizes * squared.sum() / (sizes.sum() or 1)) * n / max(n - 1, 1)
+    return sum_interval(squared, excess, units.dof)
+
+
+def _whose(figures: Blame, tolerance: float) -> Blame:
+    low = figures.model_share_low
+    high = figures.model_share_high
+    if low > 0.5:
+        return figures._replace(verdict="model")
+    # Another method is no cure where the model's own values move too far as well.
+    model_change = figures.change * np.sqrt(figures.model_share)
+    if figures.method_share > figures.sampling_share and model_change > tolerance:
+        return figures._replace(verdict="both")
+    if high < 0.5:
+        return figures._replace(verdict="explainer")
+    if _AROUND_HALF[0] <= low and high <= _AROUND_HALF[1]:
+        return figures._replace(verdict="both")
+    return figures._replace(doubt=UNCLEAR_SHARE)
+
+
+def _pool(inputs: Sequence[Parts], explainers: Sequence[int]) -> _Units:
+    n_draws = sum(part.own.size.shape[1] for part in inputs)
+    by_draw = n_draws >= FEWEST_DRAWS
+
+    def as_units(squares: Sequence[Squares]) -> np.ndarray:
+        """By (part, explainer, unit), each explainer's as shares of its size."""
+        stacks = [np.array(own) for own in squares]
+        flat = [own.sum(axis=3) if by_draw else own.reshape(*own.shape[:2], -1) for own in stacks]
+        units = np.concatenate(flat, axis=2)
+        sizes = Squares(*units).size.sum(axis=1, keepdims=True)
+        return units / np.where(sizes, sizes, 1)
+
+    units = as_units([part.own for part in inputs])
+    model = Squares(*units).lasting.copy()
+    references = [part.reference for part in inputs if part.reference]
+    if len(references) == len(inputs):
+        (shown,) = Squares(*as_units(references)).lasting
+        beyond = ~np.array(inputs[0].follows_game) & (model.sum(axis=1) > _FAR_MORE**2 * shown.sum())
+        model[beyond] = shown
+    # Features of one draw are not quite independent, so they add only two degrees of freedom.
+    dof = n_draws - 1 if by_draw else n_draws + 1
+    chosen = list(explainers)
+    return _Units(Squares(*units[:, chosen].sum(axis=1)), model[chosen].sum(axis=0), dof, by_draw)
+
+
+def _screens(inputs: Sequence[Parts]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each screened input, the gauges of all draws and of those that were explained."""
+    return [(part.screen, part.screen[: part.own.size.shape[1]]) for part in inputs if part.screen is not None]
+
+
+def _with_unseen_jumps(inputs: Sequence[Parts], own: Squares) -> float:
+    """A bound on the squared change, if the explained draws were gentler than the screened ones. Otherwise 0."""
+    screens = _screens(inputs)
+    if not screens or all(len(gauges) <= len(explained) for gauges, explained in screens):
+        return 0.0
+    gauges = np.array([gauges for gauges, _ in screens])
+    dof = max(gauges.size - len(gauges), 1)
+    most = sum_interval(gauges.ravel(), excess_within(gauges), dof)[1] / gauges.shape[1]
+    # One draw's gauge is rough. Under smooth noise the median says more about the explained draws than their own.
+    usual = _MEAN_OVER_MEDIAN * np.median(gauges, axis=1).sum()
+    seen = max(usual, sum(explained.mean() for _, explained in screens))
+    if not seen:
+        return np.inf if most else 0.0
+    return own.sampling.sum() + max(own.lasting.sum(), 0.0) * most / seen
+
+
+def _is_reached(inputs: Sequence[Parts], own: Squares) -> bool:
+    """Noise that moved no score tested nothing, unless the screen shows that the model too stood still."""
+    moved = abs(own.lasting.sum()) + own.fixed_seed.sum() + own.edited.sum()
+    if moved > _ROUND_OFF:
+        return True
+    screens = _screens(inputs)
+    model_stood_still = bool(screens) and not any(explained.any() for _, explained in screens)
+    return model_stood_still and any(part.perturbed for part in inputs)
 
 
 def _relative(squared: float, size: float) -> float:
-    return float(np.sqrt(max(squared, 0) / size)) if size else np.inf if squared > 0 else 0.0
-
-
-def _most_change(units: np.ndarray, dof: int) -> float:
-    """A one-sided 95% bound on the relative change, by the delta method."""
-    squared, size = units[MODEL] + units[EXPLAINER], units[SIZE]
-    residuals = squared - size * squared.sum() / size.sum()
-    return _relative(squared.sum() + special.stdtrit(dof, 0.95) * residuals.std(ddof=1) * len(size) ** 0.5, size.sum())
-
-
-def _share(model: np.ndarray, rest: np.ndarray, dof: int) -> tuple[float, float, float]:
-    """The model's share of the sum, and a 95% jackknife interval."""
-    m, r, n = model.sum(), rest.sum(), len(model)
-    if m + r <= 0:
-        return 0.0, 0.0, 1.0
-    share = float(m / (m + r))
-    if r == 0:
-        return 1.0, 1.0, 1.0
-    m_left, r_left = m - model, r - rest
-    if (m_left + r_left <= 1e-12 * (m + r)).any():
-        return max(share, 0.0), 0.0, 1.0
-    reach = special.stdtrit(dof, 0.975) * np.sqrt(n - 1)
-    ends = share + np.array([-1, 1]) * reach * np.std(m_left / (m_left + r_left))
-    if (m_left > 0).all() and (r_left > 0).all():
-        # Squared changes are skewed, which the log odds follow better. Take whichever end reaches further.
-        odds = special.expit(np.log(m / r) + np.array([-1, 1]) * reach * np.std(np.log(m_left / r_left)))
-        ends = np.append(ends, odds)
-    return max(share, 0.0), float(ends.min().clip(0, 1)), float(ends.max().clip(0, 1))
-
-
-def budget_factor(inputs: Sequence[np.ndarray], costs: Sequence[float], tolerance: float) -> float:
-    """The cost at which one explainer's sampling error, which falls as 1 / cost, is within the tolerance."""
-    sums = np.array([part.sum(axis=(1, 2, 3)) for part in inputs]).T
-    noise = max(sums[EXPLAINER] @ costs, sums[RESEED] @ costs)
-    # Sampling error inflates the size of the scores. The floor keeps pure noise from asking for infinity.
-    signal = max(sums[SIZE].sum() - sums[RESEED].sum() / 2, 0.05 * sums[SIZE].sum())
-    return float(_MARGIN * noise / (tolerance**2 * signal)) if signal else np.nan
+    if size:
+        return float(np.sqrt(max(squared, 0) / size))
+    return np.inf if squared > 0 else 0.0

@@ -1,5 +1,6 @@
 """What an audit measured, as plain data. Every verdict, table and plot is derived from these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -53,11 +54,27 @@ class Settings:
     level_words: tuple[str, ...] = ()
     sources: tuple[SourceNote, ...] = ()
     task: str = "classification"
-    model: str = ""
+    #: The model in a few words. Another name for the same model makes no other audit.
+    model: str = field(default="", compare=False)
     n_background: int = 0
     #: The class that the user fixed, as text, or None for each input's predicted class.
     label: str | None = None
     xstab_version: str = "0.1.0"
+    #: Small changes grow as ``level ** (1 / level_power)``.
+    level_power: float = 1.0
+    #: What output variances are measured in the square of: 1, or for regression the predictions' spread.
+    output_unit: float = 1.0
+    #: How many of the seeds also serve the curves, which is every arm that the verdict cannot be taken at.
+    curve_repeats: int | None = None
+    #: How many draws over all inputs estimate each input level's flip rate.
+    flip_draws: int = 100
+    #: The level at which draws were screened for rare jumps, and how many for each input.
+    screen_level: float | None = None
+    screen_draws: int = 0
+    #: Whether the model's own Shapley values were computed beside explainers that do not follow the game.
+    has_reference: bool = False
+    #: Whether `repeats` grew until the verdict was settled, rather than being the user's.
+    draws_in_rounds: bool = False
 
     @property
     def arms(self) -> list[Arm]:
@@ -92,6 +109,16 @@ class Runs:
         """The scores, with the `clean` ones in place of those of edited features."""
         return np.where(self.edited, clean[:, self.seeds], self.scores)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
+        return cls(
+            np.concatenate([part.scores for part in parts], axis=1),
+            np.concatenate([part.seeds for part in parts]),
+            np.concatenate([part.draws for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            np.concatenate([part.edited for part in parts]),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -103,6 +130,10 @@ class Outcome:
     accuracy: float = np.nan
     #: Not kept for output noise, nor for a new seed, whose runs are the clean ones.
     runs: Runs | None = None
+    #: The model's own Shapley values in the same runs.
+    reference: Runs | None = None
+    #: For many more draws than were explained, a cheap gauge of how far each moves the model.
+    screen: np.ndarray | None = None  # (draw,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,12 +166,9 @@ class Record:
     explainer_queries: np.ndarray | None = None
     #: By name, one value for each explainer. Names that start with "random_" are those of random rankings.
     faithfulness: dict[str, np.ndarray] = field(default_factory=dict)
-    #: The model's own Shapley values at the verdict's level, where an explainer does not follow the game.
+    #: The model's own Shapley values, on the clean input. See `Settings.has_reference`.
     reference_clean: np.ndarray | None = None  # (1, seed, feature)
-    reference: Runs | None = None
     follows_game: tuple[bool, ...] = ()
-    #: For many draws at the verdict's level, a cheap gauge of how far each moves the model.
-    screen: np.ndarray | None = None  # (draw,)
     #: Whether the input noise changed the input or the model at all, and the features that it cannot change.
     perturbed: bool | None = None
     unperturbed: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """An audit's records as tidy tables."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
@@ -7,21 +8,25 @@ import numpy as np
 import pandas as pd
 
 from xstab._seeds import stream
-from xstab.metrics.comparison import MEASURES, measure
-from xstab.stability.audit.blame import MODEL
-from xstab.stability.audit.records import INPUT, RESEED, Record, Settings, mean_of_known
+from xstab.metrics.comparison import MEASURES, measure_many
+from xstab.stability.audit.parts import Parts
+from xstab.stability.audit.records import Record, Settings, mean_of_known
 
 QUANTITIES = (*MEASURES, "flip_rate", "accuracy")
 _RESAMPLES = 1000
+_RESAMPLES_AT_ONCE = 50
+_STREAM = 0xB007
 
 
 def _index(settings: Settings) -> pd.DataFrame:
     """`step` numbers a source's levels; an input level and the output level matched to it have the same."""
-    rows: list[tuple[str, int, float]] = []
+    steps: Counter[str] = Counter()
+    rows = []
     for source, level in settings.arms:
-        levels = (0.0,) if source == RESEED else settings.input_levels if source == INPUT else settings.output_levels
-        taken = sum(row[0] == source for row in rows)
-        rows.append((source, taken + (levels[0] > 0), level))
+        if source not in steps and level:  # Step 0 is kept for no noise.
+            steps[source] = 1
+        rows.append((source, steps[source], level))
+        steps[source] += 1
     return pd.DataFrame(
         [(name, *row) for name in settings.explainers for row in rows],
         columns=["explainer", "source", "step", "level"],
@@ -32,13 +37,16 @@ def _values(settings: Settings, records: Sequence[Record]) -> np.ndarray:
     """By (input, row of the index, quantity)."""
     values = np.empty((len(records), len(settings.explainers), len(settings.arms), len(QUANTITIES)))
     for own, record in zip(values, records, strict=True):
-        own[..., :-2], own[..., -2], own[..., -1] = record.measures, record.flip_rates, record.accuracies
+        own[..., : len(MEASURES)] = record.measures
+        own[..., -2] = record.flip_rates
+        own[..., -1] = record.accuracies
     return values.reshape(len(records), len(settings.explainers) * len(settings.arms), len(QUANTITIES))
 
 
 def curves(settings: Settings, records: Sequence[Record]) -> pd.DataFrame:
     values = _values(settings, records)
-    means, (low, high) = mean_of_known(values), _bootstrap(values, stream(settings.seed, 0xB007))
+    means = mean_of_known(values)
+    low, high = _bootstrap(values, stream(settings.seed, _STREAM))
     columns = {name: means[:, j] for j, name in enumerate(QUANTITIES)}
     for j, name in enumerate(QUANTITIES):
         if name != "chance_overlap":
@@ -47,15 +55,21 @@ def curves(settings: Settings, records: Sequence[Record]) -> pd.DataFrame:
 
 
 def _bootstrap(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Percentile intervals of the mean over inputs. One input has none."""
-    n, shape = len(values), (2, *values.shape[1:])
+    """Percentile intervals of the mean over inputs. One input has none.
+
+    scipy's bootstrap has no interval once a resample holds only NaN, as happens where few inputs have a ranking.
+    Counts of each input also make all means one matrix product.
+    """
+    n = len(values)
+    shape = (2, *values.shape[1:])
     if n < 2:
         return np.full(shape, np.nan)
     known = np.isfinite(values).reshape(n, -1)
-    filled, weights = np.where(known, values.reshape(n, -1), 0), known.astype(float)
+    filled = np.where(known, values.reshape(n, -1), 0)
+    weights = known.astype(float)
     means = []
-    for _ in range(_RESAMPLES // 50):
-        counts = rng.multinomial(n, np.full(n, 1 / n), size=50).astype(float)
+    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
+        counts = rng.multinomial(n, np.full(n, 1 / n), size=_RESAMPLES_AT_ONCE).astype(float)
         with np.errstate(invalid="ignore"):
             means.append(counts @ filled / (counts @ weights))
     return pd.DataFrame(np.concatenate(means)).quantile([0.025, 0.975]).to_numpy().reshape(shape)
@@ -66,10 +80,11 @@ def by_input(settings: Settings, records: Sequence[Record]) -> pd.DataFrame:
     return index.join(pd.DataFrame(_values(settings, records).reshape(-1, len(QUANTITIES)), columns=list(QUANTITIES)))
 
 
-def movers(settings: Settings, records: Sequence[Record], parts: Sequence[np.ndarray]) -> pd.DataFrame:
+def movers(settings: Settings, records: Sequence[Record], parts: Sequence[Parts]) -> pd.DataFrame:
     rows = []
     for record, part in zip(records, parts, strict=True):
-        scores, movement = mean_of_known(record.clean, axis=1), np.sqrt(part[MODEL].mean(axis=1).clip(min=0))
+        scores = mean_of_known(record.clean, axis=1)
+        movement = np.sqrt(part.own.lasting.mean(axis=1).clip(min=0))
         for e, name in enumerate(settings.explainers):
             rows += [
                 (name, record.position, j, feature, scores[e, j], movement[e, j])
@@ -83,10 +98,8 @@ def agreement(settings: Settings, records: Sequence[Record], name: str) -> pd.Da
     names = list(settings.explainers)
     matrix = np.full((len(names), len(names)), np.nan)
     # Different seeds off the diagonal too: one seed can give two explainers the same masks.
-    pairs = [(seeds[0], seeds[1]) for seeds in settings.draws]
+    first, second = np.array([seeds[:2] for seeds in settings.draws]).T
     for a, b in combinations_with_replacement(range(len(names)), 2):
-        values = [
-            measure(r.clean[a, s], r.clean[b, t], settings.k, settings.by)[0][name] for r in records for s, t in pairs
-        ]
-        matrix[a, b] = matrix[b, a] = mean_of_known(np.array(values))
+        values = [measure_many(r.clean[a, first], r.clean[b, second], settings.k, settings.by)[name] for r in records]
+        matrix[a, b] = matrix[b, a] = mean_of_known(np.ravel(values))
     return pd.DataFrame(matrix, index=names, columns=names)

@@ -1,220 +1,263 @@
-"""Audit one input: all its clean and perturbed explanations."""
+"""Audit a few inputs side by side: bring their records up to what the plan asks for."""
 
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from xstab._checks import holding_warnings, warn
-from xstab._seeds import stream
-from xstab.explainers.design import Design, solve
 from xstab.explainers.explain import warn_of_hard_labels
-from xstab.explainers.protocol import Explainer, OffersDesign
-from xstab.features import Features, FeatureSpace, NoWords
-from xstab.game import Game, Shortcut, play
-from xstab.metrics.comparison import MEASURES, measure
-from xstab.models import Predictor
-from xstab.noise import ProbabilityPerturber
-from xstab.noise.embedding import SideBySide
-from xstab.noise.output import DRAWS, add_noise
-from xstab.noise.sampling import InputNoise, apply, noisy_predictions
-from xstab.stability.audit.records import INPUT, Arm, Omission, Outcome, Record, Runs, Settings, mean_of_known
+from xstab.features.protocol import NoFeatures
+from xstab.game import Game
+from xstab.noise.sources.protocol import whole_outputs
+from xstab.stability.audit import predictions
+from xstab.stability.audit.explaining import Facts, Sheet, fill
+from xstab.stability.audit.measuring import measure_arms
+from xstab.stability.audit.plan import FAITHFULNESS, MASKS, OUTPUT_DRAWS, Job, Plan, Request
+from xstab.stability.audit.records import INPUT, Arm, Omission, Outcome, Record, Runs
+from xstab.stability.audit.screen import screen
+from xstab.stability.faithfulness import for_audit
 
-# Each purpose draws from a stream of its own, so that adding a level or an explainer changes no other number.
-_MASKS, _INPUT_NOISE, _OUTPUT_NOISE, _FLIPS = range(4)
-_OUTPUT_FLIP_DRAWS = 400
-Designs = dict[tuple[int, int], Design]  # By explainer and seed.
+Tick = Callable[[float], object]
+# Masks for each input's faithfulness: a few percent of what its explanations take.
+_FAITHFULNESS_MASKS = 200
+_FAITHFULNESS_MASKS_IF_COSTLY = 40
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What every input's audit needs. It travels to each worker once."""
-
-    predictor: Predictor
-    space: FeatureSpace
-    explainers: Sequence[Explainer]
-    noise: InputNoise
-    settings: Settings
-    flip_draws: int
-
-    @property
-    def steps(self) -> int:
-        """How often `run` ticks."""
-        return len(self.settings.draws) * (1 + len(self.settings.input_levels))
-
-    def run(self, position: int, x: Any, truth: int | None, tick: Callable[[], Any] = lambda: None) -> Record:
-        # An empty cache keeps memory flat, and makes the batches the same in any order and on any worker.
-        self.predictor.forget()
-        return _Trial(self, position, self.space.of(x)).record(truth, tick)
+def run(plan: Plan, jobs: Sequence[Job], tick: Tick = lambda _: None) -> list[Record | Exception]:
+    """Each job's record, or the error that it raised. `tick` is told the inputs' worth of work done."""
+    try:
+        return list(_run_together(plan, jobs, tick))
+    except Exception as error:
+        if len(jobs) == 1:
+            return [error]
+    # Halving finds the few inputs that fail, and keeps the rest in batches.
+    middle = len(jobs) // 2
+    return run(plan, jobs[:middle]) + run(plan, jobs[middle:])
 
 
 def omission(position: int, error: Exception) -> Omission:
-    reason = " ".join("".join(traceback.format_exception_only(error)).split())
-    return Omission(position, str(error) if isinstance(error, NoWords) else reason, isinstance(error, NoWords))
+    if isinstance(error, NoFeatures):
+        return Omission(position, str(error), skipped=True)
+    return Omission(position, " ".join("".join(traceback.format_exception_only(error)).split()), skipped=False)
 
 
-class _Trial:
-    def __init__(self, plan: Plan, position: int, features: Features) -> None:
-        self.plan, self.settings, self.position, self.features = plan, plan.settings, position, features
-        self.queries_before = plan.predictor.n_queries
-        self.answer = plan.predictor(features.original())[0]
-        self.game = Game(plan.predictor, features, int(self.answer.argmax()))
-        self.constant = True
-        self.condition_numbers = np.full(len(plan.explainers), np.nan)
+class _Scores:
+    """The clean and perturbed scores of some explainers on one input, as they come in."""
 
-    def record(self, truth: int | None, tick: Callable[[], Any]) -> Record:
-        settings, label, names = self.settings, self.game.label, self.plan.predictor.class_names
-        with holding_warnings() as warnings:
-            runs = np.concatenate([self._run_draw(i, seeds, tick) for i, seeds in enumerate(settings.draws)], axis=2)
-            predictions = self._predictions()
-        clean = runs[:, 0]
-        return Record(
-            position=self.position,
-            features=self.features.names,
-            text=self.features.text,
-            spans=self.features.spans,
-            label=label,
-            label_name=names and names[label],
-            constant=self.constant,
-            clean=clean.copy(),
-            outcomes=self._outcomes(runs, predictions, truth),
-            budgets=np.array(
-                [e.budget(self.game.n_features) for e in self.plan.explainers],
-                float,
-            ),
-            condition_numbers=self.condition_numbers,
-            n_queries=self.plan.predictor.n_queries - self.queries_before,
-            warnings=tuple(sorted(warnings)),
-            arms=tuple(settings.arms),
+    def __init__(self, clean: np.ndarray | None, runs: dict[Arm, Runs | None]) -> None:
+        self.facts: dict[int, Facts] = {}
+        self.n_earlier_seeds = 0 if clean is None else clean.shape[1]
+        self._clean = [] if clean is None else [clean]
+        self._runs: dict[Arm, list[Runs]] = defaultdict(list, {arm: [own] for arm, own in runs.items() if own})
+
+    def add(self, sheet: Sheet) -> None:
+        self._clean.append(sheet.scores[0])
+        for request, scores in zip(sheet.requests, sheet.scores[1:], strict=True):
+            self._runs[request.arm].append(_as_runs(request, scores))
+
+    def clean(self) -> np.ndarray:
+        return np.concatenate(self._clean, axis=1)
+
+    def runs(self) -> dict[Arm, Runs]:
+        return {arm: Runs.joined(parts) for arm, parts in self._runs.items()}
+
+
+class _Subject:
+    """One input under way."""
+
+    def __init__(self, job: Job, game: Game, outputs: np.ndarray) -> None:
+        self.job = job
+        self.game = game
+        self.outputs = outputs
+        self.own = _Scores(None, {})
+        self.reference = _Scores(None, {})
+        if earlier := job.earlier:
+            outcomes = earlier.outcomes.items()
+            self.own = _Scores(earlier.clean, {arm: outcome.runs for arm, outcome in outcomes})
+            self.reference = _Scores(earlier.reference_clean, {arm: outcome.reference for arm, outcome in outcomes})
+        self.first_requests: Sequence[Request] = ()
+
+
+def _run_together(plan: Plan, jobs: Sequence[Job], tick: Tick) -> list[Record]:
+    predictor = plan.predictor
+    # An empty cache keeps memory flat, and makes the batches the same in any order and on any worker.
+    predictor.forget()
+    with holding_warnings() as warnings, predictor.counting() as counter:
+        subjects = _start(plan, jobs)
+        with predictor.watching() as answers:
+            _explain_draws(plan, subjects, tick)
+        warn_of_hard_labels(answers)
+        new = [subject for subject in subjects if subject.job.earlier is None]
+        first_records = iter(_first_records(plan, new))
+        records = [_updated(plan, subject, subject.job.earlier or next(first_records)) for subject in subjects]
+    # Inputs that shared their calls share the count.
+    shares = np.diff(np.linspace(0, counter.n_queries, len(jobs) + 1).round()).astype(int).tolist()
+    return [
+        replace(record, n_queries=record.n_queries + share, warnings=tuple(sorted({*record.warnings, *warnings})))
+        for record, share in zip(records, shares, strict=True)
+    ]
+
+
+def _start(plan: Plan, jobs: Sequence[Job]) -> list[_Subject]:
+    predictor = plan.predictor
+    cut = [plan.space.of(job.x) for job in jobs]
+    outputs = predictor(cut[0].originals(cut))
+    subjects = []
+    for job, features, own in zip(jobs, cut, outputs, strict=True):
+        # A random model may predict another class in a later round.
+        label = job.earlier.label if job.earlier else predictor.label_index(plan.label, own)
+        subjects.append(_Subject(job, Game(predictor, features, label), own))
+    return subjects
+
+
+def _explain_draws(plan: Plan, subjects: Sequence[_Subject], tick: Tick) -> None:
+    draws = plan.settings.draws
+    for draw, own_seeds in enumerate(draws):
+        seeds = tuple(own_seeds.tolist())
+        due = [subject for subject in subjects if seeds[0] >= subject.own.n_earlier_seeds]
+        sheets = [_sheet(plan, subject, subject.own, plan.requests, draw, seeds) for subject in due]
+        fill(sheets, plan.explainers)
+        for subject, sheet in zip(due, sheets, strict=True):
+            subject.own.add(sheet)
+            subject.first_requests = subject.first_requests or sheet.requests
+        for subject in subjects if plan.settings.has_reference else ():
+            if seeds[0] >= subject.reference.n_earlier_seeds:
+                sheet = _sheet(plan, subject, subject.reference, plan.input_requests, draw, seeds)
+                fill([sheet], [plan.reference])
+                subject.reference.add(sheet)
+        tick(len(subjects) / len(draws))
+
+
+def _sheet(
+    plan: Plan,
+    subject: _Subject,
+    scores: _Scores,
+    requests_for: Callable[[Game, int, int, tuple[int, ...]], list[Request]],
+    draw: int,
+    seeds: tuple[int, ...],
+) -> Sheet:
+    position = subject.job.position
+    requests = requests_for(subject.game, position, draw, seeds)
+    rng_for = partial(plan.stream, position, MASKS)
+    return Sheet(subject.game, seeds, requests, rng_for, scores.facts, plan.settings.input_noise)
+
+
+def _as_runs(request: Request, scores: np.ndarray) -> Runs:
+    _, n_seeds, n_features = scores.shape
+    edited = request.perturbation.edited
+    return Runs(
+        scores,
+        seeds=np.array(request.seeds),
+        draws=np.full(n_seeds, request.draw),
+        weights=np.full(n_seeds, request.perturbation.weight),
+        edited=np.zeros((n_seeds, n_features), bool) if edited is None else np.tile(edited, (n_seeds, 1)),
+    )
+
+
+def _updated(plan: Plan, subject: _Subject, record: Record) -> Record:
+    """The record with all the scores so far, their measures, and the screen if one is due."""
+    settings = plan.settings
+    clean = subject.own.clean()
+    runs = subject.own.runs()
+    references = subject.reference.runs()
+    # The scores under output noise are not kept, so their measures from an earlier round stand.
+    measured = {
+        arm: runs.get(arm) for arm in record.outcomes if subject.job.earlier is None or arm.source not in OUTPUT_DRAWS
+    }
+    measures = measure_arms(settings, clean, measured)
+    outcomes = {
+        arm: replace(
+            outcome,
+            measures=measures.get(arm, outcome.measures),
+            runs=None if arm.source in OUTPUT_DRAWS else runs.get(arm),
+            reference=references.get(arm),
         )
+        for arm, outcome in record.outcomes.items()
+    }
+    if settings.screen_level is not None and plan.lacks_screen(record):
+        arm = Arm(INPUT, settings.screen_level)
+        outcomes[arm] = replace(outcomes[arm], screen=screen(plan, subject.game, record.position, arm.level))
+    reference_clean = subject.reference.clean() if settings.has_reference else None
+    return replace(record, clean=clean, outcomes=outcomes, reference_clean=reference_clean)
 
-    def _outcomes(self, runs: np.ndarray, predictions: list[np.ndarray], truth: int | None) -> dict[Arm, Outcome]:
-        measures = np.array([self._measures(own) for own in runs])
-        seeds = np.arange(self.settings.repeats)
-        draws = np.concatenate([np.full(len(shared), i) for i, shared in enumerate(self.settings.draws)])
-        unedited = np.zeros((len(seeds), self.game.n_features), bool)
-        return {
-            arm: Outcome(
-                dict(zip(MEASURES, measures[:, i].T, strict=True)),
-                float(np.mean(predicted != self.game.label)),
-                np.nan if truth is None else float(np.mean(predicted == truth)),
-                Runs(runs[:, i].copy(), seeds, draws, np.ones(len(seeds)), unedited)
-                if arm.source == INPUT and arm.level
-                else None,
-            )
-            for i, (arm, predicted) in enumerate(zip(self.settings.arms, predictions, strict=True))
-        }
 
-    def _stream(self, purpose: int, index: int = 0) -> np.random.Generator:
-        return stream(self.settings.seed, self.position, purpose, index)
+def _first_records(plan: Plan, subjects: Sequence[_Subject]) -> list[Record]:
+    """What is measured only once for each input."""
+    if not subjects:
+        return []
+    jobs = [subject.job for subject in subjects]
+    games = [subject.game for subject in subjects]
+    tables = predictions.under_noise(plan, jobs, games, [subject.outputs for subject in subjects])
+    for source in plan.sources:
+        arm = Arm(source.name)
+        perturbed = [r.perturbation.game for subject in subjects for r in subject.first_requests if r.arm == arm]
+        for subject, table, outputs in zip(
+            subjects, tables, np.split(whole_outputs(perturbed), len(jobs)), strict=True
+        ):
+            table[arm] = predictions.rates(plan, subject.job, subject.outputs, outputs)
+    return [_first_record(plan, subject, table) for subject, table in zip(subjects, tables, strict=True)]
 
-    def _seed(self, purpose: int, index: int) -> int:
-        return int(self._stream(purpose, index).integers(2**63))
 
-    def _run_draw(self, draw: int, seeds: np.ndarray, tick: Callable[[], Any]) -> np.ndarray:
-        """Scores by (explainer, arm, seed, feature) under one draw of each noise. Arm 0 is the clean run."""
-        settings, predictor = self.settings, self.plan.predictor
-        designs = {
-            (e, seed): explainer.design_for(self.game, self._stream(_MASKS, seed))
-            for e, explainer in enumerate(self.plan.explainers)
-            if isinstance(explainer, OffersDesign)
-            for seed in seeds.tolist()
-        }
-        if draw == 0:
-            for e in {e for e, _ in designs}:
-                self.condition_numbers[e] = designs[e, 0].condition_number()
-        perturbers = [
-            ProbabilityPerturber(predictor, level, draw=kind, clip=settings.clip, rng=self._seed(_OUTPUT_NOISE, draw))
-            for kind in DRAWS
-            for level in settings.output_levels
-            if level
-        ]
-        games = [
-            self.game,
-            *(
-                Game(
-                    p, self.features, self.game.label, Shortcut(self.game, lambda a, p=p: p.noise(a.digests, a.outputs))
-                )
-                for p in perturbers
-            ),
-        ]
-        with predictor.watching() as seen:
-            clean, *outputs = self._explain(games, designs, seeds)
-            if seen.constant and not designs:
-                self._probe()
-        # Without a background nothing can be removed, and only the explainer can say that nothing matters.
-        self.constant &= seen.constant and (self.features.can_remove or not np.nan_to_num(clean).any())
-        warn_of_hard_labels(seen)
-        tick()
-        arms, inputs = [clean], self._under_input_noise(draw, designs, seeds)
-        for level in settings.input_levels:
-            arms.append(next(inputs) if level else clean)
-            tick()
-        arms += [outputs.pop(0) if level else clean for level in settings.output_levels * len(DRAWS)]
-        return np.stack(arms, axis=1)
+def _first_record(plan: Plan, subject: _Subject, rates: dict[Arm, predictions.Rates]) -> Record:
+    job = subject.job
+    game = subject.game
+    features = game.features
+    clean = subject.own.clean()
+    facts = [subject.own.facts[e] for e in range(len(plan.explainers))]
+    names = plan.predictor.class_names
+    for explainer, own in zip(plan.explainers, facts, strict=True):
+        if plan.wants_output_noise and own.n_queries == 0:
+            warn(f"{explainer.name} never calls predict_proba, so output noise cannot reach it.")
+    max_masks = _FAITHFULNESS_MASKS_IF_COSTLY if plan.is_costly else _FAITHFULNESS_MASKS
+    faithfulness = for_audit(game, clean[:, 0], plan.settings.k, plan.stream(job.position, FAITHFULNESS), max_masks)
+    return Record(
+        position=job.position,
+        features=features.names,
+        text=features.text,
+        spans=features.spans,
+        label=game.label,
+        label_name=names and names[game.label],
+        constant=_is_constant(plan, game, clean),
+        clean=clean,
+        outcomes={arm: Outcome({}, *rates[arm]) for arm in plan.settings.arms},
+        budgets=np.array([explainer.budget(game.n_features) for explainer in plan.explainers], float),
+        condition_numbers=np.array([own.condition_number for own in facts]),
+        n_queries=0,
+        warnings=(),
+        name=job.name,
+        segment=job.segment,
+        prediction=float(subject.outputs[game.label]),
+        view=features.view().to_plain(),
+        scales=tuple(own.scale for own in facts),
+        explainer_queries=np.array([own.n_queries for own in facts], float),
+        faithfulness=faithfulness,
+        follows_game=tuple(explainer.follows_game for explainer in plan.explainers),
+        perturbed=_is_perturbed(subject),
+        unperturbed=plan.input_source.unperturbed(features),
+        arms=tuple(plan.settings.arms),
+    )
 
-    def _under_input_noise(self, draw: int, designs: Designs, seeds: np.ndarray) -> Iterator[np.ndarray]:
-        """The scores at each input level but 0."""
-        noise, predictor, label = self.plan.noise, self.plan.predictor, self.game.label
-        levels, seed = [level for level in self.settings.input_levels if level], self._seed(_INPUT_NOISE, draw)
-        games = (Game(*apply(noise, predictor, self.features, level, seed), label) for level in levels)
-        if designs and len(levels) > 1 and SideBySide.suits(noise, predictor):
-            together = list(games)
-            joint = SideBySide([game.predictor for game in together])
-            asked = Game(joint, self.features, label)
-            together = [replace(game, shortcut=Shortcut(asked, joint.part(i))) for i, game in enumerate(together)]
-            yield from self._explain(together, designs, seeds)
-        else:
-            for game in games:
-                yield from self._explain([game], designs, seeds)
 
-    def _explain(self, games: list[Game], designs: Designs, seeds: np.ndarray) -> list[np.ndarray]:
-        """Scores by (explainer, seed, feature) for each game. `source` and its views give all their values at once."""
-        scores = np.empty((len(games), len(self.plan.explainers), len(seeds), self.game.n_features))
-        if designs:
-            # All explainers' and seeds' masks go in one call, which fills batches and finds duplicates.
-            masks = [design.masks for design in designs.values()]
-            values = play(games, np.concatenate(masks))
-            parts = np.split(values, np.cumsum([len(part) for part in masks[:-1]]), axis=1)
-            for ((e, seed), design), part in zip(designs.items(), parts, strict=True):
-                scores[:, e, seed - seeds[0]] = [solve(design, row).values for row in part]
-        for e, explainer in enumerate(self.plan.explainers):
-            for seed in () if isinstance(explainer, OffersDesign) else seeds.tolist():
-                with games[0].predictor.watching() as seen:
-                    scores[:, e, seed - seeds[0]] = [
-                        explainer.explain(g, self._stream(_MASKS, seed)).values for g in games
-                    ]
-                if not seen.count and games[0] is self.game and len(games) > 1:
-                    warn(f"{explainer.name} never calls predict_proba, so output noise cannot reach it.")
-        return list(scores)
+def _is_constant(plan: Plan, game: Game, clean: np.ndarray) -> bool:
+    """Whether the model's output is the same whatever is removed."""
+    has_scores = np.nan_to_num(clean).any(axis=(1, 2))
+    if not game.features.can_remove:  # Only the explainers can say that nothing matters.
+        return not has_scores.any()
+    if any(own and explainer.follows_game for own, explainer in zip(has_scores, plan.explainers, strict=True)):
+        return False
+    with game.predictor.watching() as answers:
+        game(np.tri(game.n_features + 1, game.n_features, -1, dtype=bool))
+    return answers.constant
 
-    def _probe(self) -> None:
-        """An opaque explainer may ask too little to show whether the model is constant."""
-        if self.features.can_remove:
-            self.game(np.tri(self.game.n_features + 1, self.game.n_features, -1, dtype=bool))
 
-    def _measures(self, runs: np.ndarray) -> np.ndarray:
-        """By (arm, measure). A perturbed run is compared with the clean run of its own seed."""
-        clean, k, by = runs[0], self.settings.k, self.settings.by
-        reseeded = [(clean[s], clean[t]) for seeds in self.settings.draws for s, t in pairwise(seeds)]
-        table = []
-        for pairs in [reseeded, *(zip(clean, arm, strict=True) for arm in runs[1:])]:
-            results = [measure(a, b, k, by)[0] for a, b in pairs]
-            table.append(mean_of_known(np.array([[result[name] for name in MEASURES] for result in results])))
-        return np.array(table)
-
-    def _predictions(self) -> list[np.ndarray]:
-        """For each arm, the labels that the whole input gets under several draws."""
-        settings, rng = self.settings, self._stream(_FLIPS)
-        normal = rng.standard_normal((_OUTPUT_FLIP_DRAWS, len(self.answer)))
-        seeds = rng.integers(2**63, size=self.plan.flip_draws).tolist()
-        clean, copies = self.answer[None], [self.features] * len(seeds)
-        inputs = [
-            noisy_predictions(self.plan.noise, self.plan.predictor, copies, level, seeds) if level else clean
-            for level in settings.input_levels
-        ]
-        outputs = [add_noise(clean, np.sqrt(level) * normal, settings.clip) for level in settings.output_levels]
-        return [answers.argmax(axis=1) for answers in [clean, *inputs, *outputs * len(DRAWS)]]
+def _is_perturbed(subject: _Subject) -> bool:
+    """Whether the first draw of the input noise changed the model or the input at all."""
+    clean = subject.game
+    noisy = [request.perturbation.game for request in subject.first_requests if request.arm.source == INPUT]
+    return any(
+        game.predictor is not clean.predictor or clean.features.differs_from(game.features).any() for game in noisy
+    )

@@ -1,27 +1,31 @@
-"""Spread inputs over joblib's workers, sending the model to each only once."""
+"""Spread inputs over joblib's workers, sending the model to each only once a round."""
 
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from typing import Any
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xstab._checks import is_from
-from xstab.features import NoWords
+from xstab.features.protocol import NoFeatures
+from xstab.stability.audit import trial
+from xstab.stability.audit.plan import Job, Plan
 from xstab.stability.audit.records import Omission, Record
-from xstab.stability.audit.trial import Plan, omission
 
-Job = tuple[Any, int | None]
+if TYPE_CHECKING:
+    import joblib
+
 _MOST_ATTEMPTS_WITHOUT_PROGRESS = 2
-# Each thread unpacks a plan of its own, since a torch module cannot serve two noises at once.
+# Each thread unpacks a plan of its own, so that no thread waits for another's turn at a torch module.
 _unpacked = threading.local()
 
 
 def run_all(
-    plan: Plan, jobs: dict[int, Job], n_jobs: int | None, tick: Callable[[], Any], errors: list[Exception]
+    plan: Plan, jobs: Sequence[Job], n_jobs: int | None, tick: trial.Tick, errors: list[Exception]
 ) -> Iterator[Record | Omission]:
     """Each input's outcome, as it finishes. The first exception raised in this process goes to `errors`."""
     import joblib
@@ -29,56 +33,95 @@ def run_all(
     if not jobs:
         return
     if joblib.effective_n_jobs(n_jobs) == 1:
-        for position, (x, truth) in jobs.items():
-            try:
-                yield plan.run(position, x, truth, tick)
-            except Exception as error:
-                if not errors and not isinstance(error, NoWords):
-                    errors.append(error)
-                yield omission(position, error)
+        for batch in _batches(plan, jobs):
+            results = trial.run(plan, batch, tick)
+            raised = [error for error in results if isinstance(error, Exception) and not isinstance(error, NoFeatures)]
+            errors += [] if errors else raised[:1]
+            yield from _as_outcomes(batch, results)
         return
-    for outcome in _in_parallel(plan, dict(jobs), n_jobs):
-        plan.predictor.count(outcome.n_queries if isinstance(outcome, Record) else 0)
+    known = {job.position: job.earlier.n_queries if job.earlier else 0 for job in jobs}
+    for outcome in _in_parallel(plan, jobs, n_jobs):
+        if isinstance(outcome, Record):
+            plan.predictor.count(outcome.n_queries - known[outcome.position])
         yield outcome
 
 
-def _in_parallel(plan: Plan, pending: dict[int, Job], n_jobs: int | None) -> Iterator[Record | Omission]:
-    import cloudpickle
+def _batches(plan: Plan, jobs: Sequence[Job]) -> list[list[Job]]:
+    """By position, so that the batches do not depend on the number of workers."""
+    return [list(batch) for _, batch in groupby(jobs, lambda job: job.position // plan.inputs_at_once)]
+
+
+def _as_outcomes(jobs: Sequence[Job], results: Sequence[Record | Exception]) -> list[Record | Omission]:
+    return [
+        result if isinstance(result, Record) else trial.omission(job.position, result)
+        for job, result in zip(jobs, results, strict=True)
+    ]
+
+
+def _in_parallel(plan: Plan, jobs: Sequence[Job], n_jobs: int | None) -> Iterator[Record | Omission]:
     import joblib
 
+    packed = _pack(plan)
+    token = uuid.uuid4().hex
+    pending = {job.position: job for job in jobs}
+    fruitless = 0
+    while pending:
+        # If workers keep dying, an input is killing them: go on one input at a time to find it.
+        alone = fruitless >= _MOST_ATTEMPTS_WITHOUT_PROGRESS
+        chosen = list(pending.values())[: 1 if alone else None]
+        # As an array, the parcel is memory-mapped once by local workers and scattered once by Dask.
+        parcel = np.frombuffer(packed, np.uint8)
+        tasks = (joblib.delayed(_run_batch)(parcel, token, _Batch(batch)) for batch in _batches(plan, chosen))
+        fruitless += 1
+        try:
+            for outcomes in _pool(n_jobs)(tasks):
+                for outcome in outcomes:
+                    del pending[outcome.position]
+                    yield outcome
+                if not alone:
+                    fruitless = 0
+        except Exception as error:
+            if not (isinstance(error, BrokenExecutor | CancelledError) or is_from(error, "distributed")):
+                raise
+            if alone:
+                del pending[chosen[0].position]
+                fruitless = 0
+                yield trial.omission(chosen[0].position, error)
+
+
+class _Batch:
+    """Hides the jobs from Dask, which would take a list apart and scatter it."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = jobs
+
+
+def _pack(plan: Plan) -> bytes:
+    import cloudpickle
+
     try:
-        packed = cloudpickle.dumps(plan)
+        return cloudpickle.dumps(plan)
     except (pickle.PicklingError, TypeError) as error:
         raise TypeError(
             f"The model, explainer or noise cannot be sent to workers ({error}). "
             "Open locks, files and connections inside the function, or leave n_jobs None."
         ) from error
-    token, fruitless = uuid.uuid4().hex, 0
-    while pending:
-        # If workers keep dying, an input is killing them: go on one input at a time to find it.
-        alone = fruitless >= _MOST_ATTEMPTS_WITHOUT_PROGRESS
-        # As an array, the parcel is memory-mapped once by local workers and scattered once by Dask.
-        chosen, parcel = list(pending)[: 1 if alone else None], np.frombuffer(packed, np.uint8)
-        tasks = (joblib.delayed(_run_one)(parcel, token, position, *pending[position]) for position in chosen)
-        fruitless += 1
-        try:
-            for outcome in joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(tasks):
-                del pending[outcome.position]
-                fruitless = fruitless if alone else 0
-                yield outcome
-        except Exception as error:
-            if not (isinstance(error, BrokenExecutor | CancelledError) or is_from(error, "distributed")):
-                raise
-            if alone:
-                del pending[chosen[0]]
-                fruitless = 0
-                yield omission(chosen[0], error)
 
 
-def _run_one(parcel: np.ndarray, token: str, position: int, x: Any, truth: int | None) -> Record | Omission:
-    if getattr(_unpacked, "token", None) != token:
-        _unpacked.plan, _unpacked.token = pickle.loads(parcel.data), token
+def _pool(n_jobs: int | None) -> "joblib.Parallel":
+    import joblib
+
     try:
-        return _unpacked.plan.run(position, x, truth)
-    except Exception as error:
-        return omission(position, error)
+        return joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+    except ValueError as error:
+        raise ValueError(
+            "An audit stores each input as it finishes, which this joblib backend cannot do. "
+            'Use the default backend "loky", or "threading" or "dask".'
+        ) from error
+
+
+def _run_batch(parcel: np.ndarray, token: str, batch: _Batch) -> list[Record | Omission]:
+    if getattr(_unpacked, "token", None) != token:
+        _unpacked.plan = pickle.loads(parcel.data)
+        _unpacked.token = token
+    return _as_outcomes(batch.jobs, trial.run(_unpacked.plan, batch.jobs))

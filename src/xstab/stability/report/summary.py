@@ -6,7 +6,7 @@ from typing import Any
 
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED
-from xstab.stability.report import findings as verdict
+from xstab.stability.report import verdict
 from xstab.stability.review.sources import Sources
 from xstab.stability.review.words import listed, percent, sentence_case, source_words, span
 

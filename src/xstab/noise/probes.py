@@ -1,0 +1,107 @@
+"""A sample of the inputs with their clean predictions, from which an audit learns what it is about to audit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from xstab._seeds import stream
+from xstab._types import Input, Label
+from xstab.features import Features, FeatureSpace
+from xstab.features.protocol import NoFeatures
+from xstab.game import Game
+from xstab.models import Predictor
+from xstab.tables import check_same_order
+
+# Enough to place a 2% share of flips.
+_MOST_INPUTS = 300
+_STREAM = 0xCA1
+_RANDOMNESS_PROBES = 64
+_MOST_VOTES = 100
+
+
+class Probes:
+    """Inputs that fail are left out: the audit reports those when it reaches them.
+
+    Attributes
+    ----------
+    positions : list of int
+        Where the probes stand among the inputs. `features`, `outputs` and `games` go with them.
+    truths : ndarray or None
+        The true label of every input, not only of the probes.
+    """
+
+    def __init__(
+        self, predictor: Predictor, xs: Sequence[Input], space: FeatureSpace, y: list[object] | None, seed: int
+    ) -> None:
+        self.predictor = predictor
+        self.rng = stream(seed, _STREAM)
+        chosen = sorted(self.rng.permutation(len(xs))[:_MOST_INPUTS].tolist())
+        usable, self.outputs = _predict_usable(predictor, {i: xs[i] for i in chosen}, space)
+        self.positions = list(usable)
+        self.features = list(usable.values())
+        self.games = [Game(predictor, features, 0) for features in self.features]
+        self.truths = None if y is None else predictor.task.truths(y, predictor.class_names, self.outputs.shape[1])
+
+    def output_unit(self, label: Label) -> float:
+        """The unit of output noise. One input has no spread, so the background lends its own."""
+        first = self.features[0]
+        task = self.predictor.task
+        column = self.predictor.label_index(label, self.outputs[0])
+        if task.has_classes or not first.can_remove:
+            return task.noise_unit(self.outputs[:, column])
+        rows = np.arange(min(first.rows_per_mask, _MOST_INPUTS))
+        emptied = self.predictor(first.build_against(np.zeros((len(rows), len(first.names)), bool), rows))
+        return task.noise_unit(np.concatenate([self.outputs, emptied])[:, column])
+
+
+def one_for_each_input(name: str, values: object, inputs: object, n_inputs: int) -> list[object] | None:
+    """Labels or segments as a list, checked against the inputs."""
+    if values is None:
+        return None
+    check_same_order(values, name, getattr(inputs, "index", None))
+    listed = np.array(list(values) if isinstance(values, Iterator) else values, object).ravel().tolist()
+    if len(listed) != n_inputs:
+        raise ValueError(f"{name} must have one label for each input: got {len(listed)} for {n_inputs} inputs.")
+    return listed
+
+
+def _check_for_randomness(predictor: Predictor, features: Features) -> None:
+    """A model that samples shows it where it is unsure, which it is more often with features removed."""
+    predictor.verify(features.original())
+    if predictor.is_random or not features.can_remove:
+        return
+    votes = np.outer(np.arange(1, _MOST_VOTES + 1), predictor(features.original()))
+    # Only labels, ratings and shares of a few votes can have come back by chance.
+    if np.isclose(votes, votes.round(), rtol=0, atol=1e-9).all(axis=1).any():
+        masks = stream(0, _STREAM).random((_RANDOMNESS_PROBES, len(features.names))) < 0.5
+        rows = np.arange(len(masks)) % features.rows_per_mask
+        predictor.verify(features.build_against(masks, rows), thorough=True)
+
+
+def _predict_usable(
+    predictor: Predictor, xs: dict[int, Input], space: FeatureSpace
+) -> tuple[dict[int, Features], np.ndarray]:
+    usable: dict[int, Features] = {}
+    errors: list[Exception] = []
+    for i, x in xs.items():
+        try:
+            usable[i] = space.of(x)
+        except ValueError as error:
+            errors.append(error)
+    if usable:
+        with suppress(Exception):
+            cut = list(usable.values())
+            _check_for_randomness(predictor, cut[0])
+            return usable, predictor(cut[0].originals(cut))
+    answers: dict[int, np.ndarray] = {}
+    for i, features in usable.items():
+        try:
+            if not answers:
+                predictor.verify(features.original())
+            answers[i] = predictor(features.original())[0]
+        except Exception as error:
+            errors.append(error)
+    if not answers:
+        raise next((error for error in errors if not isinstance(error, NoFeatures)), errors[0])
+    return {i: usable[i] for i in answers}, np.array(list(answers.values()))

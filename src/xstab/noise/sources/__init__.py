@@ -1,0 +1,1 @@
+"""Sources of instability: the protocol, then one file a source."""
