@@ -54,13 +54,16 @@ def tiny_tokenizer(family="bert", **options):
     roles = ("bos", "eos", "unk") if family in DECODERS else SPECIAL
     if family not in DECODERS:
         ends = [(token, VOCABULARY[token]) for token in ("<s>", "</s>")]
-        backend.post_processor = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=ends)
+        backend.post_processor = processors.TemplateProcessing(
+            single="<s> $A </s>", pair="<s> $A </s> $B:1 </s>:1", special_tokens=ends
+        )
     tokens = {f"{role}_token": SPECIAL[role] for role in roles}
+    options.setdefault("model_input_names", ["input_ids", "attention_mask"])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **tokens, **options)
 
 
-def tiny_model(family="bert", seed=0, **settings):
-    """A sequence classifier in training mode, as `from_config` leaves it. `settings` go to its config."""
+def tiny_model(family="bert", seed=0, head=transformers.AutoModelForSequenceClassification, **settings):
+    """A sequence classifier, unless `head` says otherwise, in training mode. `settings` go to its config."""
     ids = {f"{role}_token_id": VOCABULARY[SPECIAL[role]] for role in ("bos", "eos", "pad")}
     if family in DECODERS:
         ids["pad_token_id"] = None
@@ -68,7 +71,7 @@ def tiny_model(family="bert", seed=0, **settings):
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         config = transformers.AutoConfig.for_model(family, **settings)
-        return transformers.AutoModelForSequenceClassification.from_config(config)
+        return head.from_config(config)
 
 
 def tiny_pipeline(family="bert", model=None, **options):

@@ -45,7 +45,7 @@ def record_shapes(model):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_row_18_batched_equals_single(family):
+def test_batched_equals_single(family):
     model, tokenizer = tiny_model(family, num_labels=3), tiny_tokenizer(family)
     expected, config, shapes = truth(model, tokenizer, TEXTS), model.config.to_dict(), record_shapes(model)
     np.testing.assert_allclose(as_predictor(model, tokenizer)(TEXTS), expected, atol=1e-5)
@@ -56,7 +56,7 @@ def test_row_18_batched_equals_single(family):
 
 @pytest.mark.parametrize("pad", [None, VOCABULARY["</s>"]])
 @pytest.mark.parametrize("family", DECODERS)
-def test_row_10_a_decoder_takes_the_empty_text(family, pad):
+def test_a_decoder_takes_the_empty_text(family, pad):
     model, tokenizer = tiny_model(family, pad_token_id=pad), tiny_tokenizer(family)
     both, first, second, none = truth(model, tokenizer, ["fine film", "fine", "film", "<s>"])[:, 1]
     predictor = as_predictor(model, tokenizer)
@@ -76,7 +76,7 @@ def test_an_audit_runs_on_a_pipeline_and_counts_its_queries(family):
     assert not report.omissions
 
 
-def test_row_04_bfloat16_and_tensors_that_need_grad():
+def test_bfloat16_and_tensors_that_need_grad():
     def model(texts):
         return torch.tensor([[0.25, 0.5 + 0.25 * ("good" in t)] for t in texts], dtype=torch.bfloat16).requires_grad_()
 
@@ -88,7 +88,7 @@ def test_row_04_bfloat16_and_tensors_that_need_grad():
 
 
 @pytest.mark.parametrize("family", ["bert", "llama", "t5"])
-def test_row_04_a_bfloat16_model_keeps_its_dtype(family):
+def test_a_bfloat16_model_keeps_its_dtype(family):
     model, tokenizer = tiny_model(family).to(torch.bfloat16), tiny_tokenizer(family)
     np.testing.assert_allclose(as_predictor(model, tokenizer)(TEXTS), truth(model, tokenizer, TEXTS), atol=0.02)
     assert model.dtype == torch.bfloat16
@@ -106,7 +106,7 @@ def test_row_04_a_bfloat16_model_keeps_its_dtype(family):
         ({}, {"padding": "max_length", "max_length": 20, "truncation": True}),
     ],
 )
-def test_row_05_a_pipeline_gives_its_own_scores_in_its_own_order(settings, options):
+def test_a_pipeline_gives_its_own_scores_in_its_own_order(settings, options):
     pipe = tiny_pipeline(model=tiny_model(**settings), **options)
     predictor = as_predictor(pipe)
     np.testing.assert_allclose(predictor(TEXTS), by_the_pipeline(pipe, TEXTS), atol=1e-5)
@@ -120,7 +120,7 @@ class Shouting(transformers.TextClassificationPipeline):
 
 @pytest.mark.parametrize("n_labels", [1, 2])
 @pytest.mark.parametrize("kind", [transformers.TextClassificationPipeline, Shouting])
-def test_row_05_one_output_subclasses_and_new_names(kind, n_labels):
+def test_one_output_subclasses_and_new_names(kind, n_labels):
     pipe = kind(model=tiny_model(num_labels=n_labels).eval(), tokenizer=tiny_tokenizer(), device="cpu")
     expected = by_the_pipeline(pipe, TEXTS)[:, -1]
     for names in (None, ["no", "yes"]):
@@ -132,15 +132,19 @@ def test_row_05_one_output_subclasses_and_new_names(kind, n_labels):
 @pytest.mark.parametrize(
     ("settings", "options"), [({"problem_type": "regression"}, {}), ({}, {"function_to_apply": "none"})]
 )
-def test_row_02_a_pipeline_of_raw_scores_gets_no_softmax_in_silence(settings, options):
+def test_a_pipeline_of_raw_scores_gets_no_softmax_in_silence(settings, options):
     pipe = tiny_pipeline(model=tiny_model(**settings), **options)
-    with pytest.raises(ValueError, match="logits=True"):
-        as_predictor(pipe)
+    if options:
+        with pytest.raises(ValueError, match="logits=True"):
+            as_predictor(pipe)
+    regression = as_predictor(pipe, task="regression" if options else None)
+    assert regression.task.name == "regression"
+    np.testing.assert_allclose(regression(TEXTS), logits_one_by_one(pipe.model, pipe.tokenizer, TEXTS), atol=1e-5)
     expected = truth(pipe.model, pipe.tokenizer, TEXTS)
     np.testing.assert_allclose(as_predictor(pipe, logits=True)(TEXTS), expected, atol=1e-5)
 
 
-def test_row_03_models_of_tokens_or_without_a_head_are_refused():
+def test_models_of_tokens_or_without_a_head_are_refused():
     model, tokenizer = tiny_model(), tiny_tokenizer()
     with pytest.raises(ValueError, match=r"sent 1, got shape \(1, 5, 2\)"):
         xstab.explain(as_predictor(transformers.BertForTokenClassification(model.config), tokenizer), TEXTS[0])
@@ -152,7 +156,7 @@ def test_row_03_models_of_tokens_or_without_a_head_are_refused():
         as_predictor(model, "bert-base-uncased")
 
 
-def test_row_13_the_tokenizers_own_mask():
+def test_the_tokenizers_own_mask():
     pipe = tiny_pipeline()
     whole, masked = truth(pipe.model, pipe.tokenizer, ["good film", "<mask> <mask>"])[:, 0]
     for model in (pipe, xstab.ProbabilityPerturber(pipe, 0), xstab.EmbeddingNoiseWrapper(pipe, 0)):
@@ -173,7 +177,7 @@ def test_row_13_the_tokenizers_own_mask():
         ("bart", {}, POSITIONS - 2),
     ],
 )
-def test_row_15_a_long_text_is_truncated_with_one_warning(family, options, n_words):
+def test_a_long_text_is_truncated_with_one_warning(family, options, n_words):
     model, tokenizer = tiny_model(family), tiny_tokenizer(family, **options)
     words, predictor = ["good", "film", "not"] * 200, as_predictor(model, tokenizer)
     fitting = " ".join(words[:n_words])
@@ -192,25 +196,25 @@ def test_row_15_a_long_text_is_truncated_with_one_warning(family, options, n_wor
         lambda *args: xstab.audit(*args, xstab.ExactShapley(), **QUICK),
     ],
 )
-def test_row_15_every_entry_point_warns_once_of_truncation(run):
+def test_every_entry_point_warns_once_of_truncation(run):
     with pytest.warns(XstabWarning) as caught:
         run(tiny_pipeline(max_length=5, truncation=True), "a good film but dull")
     assert sum("model's 5 tokens" in str(warning.message) for warning in caught) == 1
 
 
-def test_row_15_a_pipelines_max_length_cannot_pass_the_models():
+def test_a_pipelines_max_length_cannot_pass_the_models():
     with pytest.warns(XstabWarning, match=f"model's {POSITIONS} tokens"):
         as_predictor(tiny_pipeline(max_length=512, truncation=True))(["good " * 600])
 
 
 @pytest.mark.parametrize("family", ["t5", "xlnet"])
-def test_row_16_a_model_without_a_limit_reads_the_whole_text(family):
+def test_a_model_without_a_limit_reads_the_whole_text(family):
     model, tokenizer, texts = tiny_model(family), tiny_tokenizer(family), ["good " * 300 + "dull " * 300]
     assert tokenizer.model_max_length > 1e20
     np.testing.assert_allclose(as_predictor(model, tokenizer)(texts), truth(model, tokenizer, texts), atol=1e-5)
 
 
-def test_row_17_batches_are_filled_by_token_count_without_gradients():
+def test_batches_are_filled_by_token_count_without_gradients():
     model, rng = tiny_model("distilbert"), np.random.default_rng(0)
     texts = [" ".join(rng.choice(["a", "good", "dull", "film"], n)) for n in [8] * 400 + [30] * 200]
     shapes, gradients = record_shapes(model), []
@@ -254,7 +258,7 @@ def test_batches_shrink_after_running_out_of_memory():
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 @pytest.mark.parametrize("wrap", [as_predictor, lambda m, t: xstab.EmbeddingNoiseWrapper(m, 0.1, tokenizer=t, rng=0)])
-def test_row_19_the_model_and_tokenizer_are_left_as_found(wrap, family, fails):
+def test_the_model_and_tokenizer_are_left_as_found(wrap, family, fails):
     model, tokenizer = tiny_model(family), tiny_tokenizer(family)
     model.get_input_embeddings().eval()
     backend = tokenizer.backend_tokenizer
@@ -280,7 +284,7 @@ def test_row_19_the_model_and_tokenizer_are_left_as_found(wrap, family, fails):
     assert state() == before
 
 
-def test_row_19_dropout_left_on_is_not_taken_for_signal():
+def test_dropout_left_on_is_not_taken_for_signal():
     pipe = tiny_pipeline(model=tiny_model(hidden_dropout_prob=0.5))
     pipe.model.train()
     first, second = (xstab.explain(pipe, TEXTS[0], xstab.ExactShapley()).values for _ in range(2))

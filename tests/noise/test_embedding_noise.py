@@ -10,6 +10,7 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
+from plain_networks import Cnn, Lstm, encode, seeded, token_noise  # noqa: E402
 from tiny_transformers import (  # noqa: E402
     FAMILIES,
     SPECIAL,
@@ -33,17 +34,9 @@ nn = torch.nn
 pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips)")
 
 
-def token_noise(seed, width, exempt):
-    """The table of unit noise that a seed stands for."""
-    streams = [np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(i,))) for i in VOCABULARY.values()]
-    noise = torch.tensor(np.array([stream.standard_normal(width, np.float32) for stream in streams]))
-    noise[list(exempt)] = 0
-    return noise
-
-
 @pytest.mark.parametrize("tied", [True, False])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_row_20_shared_noise_equals_an_edited_embedding_table(family, tied):
+def test_shared_noise_equals_an_edited_embedding_table(family, tied):
     model, tokenizer = tiny_model(family, tie_word_embeddings=tied), tiny_tokenizer(family)
     edited = copy.deepcopy(model)
     tables = [m for m in edited.modules() if isinstance(m, nn.Embedding) and m.num_embeddings == len(VOCABULARY)]
@@ -56,7 +49,7 @@ def test_row_20_shared_noise_equals_an_edited_embedding_table(family, tied):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_row_19_variance_zero_is_the_plain_model_and_batched_equals_single(family):
+def test_variance_zero_is_the_plain_model_and_batched_equals_single(family):
     clean = as_predictor(tiny_model(family), tiny_tokenizer(family))
     for draw in DRAWS:
         np.testing.assert_array_equal(EmbeddingNoiseWrapper(clean, 0, draw=draw)(TEXTS), clean(TEXTS))
@@ -64,7 +57,7 @@ def test_row_19_variance_zero_is_the_plain_model_and_batched_equals_single(famil
         np.testing.assert_allclose(together(TEXTS), [alone([text])[0] for text in TEXTS], atol=1e-5)
 
 
-def test_row_20_one_embedding_called_twice():
+def test_one_embedding_called_twice():
     model, tokenizer = tiny_model("bart"), tiny_tokenizer("bart")
     expected = EmbeddingNoiseWrapper(model, 0.1, tokenizer=tokenizer, rng=0)(TEXTS)
     model.set_input_embeddings(model.get_input_embeddings())
@@ -84,15 +77,10 @@ class Spy(nn.Module):
         return torch.full((len(ids),), 0.5)
 
 
-def encode(texts):
-    rows = [torch.tensor([VOCABULARY[word] for word in text.split()] or [1]) for text in texts]
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=1)
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize(("relative", "spread"), [(False, 0.5), (True, 1.5)])
 @pytest.mark.parametrize("draw", DRAWS)
-def test_row_21_noise_lands_on_embeddings_in_their_dtype(draw, relative, spread, dtype):
+def test_noise_lands_on_embeddings_in_their_dtype(draw, relative, spread, dtype):
     spy, texts = Spy(dtype), ["good good <pad>", "bad good film"]
     EmbeddingNoiseWrapper(spy, 0.25, tokenizer=encode, relative=relative, draw=draw, rng=0)(texts)
     assert torch.equal(spy.ids, encode(texts))
@@ -115,7 +103,7 @@ def test_relative_variance_is_in_units_of_the_scaled_embeddings(family):
 
 
 @pytest.mark.parametrize("family", ["bert", "gemma", "t5"])
-def test_row_21_a_bfloat16_transformer_takes_noise(family):
+def test_a_bfloat16_transformer_takes_noise(family):
     model, tokenizer = tiny_model(family), tiny_tokenizer(family)
     expected = EmbeddingNoiseWrapper(model, 0.25, tokenizer=tokenizer, rng=0)(TEXTS)
     noisy = EmbeddingNoiseWrapper(model.to(torch.bfloat16), 0.25, tokenizer=tokenizer, rng=0)
@@ -131,34 +119,6 @@ def test_sigmoid_models_take_noise(settings):
     model.get_input_embeddings().weight.data += token_noise(0, 16, range(len(SPECIAL)))
     expected = logits_one_by_one(model, tokenizer, TEXTS).sigmoid()
     np.testing.assert_allclose(noisy[:, -settings["num_labels"] :], expected, atol=1e-5)
-
-
-class Cnn(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.words, self.drop = nn.Embedding(len(VOCABULARY), 8, padding_idx=1), nn.Dropout(0.5)
-        self.conv, self.head = nn.Conv1d(8, 8, 3, padding=1), nn.Linear(8, 2)
-
-    def forward(self, ids):
-        return self.head(self.drop(self.conv(self.words(ids).transpose(1, 2)).amax(-1))).squeeze()
-
-
-class Lstm(nn.Module):
-    """Time comes first, and padding would change the last state."""
-
-    def __init__(self):
-        super().__init__()
-        self.words = nn.Embedding(len(VOCABULARY), 8, padding_idx=1)
-        self.lstm, self.head = nn.LSTM(8, 8), nn.Linear(8, 2)
-
-    def forward(self, ids):
-        return self.head(self.lstm(self.words(ids.T))[0][-1])
-
-
-def seeded(kind):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return kind()
 
 
 def one_by_one(model, texts):
@@ -188,7 +148,7 @@ def test_plain_networks(kind):
         lambda model, name: xstab.audit(model, TEXTS[0], input_noise=EmbeddingNoise(embedding=name), **QUICK),
     ],
 )
-def test_row_20_noise_that_cannot_reach_the_model_raises(enter):
+def test_noise_that_cannot_reach_the_model_raises(enter):
     model = seeded(Cnn)
     model.unused = nn.Embedding(3, 3)
     clean = as_predictor(model, encode, logits=True)

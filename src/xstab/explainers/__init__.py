@@ -3,12 +3,14 @@
 from xstab.explainers.adapters import LimeAdapter, ShapAdapter
 from xstab.explainers.exact import ExactShapley
 from xstab.explainers.explanation import Explanation
+from xstab.explainers.gradients import CaptumAdapter
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.lime import Lime
 from xstab.explainers.sample import SampleShapley
 from xstab.explainers.surrogate import SurrogateShapley
 
 __all__ = [
+    "CaptumAdapter",
     "ExactShapley",
     "Explanation",
     "KernelShap",

@@ -1,7 +1,6 @@
 """Any function as an explainer."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from xstab.explainers.foreign import scores_for
 from xstab.explainers.protocol import Estimate, Explainer
 from xstab.features import Features
 from xstab.game import Game
+from xstab.models.frameworks.torch import lent
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class FunctionExplainer(Explainer):
         return self.function
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
-        # A gradient method uses the torch module directly, so embedding noise stays on for the whole call.
-        with getattr(game.predictor.function, "attached", nullcontext)():
-            attributions = self.function(game.predictor, _in_order(self.given, game.features), game.label, rng)
+        # A gradient method uses the torch module directly, so evaluation mode and embedding noise stay on for the whole call.
+        with lent(game.predictor) as predictor:
+            attributions = self.function(predictor, _in_order(self.given, game.features), game.label, rng)
         return Estimate.without_errors(scores_for(game, attributions))
 
 

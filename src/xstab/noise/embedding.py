@@ -1,35 +1,59 @@
 """Gaussian noise on word embeddings: the input side of Tang, Chen and Ji."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from xstab._checks import is_from, one_of, real_number
+from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed
-from xstab.game import Answers
+from xstab._types import Input, Model
+from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
-from xstab.models.outputs import as_probabilities
+from xstab.models.batches import Batch, as_batch, take
+from xstab.models.outputs import as_outputs
 from xstab.noise.output import DRAWS
+
+if TYPE_CHECKING:
+    from xstab.models.networks.embeddings import EmbeddingChoice
+    from xstab.models.networks.network import Network
+    from xstab.noise.hooks import NoisyNetwork
+
+# The verdict's level: a standard deviation of 10% of the embeddings' own.
+_DEFAULT_SHARE = 0.1
 
 
 def is_network(predictor: Predictor) -> bool:
-    return hasattr(predictor.function, "borrowed")  # An isinstance test would import torch.
+    """Whether it runs a torch module, without noise."""
+    return getattr(predictor.function, "network", None) is predictor.function  # isinstance would import torch.
+
+
+def _network_of(predictor: Predictor) -> Network:
+    if not is_network(predictor):
+        raise TypeError(
+            "Embedding noise needs the torch model itself, not a function around it: pass a transformers "
+            "pipeline, or a model with its tokenizer. For other text models use xstab.noise.Typos()."
+        )
+    return predictor.function  # type: ignore[return-value]
 
 
 class EmbeddingNoiseWrapper(Predictor):
     """A ``predict_proba`` that adds Gaussian noise to a torch model's word embeddings.
 
-    Padding and special tokens get no noise. The model is unchanged outside the wrapper's own calls.
+    Padding, special tokens and a prompt's template get no noise. The model is unchanged outside the wrapper's calls.
 
     Parameters
     ----------
-    model
-        A transformers pipeline, a torch model with `tokenizer`, or `as_predictor` of either.
+    model : object
+        A transformers pipeline, a torch model with `tokenizer`, `as_predictor` of either, or a `PromptClassifier`.
     variance : float
         The variance of the noise on each coordinate.
-    tokenizer
+    tokenizer : object, optional
         As in `as_predictor`.
     embedding : nn.Embedding or str, optional
         The word embedding or its name, where a plain module has several.
@@ -39,89 +63,165 @@ class EmbeddingNoiseWrapper(Predictor):
         "shared" gives each token id one fixed vector, so that a word keeps its noise when its neighbours
         are deleted. "independent" draws anew for each distinct text.
     rng : int or Generator, optional
+        The seed of the noise.
+
+    Attributes
+    ----------
+    clean : Predictor
+        The model without noise, whose count of queries includes the wrapper's.
+
+    Examples
+    --------
+    >>> noisy = EmbeddingNoiseWrapper(pipe, variance=0.01, relative=True, rng=0)  # doctest: +SKIP
+    >>> xstab.discrepancy(xstab.explain(pipe, text), xstab.explain(noisy, text))  # doctest: +SKIP
     """
+
+    function: NoisyNetwork  # type: ignore[assignment]
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         variance: float,
         *,
-        tokenizer: Any = None,
-        embedding: Any = None,
+        tokenizer: object = None,
+        embedding: EmbeddingChoice = None,
         relative: bool = False,
         draw: str = "shared",
         rng: Rng = None,
     ) -> None:
+        variance = real_number("variance", variance)
         one_of("relative", relative, (True, False))
-        settings = real_number("variance", variance), relative, one_of("draw", draw, DRAWS), as_seed(rng)
-        clean = as_predictor(model, tokenizer)
-        network: Any = clean.function
-        if not is_network(clean):
-            raise TypeError(
-                "Embedding noise needs the torch model itself, not a function around it: pass a transformers "
-                "pipeline, or a model with its tokenizer. For other text models use xstab.noise.Typos()."
-            )
+        one_of("draw", draw, DRAWS)
+        self.clean = as_predictor(model, tokenizer)
+        network = _network_of(self.clean)
         from xstab.noise.hooks import NoisyNetwork
 
-        noisy = NoisyNetwork(network, embedding, *settings)
-        super().__init__(noisy, batch_size=clean.batch_size, class_names=clean.class_names)
-        self.clean = clean
-
-    def count(self, n_queries: int) -> None:
-        super().count(n_queries)
-        self.clean.count(n_queries)
-
-
-class SideBySide(Predictor):
-    """Wrappers that differ only in their variance, asked in the same passes. Their answers stand side by side.
-
-    One wrapper's texts of one length seldom fill a batch, and a pass has a fixed cost.
-    """
-
-    def __init__(self, wrappers: Sequence[Any]) -> None:
-        super().__init__(self._ask_all, batch_size=max(1, wrappers[0].batch_size // len(wrappers)))
-        self.wrappers = wrappers
-
-    @staticmethod
-    def suits(noise: Any, model: Any) -> bool:
-        # A plain module may sort its rows before it embeds them, which would mix up their variances.
-        return type(noise) is EmbeddingNoise and is_from(getattr(model.function, "module", None), "transformers")
-
-    def part(self, index: int) -> Callable[[Answers], np.ndarray]:
-        """One wrapper's part of the answers, as a `Shortcut` takes it."""
-        return lambda answers: np.hsplit(answers.outputs, len(self.wrappers))[index]
-
-    def count(self, n_queries: int) -> None:
-        for wrapper in self.wrappers:
-            wrapper.count(n_queries)
-
-    def _ask_all(self, texts: list[str]) -> np.ndarray:
-        variances = np.repeat([wrapper.function.variance for wrapper in self.wrappers], len(texts))
-        answers = self.wrappers[0].function(texts * len(self.wrappers), variances=variances)
-        return np.hstack([as_probabilities(part, texts) for part in np.split(answers, len(self.wrappers))])
+        super().__init__(
+            NoisyNetwork(network, embedding, variance, relative, draw, as_seed(rng)),
+            batch_size=self.clean.batch_size,
+            class_names=self.clean.class_names,
+            task=self.clean.task,
+            origin=replace(self.clean.origin, description=f"{self.clean.description} with embedding noise"),
+            counts_for=[self.clean],
+        )
 
 
 @dataclass(frozen=True)
 class EmbeddingNoise:
-    """Input noise for torch text models. The level is the `variance` of an `EmbeddingNoiseWrapper`."""
+    """Input noise for torch text models. The level is the `variance` of an `EmbeddingNoiseWrapper`.
+
+    An audit takes its verdict at a standard deviation of 10% of the embeddings' own.
+
+    Parameters
+    ----------
+    embedding : nn.Embedding or str, optional
+        The word embedding or its name, where a plain module has several.
+    relative : bool
+        Measure levels in units of the embeddings' own variance.
+    draw : {"shared", "independent"}
+        One vector for each token id, or new ones for each distinct text.
+
+    Examples
+    --------
+    >>> EmbeddingNoise(relative=True).describe(0.01)
+    "noise of 10% of the word embeddings' spread"
+    """
 
     _: KW_ONLY
-    embedding: Any = None
+    embedding: EmbeddingChoice = None
     relative: bool = False
     draw: str = "shared"
     level_range: ClassVar[tuple[float, float]] = (1e-7, 1e3)
+    level_power: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)
         one_of("relative", self.relative, (True, False))
 
-    def __call__(self, model: Any, x: str, level: float, rng: Rng) -> tuple[EmbeddingNoiseWrapper, str]:
-        return EmbeddingNoiseWrapper(model, level, **vars(self), rng=rng), x
+    def __call__(self, model: Model, x: Input, level: float, rng: Rng) -> tuple[EmbeddingNoiseWrapper, Input]:
+        return self._wrap(model, level, rng), x
 
-    def predict_each(self, model: Predictor, texts: list[str], level: float, seeds: Sequence[int]) -> np.ndarray:
-        """Each text's probabilities under its own draw, batched across texts."""
-        noisy: Any = self(model, "", level, 0)[0].function
-        size = model.batch_size or len(texts)
-        answers = [noisy(texts[i : i + size], seeds[i : i + size]) for i in range(0, len(texts), size)]
-        model.count(len(texts))
-        return as_probabilities(np.concatenate(answers), texts)
+    def fingerprint(self) -> tuple[object, ...]:
+        """Everything that decides the noise. A layer is known by its class and sizes."""
+        return repr(self.embedding), self.relative, self.draw
+
+    @staticmethod
+    def reaches(predictor: Predictor) -> bool:
+        """Whether the model reads texts through word embeddings that can be found without help."""
+        if not is_network(predictor):
+            return False
+        from xstab.noise.hooks import has_word_vectors
+
+        return has_word_vectors(_network_of(predictor))
+
+    def default_level(self, model: Model) -> float:
+        """The variance of noise whose standard deviation is 10% of the embeddings' own."""
+        return (_DEFAULT_SHARE * (1.0 if self.relative else self._spread(model))) ** 2
+
+    def describe(self, level: float, model: Model | None = None) -> str:
+        """The level in words. With the `model`, an absolute variance is given as a share of its spread too."""
+        if not self.relative and model is None:
+            return f"noise of variance {level:.3g} on the word embeddings"
+        share = math.sqrt(level) / (1.0 if self.relative else self._spread(model))
+        return f"noise of {float(f'{100 * share:.2g}'):g}% of the word embeddings' spread"
+
+    def predict_each(self, model: Predictor, items: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
+        """Each text's outputs under its own draw, batched across texts."""
+        noisy = self._wrap(model, level, 0).function
+        batch = as_batch(items)
+        size = model.batch_size or len(batch)
+        answers = [
+            noisy(take(batch, rows), seeds=[seeds[row] for row in rows])
+            for rows in np.split(np.arange(len(batch)), range(size, len(batch), size))
+        ]
+        model.count(len(batch))
+        return as_outputs(np.concatenate(answers), batch, model.task)
+
+    def games(self, game: Game, levels: Sequence[float], seed: int) -> list[Game]:
+        """The game under one draw of the noise, at each level. Where they can, the levels share forward passes."""
+        wrappers = [self._wrap(game.predictor, level, np.random.default_rng(seed)) for level in levels]
+        games = [Game(wrapper, game.features, game.label) for wrapper in wrappers]
+        if len(games) < 2 or not wrappers[0].function.network.keeps_row_order:
+            return games
+        together = Game(_side_by_side(wrappers), game.features, game.label)
+        return [
+            replace(one, shortcut=Shortcut(together, partial(_part, index, len(games))))
+            for index, one in enumerate(games)
+        ]
+
+    def _wrap(self, model: Model, level: float, rng: Rng) -> EmbeddingNoiseWrapper:
+        return EmbeddingNoiseWrapper(
+            model, level, embedding=self.embedding, relative=self.relative, draw=self.draw, rng=rng
+        )
+
+    def _spread(self, model: Model) -> float:
+        network = _network_of(as_predictor(model))
+        from xstab.noise.hooks import embedding_spread
+
+        return embedding_spread(network, self.embedding)
+
+
+def _side_by_side(wrappers: Sequence[EmbeddingNoiseWrapper]) -> Predictor:
+    """The answers of wrappers that differ only in their variance, from the same forward passes.
+
+    One wrapper's texts of one length seldom fill a batch, and a pass has a fixed cost.
+    """
+    first = wrappers[0]
+
+    def ask_all(batch: Batch) -> np.ndarray:
+        variances = np.repeat([wrapper.function.variance for wrapper in wrappers], len(batch))
+        answers = first.function(take(batch, np.tile(np.arange(len(batch)), len(wrappers))), variances=variances)
+        return np.hstack([as_outputs(part, batch, first.task) for part in np.split(answers, len(wrappers))])
+
+    batch_size = first.batch_size and max(1, first.batch_size // len(wrappers))
+    return Predictor(ask_all, batch_size=batch_size, task=first.task, counts_for=wrappers)
+
+
+def _part(index: int, count: int, answers: Answers) -> np.ndarray:
+    return np.hsplit(answers.outputs, count)[index]
+
+
+class SideBySide:
+    """Only until the audit calls `EmbeddingNoise.games`."""
+
+    suits = staticmethod(lambda noise, model: False)

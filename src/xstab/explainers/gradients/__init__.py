@@ -1,0 +1,5 @@
+"""Gradient methods from captum. Only the adapter's own file can be imported without torch."""
+
+from xstab.explainers.gradients.adapter import CaptumAdapter
+
+__all__ = ["CaptumAdapter"]

@@ -1,0 +1,120 @@
+"""Run captum on a game."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from captum import attr
+
+from xstab._checks import warn
+from xstab.explainers.gradients.numbers import of_numbers
+from xstab.explainers.gradients.problem import Problem
+from xstab.explainers.gradients.tokens import of_tokens, reads_tokens
+from xstab.explainers.protocol import Estimate
+from xstab.game import Game
+from xstab.models.networks.loan import Loan
+from xstab.models.networks.network import Network
+
+_DEFAULT_STEPS = 50  # captum's own.
+# Sundararajan, Taly and Yan take more steps unless the scores add up to within 5%.
+_ALLOWED_GAP = 0.05
+# A backward pass keeps every layer's activations, so it takes fewer points at once than a forward pass.
+_BACKWARD_COST = 2
+
+
+class _Explained(torch.nn.Module):
+    """The explained output alone. It is a module, with the user's inside, because DeepLIFT hooks into layers."""
+
+    def __init__(self, problem: Problem, game: Game, network: Network, loan: Loan, is_raw: bool) -> None:
+        super().__init__()
+        self.module = loan.module
+        self.problem = problem
+        self.predictor = game.predictor
+        with torch.no_grad():
+            n_scores = problem.forward(*problem.inputs).shape[1]
+        network.check_declared(loan)
+        self.predictor.count(1)
+        self.last_layer = network.last_layer(n_scores)
+        self.gives_logits = is_raw and not isinstance(self.last_layer, torch.nn.Identity)
+        self.column = game.predictor.own_column(game.label)
+        # A classifier's single score is that of class 1.
+        self.is_complement = n_scores == 1 and self.column == 0 and game.predictor.task.has_classes
+        self.column = min(self.column, n_scores - 1)
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        scores = self.problem.forward(*tensors).cpu().double()
+        self.predictor.count(len(scores))
+        output = (scores if self.gives_logits else self.last_layer(scores))[:, self.column]
+        if self.is_complement:
+            return -output if self.gives_logits else 1 - output
+        return output
+
+    def value(self, tensors: tuple[torch.Tensor, ...]) -> float:
+        with torch.no_grad():
+            return float(self(*tensors))
+
+
+def attribute(method: str, options: Mapping[str, object], game: Game, network: Network, loan: Loan) -> Estimate:
+    is_raw = options.get("model_output", "raw" if method == "deeplift" else "probability") == "raw"
+    with torch.inference_mode(False), torch.enable_grad():
+        make = of_tokens if reads_tokens(game.features, network) else of_numbers
+        problem = make(game.features, network, loan, options)
+        explained = _Explained(problem, game, network, loan, is_raw)
+        inputs = tuple(tensor.detach().requires_grad_() for tensor in problem.inputs)
+        baseline = explained.value(problem.baselines) if method in ("integrated_gradients", "deeplift") else np.nan
+        if method == "integrated_gradients":
+            values = _integrated_gradients(explained, inputs, baseline, network, options)
+        elif method == "deeplift":
+            values = problem.by_feature(_deeplift(explained, inputs, options))
+        elif method == "saliency":
+            values = problem.by_feature(attr.Saliency(explained).attribute(inputs, abs=options.get("abs", True)))
+        else:
+            values = problem.by_feature(attr.InputXGradient(explained).attribute(inputs))
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The gradients are NaN or infinite. Pass other baselines, or use the model in float32, or an explainer "
+            "that needs no gradients."
+        )
+    return Estimate.without_errors(values)._replace(
+        scale="logit" if explained.gives_logits else None, baseline=baseline
+    )
+
+
+def _integrated_gradients(
+    explained: _Explained,
+    inputs: tuple[torch.Tensor, ...],
+    baseline: float,
+    network: Network,
+    options: Mapping[str, object],
+) -> np.ndarray:
+    problem = explained.problem
+    n_steps = options.get("n_steps", _DEFAULT_STEPS)
+    fitting = network.rows_per_pass(_BACKWARD_COST * problem.size, n_steps, network.max_tokens)  # type: ignore[arg-type]
+    attributions = attr.IntegratedGradients(explained).attribute(
+        inputs,
+        problem.baselines,
+        n_steps=n_steps,
+        method=options.get("integration", "gausslegendre"),
+        internal_batch_size=options.get("internal_batch_size", fitting),
+    )
+    values = problem.by_feature(attributions)
+    prediction = explained.value(inputs)
+    # Where the scores cancel, their sum is no measure of their size.
+    allowed = _ALLOWED_GAP * max(abs(prediction - baseline), np.abs(values).max())
+    rounding = torch.finfo(inputs[0].dtype).eps * max(abs(prediction), abs(baseline))
+    if abs(values.sum() - (prediction - baseline)) > max(allowed, rounding):
+        warn(
+            f"Integrated gradients have not converged in {n_steps} steps: the scores do not add up to the change from "
+            f"the baseline within {_ALLOWED_GAP:.0%}. Pass a larger n_steps to CaptumAdapter, or other baselines."
+        )
+    return values
+
+
+def _deeplift(
+    explained: _Explained, inputs: tuple[torch.Tensor, ...], options: Mapping[str, object]
+) -> tuple[torch.Tensor, ...]:
+    method = attr.DeepLift(explained, **({"eps": options["eps"]} if "eps" in options else {}))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Setting forward, backward hooks")  # It takes them off again.
+        return method.attribute(inputs, explained.problem.baselines)

@@ -1,0 +1,188 @@
+"""A causal language model as a classifier. The beginning that all prompts share is read once."""
+
+from __future__ import annotations
+
+import copy
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import torch
+
+from xstab.models.batches import Batch
+from xstab.models.memory import is_out_of_memory
+from xstab.models.networks.loan import Loan, borrowed
+from xstab.models.networks.prompts import Answers, Prompt, Prompter, as_tokens
+from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
+from xstab.models.networks.template import Template
+from xstab.models.networks.texts import SIDES, Tokenizer
+from xstab.models.networks.wrappers import parameter_names, token_limit
+
+if TYPE_CHECKING:
+    from transformers import Cache, PreTrainedTokenizerBase
+
+#: The keys and values of the tokens read so far. Older models keep them in nested tuples.
+Past: TypeAlias = "Cache | tuple[tuple[torch.Tensor, ...], ...]"
+
+# A token whose keys and values are only kept takes about a quarter of the memory of one that is being read.
+_KEPT_PER_TOKEN = 4
+# Keeps only the last positions' logits, which for a small model cost as much as all of its layers.
+_KEEP_OPTIONS = ("logits_to_keep", "num_logits_to_keep")
+_OPENERS = "\"'([{<“‘«*`"
+_PROBE = "a"
+
+
+class CausalReader(Reader):
+    """Scores are each label's log-likelihood as the continuation of the prompt."""
+
+    def __init__(
+        self, module: torch.nn.Module, tokenizer: PreTrainedTokenizerBase, template: Template, labels: Sequence[str]
+    ) -> None:
+        self.tokenizer = tokenizer
+        tokenize = Tokenizer(tokenizer, token_limit(module, tokenizer))
+        endings = _endings(template, labels)
+        self._answers = Answers(labels, _ids_after(template, endings, tokenize), tokenizer)
+        tokenize.limit = tokenize.limit and tokenize.limit - self._answers.length + 1
+        self._prompter = Prompter(template, tokenize, is_continued=True)
+        self._keep_option = next((name for name in _KEEP_OPTIONS if name in parameter_names(module)), None)
+        self.reuses_past = self._can_reuse_past(module)
+
+    def groups(self, batch: Batch) -> list[Group]:
+        prompts = self._prompter(batch)
+        return self._from_shared_past(prompts) if self.reuses_past else self._from_whole_prompts(prompts)
+
+    def _from_shared_past(self, prompts: list[Prompt]) -> list[Group]:
+        shared = _shared_length(prompts)
+
+        # Kept for this batch only, so that it cannot outlive a change to the model's weights.
+        @cache
+        def past(loan: Loan) -> Past | None:
+            if not shared:
+                return None
+            with loan.unedited(), torch.no_grad():
+                return self._read(loan, torch.from_numpy(prompts[0].ids[None, :shared]), 1, use_cache=True)[1]
+
+        def scores(loan: Loan, rows: np.ndarray) -> torch.Tensor:
+            own_past = _repeated(copy.deepcopy(past(loan)), len(rows))
+            return self._continue(loan, as_tokens(prompts, rows, shared), own_past, shared)
+
+        def size(length: int) -> int:
+            return length - shared + len(self._answers.branches) * length // _KEPT_PER_TOKEN
+
+        return [Group(rows, size(len(prompts[rows[0]].ids)), scores) for rows in _by_length(prompts)]
+
+    def _continue(self, loan: Loan, tokens: Tokens, past: Past | None, n_past: int) -> torch.Tensor:
+        """Read the rest of the prompts, and then every branch of the answers in one more pass."""
+        n_rows, length = tokens.ids.shape
+        branches = self._answers.branches
+        ids = torch.from_numpy(tokens.ids)
+        first, past = self._read(loan, ids, 1, tokens, past=past, n_past=n_past, use_cache=True)
+        logits = first[:, None].expand(-1, len(branches), -1, -1)
+        if branches.shape[1]:
+            with loan.unedited():
+                later, _ = self._read(
+                    loan,
+                    branches.repeat(n_rows, 1),
+                    branches.shape[1],
+                    past=_repeated(past, len(branches)),
+                    n_past=n_past + length,
+                    use_cache=True,
+                )
+            logits = torch.cat([logits, later.unflatten(0, (n_rows, len(branches)))], dim=2)
+        return self._answers.log_likelihoods(logits)
+
+    def _from_whole_prompts(self, prompts: list[Prompt]) -> list[Group]:
+        def scores(loan: Loan, rows: np.ndarray) -> torch.Tensor:
+            tokens = as_tokens(prompts, rows)
+            logits = []
+            for branch in self._answers.branches:
+                ids = torch.cat([torch.from_numpy(tokens.ids), branch.expand(len(rows), -1)], dim=1)
+                logits.append(self._read(loan, ids, self._answers.length, tokens)[0])
+            return self._answers.log_likelihoods(torch.stack(logits, dim=1))
+
+        return [Group(rows, len(prompts[rows[0]].ids), scores) for rows in _by_length(prompts)]
+
+    def _read(
+        self,
+        loan: Loan,
+        ids: torch.Tensor,
+        n_last: int,
+        tokens: Tokens | None = None,
+        *,
+        past: Past | None = None,
+        n_past: int = 0,
+        use_cache: bool = False,
+    ) -> tuple[torch.Tensor, Past | None]:
+        """The logits at the last `n_last` positions, and what the model keeps for reading on."""
+        mask = torch.ones((len(ids), n_past + ids.shape[1]), dtype=torch.long)
+        inputs = {"input_ids": ids, "attention_mask": mask, "use_cache": use_cache, "return_dict": True}
+        if past is not None:
+            inputs["past_key_values"] = past
+        if self._keep_option:
+            inputs[self._keep_option] = n_last
+        output = loan.call(inputs, tokens)
+        return output["logits"][:, -n_last:], output["past_key_values"] if use_cache else None  # type: ignore[index]
+
+    def _can_reuse_past(self, module: torch.nn.Module) -> bool:
+        """Try it, since state-space models, prompt tuning and others cannot read on from a copy of their past."""
+        takes_pairs = self._prompter.template.takes_pairs
+        prompts = self._prompter([dict.fromkeys(SIDES, _PROBE) if takes_pairs else _PROBE] * 2)
+        rows = np.arange(len(prompts))
+        with borrowed(module) as loan, torch.no_grad():
+            whole = self._from_whole_prompts(prompts)[0].scores(loan, rows[:1])
+            try:
+                reused = self._from_shared_past(prompts)[0].scores(loan, rows)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                return False
+        # Sums over layers lose about half of a float's digits.
+        tolerance = torch.finfo(loan.dtype).eps ** 0.5
+        return torch.allclose(reused, whole, rtol=tolerance, atol=tolerance)
+
+
+def _by_length(prompts: list[Prompt]) -> list[np.ndarray]:
+    return rows_by([len(prompt.ids) for prompt in prompts])
+
+
+def _shared_length(prompts: list[Prompt]) -> int:
+    """How many first tokens are the template's, and the same in all prompts. The last one is always left to read."""
+    length = min(len(prompt.ids) for prompt in prompts) - 1
+    ids = np.stack([prompt.ids[:length] for prompt in prompts])
+    is_own = np.stack([prompt.is_own[:length] for prompt in prompts])
+    differs = ((ids != ids[0]) | is_own).any(axis=0)
+    return int(differs.argmax()) if differs.any() else length
+
+
+def _repeated(past: Past | None, times: int) -> Past | None:
+    """Each row's past, so many times in a row. A cache object is changed in place."""
+    if isinstance(past, tuple):
+        return tuple(tuple(part.repeat_interleave(times, dim=0) for part in layer) for layer in past)
+    if past is not None and times > 1:
+        past.batch_repeat_interleave(times)
+    return past
+
+
+def _endings(template: Template, labels: Sequence[str]) -> list[str]:
+    """The labels as they follow the prompt. A word's token holds the space before it, so that goes to the label."""
+    last = template.pieces[-1]
+    if last.endswith(" "):
+        template.pieces[-1] = last[:-1]
+        return [" " + label.removeprefix(" ") for label in labels]
+    if last and (last[-1].isspace() or last[-1] in _OPENERS or (template.is_chat and last[-1] == ">")):
+        return list(labels)
+    return [" " + label if _needs_space(label[0]) else label for label in labels]
+
+
+def _needs_space(char: str) -> bool:
+    return not char.isspace() and unicodedata.east_asian_width(char) not in "WF"
+
+
+def _ids_after(template: Template, endings: list[str], tokenize: Tokenizer) -> list[list[int]]:
+    """Each label's tokens in its place. Alone, some tokenizers would treat it as the start of a text."""
+    prompt, _ = template.fill((_PROBE, _PROBE) if template.takes_pairs else _PROBE)
+    before, *joined = tokenize([prompt + ending for ending in ["", *endings]], add_special_tokens=False)["input_ids"]
+    alone = tokenize(endings, add_special_tokens=False)["input_ids"]
+    return [ids[len(before) :] if ids[: len(before)] == before else own for ids, own in zip(joined, alone, strict=True)]

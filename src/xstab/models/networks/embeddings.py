@@ -1,0 +1,156 @@
+"""Find the layers in which a module looks its words up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from xstab._checks import is_from
+from xstab.models.networks.wrappers import core, placement, runnable
+
+#: A layer or its name. None leaves it to be found.
+EmbeddingChoice: TypeAlias = "torch.nn.Module | str | None"
+
+_TABLES = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+_ENCODER_DECODER_NAMES = ("encoder.embed_tokens", "decoder.embed_tokens")
+# So many rows of a table give its spread to a fraction of a percent.
+_SAMPLED_ROWS = 4096
+
+
+class NoEmbedding(ValueError):
+    """It is not clear which layer holds the word vectors."""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """`module` turns ids into vectors. It is `table` itself, or PEFT's layer around it."""
+
+    module: torch.nn.Module
+    table: torch.nn.Embedding | torch.nn.EmbeddingBag
+
+    def vectors(self, ids: torch.Tensor) -> torch.Tensor:
+        """One vector an id, past any hook. BART and Gemma scale their weights inside the lookup."""
+        ids = ids.to(placement(self.module)[0])
+        # With max_norm, a lookup would rewrite the rows that it reads.
+        if isinstance(self.module, torch.nn.EmbeddingBag) or self.table.max_norm:
+            return self.table.weight[ids]
+        return self.module.forward(ids)
+
+    def spread(self) -> float:
+        """The standard deviation of the vectors' coordinates."""
+        count = self.table.num_embeddings
+        with torch.no_grad():
+            return float(self.vectors(torch.arange(0, count, -(-count // _SAMPLED_ROWS))).float().std())
+
+    def rerun(
+        self,
+        edit: Callable[[torch.Tensor], torch.Tensor],
+        args: tuple[torch.Tensor, ...],
+        kwargs: dict[str, torch.Tensor],
+        output: torch.Tensor,
+    ) -> torch.Tensor:
+        """What a call that gave `output` gives once each token's vector has gone through `edit`."""
+        if not isinstance(self.module, torch.nn.EmbeddingBag):
+            return edit(output)
+        # A bag pools as it looks up. So pool again, from a table with one row for each token and one for padding.
+        given = dict(zip(("input", "offsets", "per_sample_weights"), args, strict=False)) | kwargs
+        bag = self.module
+        ids = given.pop("input")
+        vectors = edit(self.vectors(ids)).reshape(ids.numel(), bag.embedding_dim)
+        places = torch.arange(ids.numel(), dtype=ids.dtype, device=ids.device).reshape(ids.shape)
+        if bag.padding_idx is not None:
+            places[ids == bag.padding_idx] = ids.numel()
+        return torch.nn.functional.embedding_bag(
+            places,
+            torch.nn.functional.pad(vectors, (0, 0, 0, 1)),
+            mode=bag.mode,
+            include_last_offset=bag.include_last_offset,
+            padding_idx=ids.numel(),
+            **given,
+        )
+
+
+def word_lookups(module: torch.nn.Module, embedding: EmbeddingChoice = None) -> list[Lookup]:
+    """Every layer that holds the word vectors: BART and T5 have three, with one weight or several."""
+    lookups = _all_lookups(runnable(module))
+    model = core(module)
+    untied = []
+    if isinstance(embedding, str):
+        chosen = lookups.get(embedding)
+    elif embedding is not None:
+        chosen = _lookup_of(embedding, lookups)
+    elif hasattr(model, "get_input_embeddings"):
+        chosen = _lookup_of(_input_embeddings(model), lookups)
+        untied = [lookup for name, lookup in lookups.items() if name.endswith(_ENCODER_DECODER_NAMES)]
+    else:
+        chosen = _only_word_lookup(lookups)
+    if chosen is None:
+        raise NoEmbedding(
+            f"Cannot tell which nn.Embedding holds the word vectors; the model has {list(lookups) or 'none'}. "
+            "Pass one as embedding=, or use another input noise, such as xstab.noise.Typos()."
+        )
+    tied = [lookup for lookup in lookups.values() if lookup.table.weight is chosen.table.weight]
+    return list(dict.fromkeys([chosen, *tied, *untied]))
+
+
+def has_lookups(module: torch.nn.Module) -> bool:
+    return any(isinstance(part, _TABLES) for part in module.modules())
+
+
+def _input_embeddings(model: torch.nn.Module) -> torch.nn.Module | None:
+    try:
+        return model.get_input_embeddings()
+    except NotImplementedError:  # A model of images.
+        return None
+
+
+def _all_lookups(module: torch.nn.Module) -> dict[str, Lookup]:
+    lookups: dict[str, Lookup] = {}
+    for name, part in module.named_modules():
+        table = _table_in(part)
+        if table is not None and not any(name.startswith(f"{outer}.") for outer in lookups):
+            lookups[name] = Lookup(part, table)
+    return lookups
+
+
+def _table_in(part: object) -> torch.nn.Embedding | torch.nn.EmbeddingBag | None:
+    if isinstance(part, _TABLES):
+        return part
+    if is_from(part, "peft"):  # LoRA keeps the table under the first name, modules_to_save under the second.
+        return _table_in(part._modules.get("base_layer", part._modules.get("original_module")))  # type: ignore[attr-defined]
+    return None
+
+
+def _lookup_of(layer: object, lookups: dict[str, Lookup]) -> Lookup | None:
+    known = next((lookup for lookup in lookups.values() if layer in (lookup.module, lookup.table)), None)
+    table = _table_in(layer)
+    return known or (None if table is None else Lookup(layer, table))
+
+
+def _only_word_lookup(lookups: dict[str, Lookup]) -> Lookup | None:
+    words = [lookup for name, lookup in lookups.items() if name.endswith("word_embeddings")] or list(lookups.values())
+    return words[0] if len({id(lookup.table.weight) for lookup in words}) == 1 else None
+
+
+def as_looked_up(values: np.ndarray, sent: np.ndarray, seen: np.ndarray) -> np.ndarray | None:
+    """Lay out `values`, which go with the ids `sent` to a model, like the ids that one of its lookups has `seen`.
+
+    Tokens that the model added get zeros. None if the lookup is reading something else.
+    """
+    if seen.ndim != 2:
+        return None
+    n_rows, length = sent.shape
+    result = np.zeros((*seen.shape, *values.shape[2:]), values.dtype)
+    if len(seen) == n_rows and np.array_equal(seen[:, :length], sent):  # Longformer pads.
+        result[:, :length] = values
+    elif np.array_equal(seen, sent.T):  # XLNet puts time first.
+        result[:] = values.swapaxes(0, 1)
+    elif np.array_equal(seen[:, 1:], sent[:, :-1]):  # The decoders of BART and T5 read the input one step late.
+        result[:, 1:] = values[:, :-1]
+    else:
+        return None
+    return result

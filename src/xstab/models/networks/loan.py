@@ -1,0 +1,199 @@
+"""Borrow the user's module: for one thread at a time, in evaluation mode, and give it back as it was found."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from xstab._checks import is_from
+from xstab.models.networks.embeddings import Lookup
+from xstab.models.networks.protocol import Inputs, Tokens
+from xstab.models.networks.wrappers import placement, runnable
+
+#: From a lookup, the ids that it was given and their vectors, to the vectors that the module gets instead.
+Edit: TypeAlias = Callable[[Lookup, np.ndarray, "torch.Tensor"], "torch.Tensor"]
+
+_returned = threading.Condition()
+# By the id of a borrowed object: the thread that holds it, and the innermost loan.
+_holders: dict[int, tuple[int, object]] = {}
+_acting_for: ContextVar[int | None] = ContextVar("acting_for", default=None)
+
+
+class Loan:
+    """One use of a module. While it lasts, the edits of any loan around it stand aside."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = runnable(module)
+        self.device, self.dtype = placement(module)
+        #: The rows of the batch, and their tokens, that the forward pass under way is reading.
+        self.rows: np.ndarray | None = None
+        self.tokens: Tokens | None = None
+        #: Whether the module has called its scores logits, as a transformers model does.
+        self.saw_logits = False
+        self._borrower = _thread()
+        self._turn = threading.RLock()
+        self._edits: dict[torch.nn.Module, tuple[Edit, ...]] = {}
+
+    def call(self, inputs: Inputs, tokens: Tokens | None = None) -> object:
+        """Whatever the module returns."""
+        self.tokens = tokens
+        try:
+            if isinstance(inputs, Mapping):
+                return self.module(**{name: self.move(value) for name, value in inputs.items()})
+            return self.module(*map(self.move, inputs if isinstance(inputs, tuple) else (inputs,)))
+        finally:
+            self.tokens = None
+
+    def scores(self, inputs: Inputs, n_rows: int, tokens: Tokens | None = None) -> torch.Tensor:
+        """The module's answer as one row of scores for each input."""
+        output = self.call(inputs, tokens)
+        self.saw_logits = isinstance(output, Mapping)
+        return _as_scores(output, n_rows, self.module)
+
+    def move(self, value: object) -> object:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.to(self.device, self.dtype if value.is_floating_point() else value.dtype)
+
+    @contextmanager
+    def editing(self, lookups: Sequence[Lookup], edit: Edit) -> Iterator[None]:
+        """Pass word vectors through `edit`, after the edits that this loan has already."""
+        before = self._edits
+        with ExitStack() as hooks:
+            for lookup in lookups:
+                if lookup.module not in before:
+                    hook = partial(self._apply_edits, lookup)
+                    hooks.enter_context(lookup.module.register_forward_hook(hook, with_kwargs=True))
+            self._edits = before | {lookup.module: (*before.get(lookup.module, ()), edit) for lookup in lookups}
+            try:
+                yield
+            finally:
+                self._edits = before
+
+    @contextmanager
+    def unedited(self) -> Iterator[None]:
+        before = self._edits
+        self._edits = dict.fromkeys(before, ())
+        try:
+            yield
+        finally:
+            self._edits = before
+
+    @contextmanager
+    def as_borrower(self) -> Iterator[None]:
+        """Let another thread use the module in the borrower's name. Such threads take turns."""
+        with self._turn:
+            token = _acting_for.set(self._borrower)
+            try:
+                yield
+            finally:
+                _acting_for.reset(token)
+
+    def _apply_edits(
+        self,
+        lookup: Lookup,
+        module: torch.nn.Module,
+        args: tuple[torch.Tensor, ...],
+        kwargs: dict[str, torch.Tensor],
+        output: torch.Tensor,
+    ) -> torch.Tensor:
+        is_innermost = _holders.get(id(module), (0, self))[1] is self
+        edits = self._edits.get(module, ())
+        if not is_innermost or not edits:
+            return output
+        ids = (*args, *kwargs.values())[0]
+
+        def edited(vectors: torch.Tensor) -> torch.Tensor:
+            for edit in edits:
+                vectors = edit(lookup, ids.cpu().numpy(), vectors)
+            return vectors
+
+        return lookup.rerun(edited, args, kwargs, output)
+
+
+def _as_scores(output: object, n_rows: int, module: torch.nn.Module) -> torch.Tensor:
+    if isinstance(output, Mapping):
+        if "logits" not in output:
+            raise TypeError(
+                f"{type(module).__name__} returns no logits. "
+                "Load it with a classification head, as AutoModelForSequenceClassification does."
+            )
+        output = output["logits"]
+    elif isinstance(output, tuple):
+        output = output[0]
+    if isinstance(output, list):
+        output = torch.stack([torch.as_tensor(row) for row in output])
+    scores = torch.atleast_1d(torch.as_tensor(output))
+    if scores.ndim == 1 and (n_rows == 1 or len(scores) == n_rows):
+        scores = scores.reshape(n_rows, -1)  # The module may have squeezed either axis away.
+    if scores.ndim != 2 or len(scores) != n_rows:
+        raise ValueError(
+            f"The module must return one row of class scores for each input: sent {n_rows}, got shape "
+            f"{tuple(scores.shape)}. Use a classifier of whole texts, not of tokens."
+        )
+    return scores
+
+
+@contextmanager
+def borrowed(module: torch.nn.Module) -> Iterator[Loan]:
+    loan = Loan(module)
+    parts = list(module.modules())
+    with alone(parts, loan), ExitStack() as undo:
+        for part in parts:
+            undo.callback(vars(part).__setitem__, "training", part.training)
+            _run_eagerly(part, undo)
+            _allow_batches(part, undo)
+        module.eval()
+        yield loan
+
+
+@contextmanager
+def alone(things: Sequence[object], loan: Loan | None = None) -> Iterator[None]:
+    """Wait until no other thread holds any of `things`. One lock a model would miss two models that share a part."""
+    thread = _thread()
+    keys = {id(thing) for thing in things}
+    with _returned:
+        _returned.wait_for(lambda: all(_holders[key][0] == thread for key in keys if key in _holders))
+        outer = {key: _holders[key] for key in keys if key in _holders}
+        _holders.update(dict.fromkeys(keys, (thread, loan)))
+    try:
+        yield
+    finally:
+        with _returned:
+            for key in keys:
+                del _holders[key]
+            _holders.update(outer)
+            _returned.notify_all()
+
+
+def _thread() -> int:
+    return _acting_for.get() or threading.get_ident()
+
+
+def _run_eagerly(part: torch.nn.Module, undo: ExitStack) -> None:
+    """Compiled code ignores hooks that are added later, and would be compiled anew for inputs of other sizes."""
+    attributes = vars(part)
+    if attributes.get("_compiled_call_impl") is not None:  # module.compile()
+        undo.callback(attributes.__setitem__, "_compiled_call_impl", attributes["_compiled_call_impl"])
+        attributes["_compiled_call_impl"] = None
+    forward = attributes.get("forward")
+    if hasattr(forward, "_torchdynamo_orig_callable"):  # torch.compile(module), or of its forward
+        undo.callback(attributes.__setitem__, "forward", forward)
+        inner = part._modules.get("_orig_mod")
+        attributes["forward"] = forward._torchdynamo_orig_callable if inner is None else inner  # type: ignore[union-attr]
+
+
+def _allow_batches(part: torch.nn.Module, undo: ExitStack) -> None:
+    """Decoders that classify refuse batches without a pad id. No row is padded, so an id that never occurs will do."""
+    if "config" in vars(part) and is_from(part, "transformers") and "score" in part._modules:
+        config = part.config.get_text_config()
+        if getattr(config, "pad_token_id", None) is None:
+            undo.callback(setattr, config, "pad_token_id", None)
+            config.pad_token_id = -1

@@ -1,0 +1,137 @@
+"""Run a torch module on its own device and dtype, and leave it as it was found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+import torch
+
+from xstab._checks import is_from
+from xstab.models.batches import Batch
+from xstab.models.memory import in_batches
+from xstab.models.networks.copies import refusing_twins
+from xstab.models.networks.loan import Loan, borrowed
+from xstab.models.networks.protocol import Group, Reader
+from xstab.models.networks.wrappers import core, placement
+
+#: What turns raw scores into outputs. "logits" is a softmax, or a sigmoid for a single score.
+#: "none" is for a regression, and "probabilities" for a module that is taken to give those itself.
+Activation: TypeAlias = Literal["logits", "sigmoid", "none", "probabilities"]
+
+# Tokens in one forward pass. A CPU gains nothing beyond what its caches hold.
+_CPU_TOKENS = 2048
+_ACCELERATOR_TOKENS = 32_768
+
+
+class AmbiguousRows(Exception):
+    """Raised from inside a forward pass to have it repeated on fewer rows."""
+
+
+class Attachable(Protocol):
+    """What a network offers to an explainer that uses the module directly, with noise or without."""
+
+    @property
+    def network(self) -> Network: ...
+
+    def attached(self) -> AbstractContextManager[Loan]: ...
+
+
+class Network:
+    """A function from a batch to outputs, around a module and its reader."""
+
+    def __init__(self, module: torch.nn.Module, reader: Reader, activation: Activation, batch_size: int | None) -> None:
+        self.module = module
+        self.reader = reader
+        self.activation = activation
+        self.batch_size = batch_size
+        self.max_tokens = _CPU_TOKENS if placement(module)[0].type == "cpu" else _ACCELERATOR_TOKENS
+        self.is_copy = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"is_copy": True}
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        with borrowed(self.module) as loan:
+            return self.answer(loan, batch)
+
+    @property
+    def network(self) -> Network:
+        """The network without noise, as a noisy one offers it too."""
+        return self
+
+    @property
+    def keeps_row_order(self) -> bool:
+        """A plain module may sort its rows before it embeds them."""
+        return is_from(core(self.module), "transformers")
+
+    @property
+    def mask_token(self) -> str | None:
+        tokenizer = self.reader.tokenizer
+        return None if tokenizer is None else tokenizer.special_tokens_map.get("mask_token")
+
+    @property
+    def special_tokens(self) -> tuple[str, ...]:
+        """Pieces of text that the tokenizer reads as markers, such as "[SEP]". They are never features."""
+        tokenizer = self.reader.tokenizer
+        if tokenizer is None:
+            return ()
+        # A chat model's markers are special without having a role such as "the end of a text".
+        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        return tuple(dict.fromkeys([*tokenizer.all_special_tokens, *added]))
+
+    @contextmanager
+    def attached(self, *, is_noisy: bool = False) -> Iterator[Loan]:
+        """Hold the module for direct use inside the block: in evaluation mode, and from this thread alone."""
+        with borrowed(self.module) as loan, refusing_twins(self.module, is_noisy) if self.is_copy else nullcontext():
+            yield loan
+
+    def answer(self, loan: Loan, batch: Batch) -> np.ndarray:
+        """The outputs, under whatever edits the loan makes."""
+        groups = self.reader.groups(batch)
+        max_tokens = self.max_tokens
+        parts = []
+        for group in groups:
+            size = self.rows_per_pass(group.size, len(group.rows), max_tokens)
+            scores, fitted = in_batches(partial(self._pass, loan, group), group.rows, size)
+            parts += scores
+            if fitted < size:
+                max_tokens = min(max_tokens, fitted * max(group.size, 1))
+        # Kept only now, so that one input too large for any batch does not slow down all later ones.
+        self.max_tokens = max_tokens
+        self.check_declared(loan)
+        order = np.argsort(np.concatenate([group.rows for group in groups]))
+        raw = torch.cat(parts)
+        return self.last_layer(raw.shape[1])(raw).numpy()[order]
+
+    def rows_per_pass(self, size: int, n_rows: int, max_tokens: int) -> int:
+        """For `n_rows` inputs of `size` tokens: as few passes as fit, of equal size."""
+        most = min(self.batch_size or n_rows, max(1, max_tokens // max(size, 1)))
+        return math.ceil(n_rows / math.ceil(n_rows / most))
+
+    def last_layer(self, n_scores: int) -> torch.nn.Module:
+        """From raw scores to outputs."""
+        if self.activation in ("none", "probabilities"):
+            return torch.nn.Identity()
+        return torch.nn.Softmax(dim=1) if self.activation == "logits" and n_scores > 1 else torch.nn.Sigmoid()
+
+    def check_declared(self, loan: Loan) -> None:
+        if loan.saw_logits and self.activation == "probabilities":
+            raise ValueError(
+                f"{type(loan.module).__name__} returns logits. Pass as_predictor(..., logits=True) for a softmax, "
+                'or task="regression" to explain them as they are.'
+            )
+
+    def _pass(self, loan: Loan, group: Group, rows: np.ndarray) -> torch.Tensor:
+        loan.rows = rows
+        try:
+            with torch.no_grad():
+                return group.scores(loan, rows).detach().cpu().double()
+        except AmbiguousRows:
+            return torch.cat([self._pass(loan, group, half) for half in np.array_split(rows, 2)])
+        finally:
+            loan.rows = None

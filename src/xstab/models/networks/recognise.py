@@ -1,0 +1,192 @@
+"""Tell the kinds of torch model apart, and read what a transformers config says of the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from xstab._checks import is_from
+from xstab._types import Label
+from xstab.models.batches import Batch
+from xstab.models.networks.causal import CausalReader
+from xstab.models.networks.encoder_decoder import EncoderDecoderReader
+from xstab.models.networks.images import ImageReader, as_rgb
+from xstab.models.networks.loan import borrowed
+from xstab.models.networks.network import Activation, Network
+from xstab.models.networks.plain import PlainReader
+from xstab.models.networks.protocol import Reader
+from xstab.models.networks.template import Template, TemplateLike
+from xstab.models.networks.texts import TextReader
+from xstab.models.networks.wrappers import core, describe
+from xstab.models.networks.zero_shot import ZeroShotReader
+from xstab.models.outputs import has_labels, place_by_label
+
+if TYPE_CHECKING:
+    from transformers import Pipeline, PretrainedConfig, PreTrainedTokenizerBase
+
+    from xstab.models.frameworks.request import Request
+
+_PROMPT_ADVICE = (
+    "generates text, so it has no classes of its own. Give it a prompt and labels: "
+    'xstab.models.PromptClassifier(model, tokenizer, "Review: {text}\\nSentiment:", ["negative", "positive"]).'
+)
+
+
+class Recognised(NamedTuple):
+    function: Callable[[Batch], object]
+    description: str
+    #: The model's own names for its outputs, and the name of its task, where it says.
+    class_names: Sequence[Label] | None = None
+    task: str | None = None
+
+
+class _Head(NamedTuple):
+    activation: Activation
+    class_names: list[str] | None = None
+    task: str | None = None
+
+
+def as_network(request: Request) -> Recognised:
+    """The function that runs a pipeline, a transformers model or a plain module."""
+    if isinstance(request.model, torch.nn.Module):
+        return _from_module(request, request.model, request.tokenizer, {}, None)
+    return _from_pipeline(request, request.model)
+
+
+def as_prompted_network(
+    module: torch.nn.Module,
+    tokenizer: PreTrainedTokenizerBase,
+    template: TemplateLike,
+    labels: Sequence[str],
+    batch_size: int | None,
+) -> tuple[Network, str]:
+    """The function that runs a language model as a classifier, and its description."""
+    model = core(module)
+    if not is_from(model, "transformers") or not model.can_generate():
+        raise TypeError(
+            f"{type(model).__name__} does not generate text. Load the model with AutoModelForCausalLM or "
+            "AutoModelForSeq2SeqLM. A classifier goes to xstab.as_predictor(model, tokenizer)."
+        )
+    kind = EncoderDecoderReader if model.config.is_encoder_decoder else CausalReader
+    reader = kind(module, tokenizer, Template(template, tokenizer), labels)
+    return Network(module, reader, "logits", batch_size), f"{describe(module)}, prompted"
+
+
+def _from_pipeline(request: Request, pipeline: Pipeline) -> Recognised:
+    kinds = [kind.__name__ for kind in type(pipeline).__mro__]
+    if kinds[0] == "ZeroShotClassificationPipeline":
+        return _from_zero_shot(request, pipeline)
+    if any("Generation" in kind for kind in kinds):
+        raise TypeError(f"A {kinds[0]} {_PROMPT_ADVICE}")
+    takes_images = "ImageClassificationPipeline" in kinds
+    if not takes_images and "TextClassificationPipeline" not in kinds:
+        raise TypeError(
+            f"Pipelines for text, zero-shot and image classification are taken as they are; got a {kinds[0]}. "
+            "Wrap it in a function from a list of inputs to probabilities."
+        )
+    if kinds[0] not in ("TextClassificationPipeline", "ImageClassificationPipeline"):
+        head = _head(core(pipeline.model).config, None, request)
+        return Recognised(_CustomPipeline(pipeline, takes_images), kinds[0], head.class_names, head.task)
+    asked = pipeline._postprocess_params.get("function_to_apply")
+    own = pipeline.image_processor if takes_images else pipeline.tokenizer
+    preparer = own if request.tokenizer is None else request.tokenizer
+    return _from_module(request, pipeline.model, preparer, pipeline._preprocess_params, getattr(asked, "value", asked))
+
+
+def _from_zero_shot(request: Request, pipeline: Pipeline) -> Recognised:
+    if _is_regression(request):
+        raise ValueError("A zero-shot pipeline gives probabilities of classes. Leave task out.")
+    reader = ZeroShotReader(pipeline, request.class_names, multi_label=_task_name(request) == "multilabel")
+    head = _classifier_head(reader.labels, reader.is_multi_label)
+    network = Network(pipeline.model, reader, head.activation, request.batch_size)
+    return Recognised(network, f"{describe(pipeline.model)}, zero-shot", head.class_names, head.task)
+
+
+def _from_module(
+    request: Request, module: torch.nn.Module, preparer: object, options: dict[str, object], asked: str | None
+) -> Recognised:
+    """`preparer` makes the module's inputs. `options` and `asked` are a pipeline's, for it and for the logits."""
+    model = core(module)
+    if is_from(model, "transformers") and model.can_generate():
+        raise TypeError(f"{type(model).__name__} {_PROMPT_ADVICE}")
+    reader = _reader(module, preparer, options)
+    if not is_from(model, "transformers"):
+        head = _plain_head(request)
+    elif preparer is None:
+        raise TypeError(
+            "A transformers model needs its tokenizer or its image processor: "
+            "pass xstab.as_predictor(model, tokenizer)."
+        )
+    else:
+        head = _head(model.config, asked, request)
+    network = Network(module, reader, head.activation, request.batch_size)
+    return Recognised(network, describe(module), head.class_names, head.task)
+
+
+def _reader(module: torch.nn.Module, preparer: object, options: dict[str, object]) -> Reader:
+    if preparer is not None and not callable(preparer):
+        raise TypeError(f"tokenizer must be a loaded tokenizer, or a function that encodes texts; got {preparer!r}.")
+    if not is_from(preparer, "transformers"):
+        return PlainReader(preparer)
+    if hasattr(preparer, "all_special_tokens"):
+        return TextReader(module, preparer, options)
+    return ImageReader(preparer)
+
+
+def _plain_head(request: Request) -> _Head:
+    if request.logits:
+        return _Head("sigmoid" if _task_name(request) == "multilabel" else "logits")
+    return _Head("none" if _is_regression(request) else "probabilities")
+
+
+def _head(config: PretrainedConfig, asked: str | None, request: Request) -> _Head:
+    """What the transformers pipeline would make of the logits, unless the user says otherwise."""
+    labels = _labels(config)
+    left_to_config = request.task is None and not request.logits and asked in (None, "none")
+    if _is_regression(request) or (left_to_config and config.problem_type == "regression"):
+        return _Head("none", labels if len(labels) > 1 else None, "regression")
+    if asked == "none" and not request.logits:
+        raise ValueError(
+            'The pipeline has function_to_apply="none", so it returns logits. Pass as_predictor(..., logits=True), '
+            'or task="regression" to explain them as they are.'
+        )
+    declared = asked != "softmax" and config.problem_type == "multi_label_classification"
+    return _classifier_head(labels, asked == "sigmoid" or declared or _task_name(request) == "multilabel")
+
+
+def _classifier_head(labels: list[str], is_multi_label: bool) -> _Head:
+    if len(labels) == 1:
+        return _Head("sigmoid", [f"not {labels[0]}", labels[0]], "classification")
+    return _Head("sigmoid", labels, "multilabel") if is_multi_label else _Head("logits", labels, "classification")
+
+
+def _labels(config: PretrainedConfig) -> list[str]:
+    return [config.id2label[key] for key in sorted(config.id2label, key=int)]
+
+
+def _task_name(request: Request) -> str | None:
+    return None if request.task is None else request.task.name
+
+
+def _is_regression(request: Request) -> bool:
+    return request.task is not None and not request.task.has_classes
+
+
+@dataclass(frozen=True)
+class _CustomPipeline:
+    """A subclass may do anything around its model, so it is called as it is."""
+
+    pipeline: Pipeline
+    takes_images: bool
+
+    def __call__(self, batch: Batch) -> object:
+        labels = _labels(core(self.pipeline.model).config)
+        with borrowed(self.pipeline.model):
+            if self.takes_images:
+                output = self.pipeline([as_rgb(image) for image in batch], top_k=len(labels))
+            else:
+                output = self.pipeline(batch, top_k=None, truncation=True)
+        return place_by_label(output, labels)[0] if has_labels(output) else output
