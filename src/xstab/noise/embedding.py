@@ -76,7 +76,7 @@ class EmbeddingNoiseWrapper(Predictor):
     >>> xstab.discrepancy(xstab.explain(pipe, text), xstab.explain(noisy, text))  # doctest: +SKIP
     """
 
-    function: NoisyNetwork  # type: ignore[assignment]
+    function: NoisyNetwork
 
     def __init__(
         self,

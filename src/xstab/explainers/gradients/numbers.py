@@ -14,7 +14,7 @@ from xstab.models.networks.loan import Loan
 from xstab.models.networks.network import Network
 
 #: A module's arguments, by name or by position.
-Arguments: TypeAlias = dict[str | int, object]
+Arguments: TypeAlias = dict[str | int, torch.Tensor]
 
 # Rows of a background that are encoded at once, and that are tried to see which numbers a feature changes.
 _ROWS_AT_ONCE = 4096
@@ -32,18 +32,18 @@ def of_numbers(features: Features, network: Network, loan: Loan, options: Mappin
     (group,) = network.reader.groups(features.original())
     arguments = encode(features.original())
     floats = {key: value for key, value in arguments.items() if torch.is_tensor(value) and value.is_floating_point()}
-    changes = _changes(features, arguments, encode) if features.can_remove else None
+    changes = _changes(features, arguments, encode) if features.can_remove else {}
     if not floats or any(len(value) != 1 for value in floats.values()):
         raise ValueError("Gradients need the module to take tensors of floats, with one row for each input.")
     is_direct = network.reader.passes_numbers_on
-    shares = [_shares(features, value, changes and changes[key], is_direct) for key, value in floats.items()]
+    shares = [_shares(features, value, changes.get(key), is_direct) for key, value in floats.items()]
 
     def forward(*tensors: torch.Tensor) -> torch.Tensor:
         n_points = len(tensors[0])
         repeated = {key: _repeated(value, n_points) for key, value in arguments.items()}
         # A copy, since a module may edit its input.
         given = repeated | {key: tensor.clone() for key, tensor in zip(floats, tensors, strict=True)}
-        return loan.scores(tuple(given.values()) if 0 in given else given, n_points)  # type: ignore[arg-type]
+        return loan.scores(tuple(given.values()) if 0 in given else given, n_points)
 
     if "baselines" in options:
         baselines = [given_baseline(options["baselines"], value) for value in floats.values()]
@@ -54,21 +54,21 @@ def of_numbers(features: Features, network: Network, loan: Loan, options: Mappin
     return Problem(tuple(floats.values()), tuple(baselines), forward, shares, group.size)
 
 
-def _repeated(value: object, times: int) -> object:
-    has_rows = torch.is_tensor(value) and value.shape[:1] == (1,)  # type: ignore[attr-defined]
-    return value.repeat_interleave(times, dim=0) if has_rows else value  # type: ignore[attr-defined]
+def _repeated(value: torch.Tensor, times: int) -> torch.Tensor:
+    has_rows = torch.is_tensor(value) and value.shape[:1] == (1,)
+    return value.repeat_interleave(times, dim=0) if has_rows else value
 
 
 def _all_removed(features: Features, floats: Arguments, encode: Callable[[Batch], Arguments]) -> list[torch.Tensor]:
     """The module's input with every feature removed, averaged over the background."""
     n_rows = features.rows_per_mask
     weights = np.ones(n_rows) if features.row_weights is None else features.row_weights
-    means = dict.fromkeys(floats, 0)
+    means: Arguments = dict.fromkeys(floats, 0)
     for rows in np.split(np.arange(n_rows), range(_ROWS_AT_ONCE, n_rows, _ROWS_AT_ONCE)):
         encoded = encode(features.build_against(np.zeros((len(rows), len(features.names)), bool), rows))
         for key in floats:
-            means[key] += torch.tensordot(torch.tensor(weights[rows] / weights.sum()), encoded[key].cpu().double(), 1)  # type: ignore[attr-defined]
-    return [means[key][None].to(value) for key, value in floats.items()]  # type: ignore[index]
+            means[key] += torch.tensordot(torch.tensor(weights[rows] / weights.sum()), encoded[key].cpu().double(), 1)
+    return [means[key][None].to(value) for key, value in floats.items()]
 
 
 def _changes(
@@ -83,12 +83,12 @@ def _changes(
         encoded = encode(features.build_against(np.tile(mask, (len(rows), 1)), rows))
         for key, whole in tensors.items():
             without = encoded[key]
-            if without.shape[1:] != whole.shape[1:] or not (whole.is_floating_point() or (without == whole).all()):  # type: ignore[attr-defined]
+            if without.shape[1:] != whole.shape[1:] or not (whole.is_floating_point() or (without == whole).all()):
                 raise ValueError(
                     f"The feature {name!r} reaches the module as whole numbers or as a tensor's size, which have no "
                     "gradient. Use an explainer that needs none, such as xstab.KernelShap()."
                 )
-            moved = (without.cpu().double() - whole.cpu().double()).abs().nan_to_num().mean(dim=0).numpy().ravel()  # type: ignore[attr-defined]
+            moved = (without.cpu().double() - whole.cpu().double()).abs().nan_to_num().mean(dim=0).numpy().ravel()
             changes[key].append((np.flatnonzero(moved), moved[moved > 0]))
     return changes
 

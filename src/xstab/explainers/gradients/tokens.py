@@ -113,8 +113,9 @@ def _by_offsets(calls: list[_Call], features: Features) -> list[sparse.csr_array
     """A token is divided among the features whose characters it covers. Empty if offsets are not known."""
     owners = features.owners
     (text,) = required_texts(features.original())
-    are_characters = owners is not None and len(owners) == len("".join(text))
-    if not are_characters or any(call.tokens is None or call.tokens.spans is None for call in calls):
+    if owners is None or len(owners) != len("".join(text)):
+        return []
+    if any(call.tokens is None or call.tokens.spans is None for call in calls):
         return []
     shares = []
     for call in calls:
@@ -144,7 +145,7 @@ def _owners(ids: np.ndarray, without_one: list[np.ndarray], without_all: np.ndar
     """Each token's feature, or -1."""
     owners = np.full(len(ids), -1)
     is_padded = len(without_all) == len(ids) > 1
-    padding = np.bincount(without_all).argmax() if is_padded else -1
+    padding = int(np.bincount(without_all).argmax()) if is_padded else -1
     whole = _unpadded(ids, padding)
     offset = int((ids != padding).argmax())
     previous_end = 0

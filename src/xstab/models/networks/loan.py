@@ -187,7 +187,7 @@ def _run_eagerly(part: torch.nn.Module, undo: ExitStack) -> None:
     if hasattr(forward, "_torchdynamo_orig_callable"):  # torch.compile(module), or of its forward
         undo.callback(attributes.__setitem__, "forward", forward)
         inner = part._modules.get("_orig_mod")
-        attributes["forward"] = forward._torchdynamo_orig_callable if inner is None else inner  # type: ignore[union-attr]
+        attributes["forward"] = forward._torchdynamo_orig_callable if inner is None else inner
 
 
 def _allow_batches(part: torch.nn.Module, undo: ExitStack) -> None:

@@ -45,7 +45,7 @@ class Recognised(NamedTuple):
 
 class _Head(NamedTuple):
     activation: Activation
-    class_names: list[str] | None = None
+    class_names: Sequence[Label] | None = None
     task: str | None = None
 
 
@@ -157,7 +157,7 @@ def _head(config: PretrainedConfig, asked: str | None, request: Request) -> _Hea
     return _classifier_head(labels, asked == "sigmoid" or declared or _task_name(request) == "multilabel")
 
 
-def _classifier_head(labels: list[str], is_multi_label: bool) -> _Head:
+def _classifier_head(labels: Sequence[Label], is_multi_label: bool) -> _Head:
     if len(labels) == 1:
         return _Head("sigmoid", [f"not {labels[0]}", labels[0]], "classification")
     return _Head("sigmoid", labels, "multilabel") if is_multi_label else _Head("logits", labels, "classification")

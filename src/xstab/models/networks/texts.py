@@ -141,7 +141,7 @@ class TextReader(Reader):
                     column[i] = new_fields[name][place]
         return Encoded(self, texts, fields, encodings, second_is_template)
 
-    def _run(self, texts: list[Text], limit: int | None) -> tuple[dict[str, list[list[int]]], list[Encoding | None]]:
+    def _run(self, texts: list[Text], limit: int | None) -> tuple[dict[str, list[list[int]]], list[Encoding]]:
         encoded = self._tokenize(texts, truncation=bool(limit) and self._truncation, max_length=limit, **self.options)
         fields = {name: list(column) for name, column in encoded.items() if name in self._accepted}
         return fields, list(encoded.encodings or [None] * len(texts))
@@ -155,7 +155,7 @@ class Encoded:
         reader: TextReader,
         texts: list[Text],
         fields: dict[str, list[list[int]]],
-        encodings: list[Encoding | None],
+        encodings: list[Encoding],
         second_is_template: bool,
     ) -> None:
         self._texts = texts
