@@ -1,7 +1,7 @@
 import numpy as np
 import planted
 import pytest
-import verdicts
+import shares
 from reviews import TEXTS, quick_audit, sentiment
 
 import xstab
@@ -24,7 +24,7 @@ def test_planted_cases_get_their_verdict_and_share(kind, chosen, verdict):
 def test_the_recommended_budget_keeps_its_promise():
     explainer, level, _ = planted.plant("text", "explainer", ONE, 0)
     reports = [planted.run("text", ONE, explainer, level, seed) for seed in range(10)]
-    assert sum(verdicts.promise_kept("text", ONE, explainer, report, i) for i, report in enumerate(reports)) >= 8
+    assert sum(shares.promise_kept("text", ONE, explainer, report, i) for i, report in enumerate(reports)) >= 8
     assert f"Use n_samples={reports[0].recommended_n_samples[reports[0].settings.explainers[0]]}" in str(
         reports[0].findings
     )
