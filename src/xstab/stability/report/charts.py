@@ -8,7 +8,7 @@ from xstab.display.plots import PALETTE
 from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, RETRAINING
 from xstab.stability.report.markup import Html, join, note, table, tag, with_interval
 from xstab.stability.review.sources import Sources
-from xstab.stability.review.words import percent, sentence_case, source_words, span
+from xstab.stability.review.words import percent, sentence_case, source_words
 
 _MEANINGS = {
     RESEED: "runs the explainer again with a new random seed",
@@ -35,7 +35,7 @@ def sources_chart(sources: Sources) -> Html:
                 sentence_case(source_words(row.source)),
                 _bar(row.change / axis, row.change_low / axis, row.change_high / axis, settings.tolerance / axis),
                 _change(row.change, row.change_low, row.change_high, settings.tolerance),
-                with_interval(percent(row.top_k_changed), span(row.top_k_changed_low, row.top_k_changed_high)),
+                with_interval(row.top_k_changed, row.top_k_changed_low, row.top_k_changed_high),
             )
             for row in own.sort_values("change", ascending=False, kind="stable").itertuples()
         ]
@@ -83,7 +83,7 @@ def importance_chart(ranking: pd.DataFrame) -> Html:
                 row.feature,
                 _bar(row.importance / largest),
                 html.number(row.importance),
-                with_interval(str(row.rank), f"{row.rank_low} to {row.rank_high}"),
+                with_interval(row.rank, row.rank_low, row.rank_high, str),
                 kind="ranked",
             )
             for row in own.head(_SHOWN_FEATURES).itertuples()
@@ -104,7 +104,7 @@ def importance_chart(ranking: pd.DataFrame) -> Html:
 
 
 def _change(value: float, low: float, high: float, tolerance: float) -> Html:
-    return with_interval(percent(value), span(low, high), beyond=value > tolerance)
+    return with_interval(value, low, high, bold=value > tolerance)
 
 
 def _line(*cells: object, kind: str = "") -> Html:

@@ -1,9 +1,10 @@
 """The report's own HTML. Nothing in it scrolls or is clipped: on a narrow screen, a table's rows become cards."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape as escape_attribute
 
 from xstab.display.html import escape, paragraphs
+from xstab.stability.review.words import percent
 
 STYLE = """<style>
 .xstab .review{overflow-wrap:anywhere}
@@ -49,7 +50,8 @@ STYLE = """<style>
 .xstab .review .line.ranked>:nth-child(2){grid-column:auto}
 .xstab .review .line.ranked>:nth-child(3){text-align:right}
 .xstab .review .line.head:not(.ranked)>:first-child{display:none}
-.xstab .review dl{grid-template-columns:6.5em 1fr;gap:.15em .6em}
+.xstab .review dl{display:block}
+.xstab .review dt{font-size:.85em;margin-top:.4em}
 .xstab .review .grid thead{display:none}
 .xstab .review .grid tr{display:block;padding:.4em 0;border-bottom:1px solid #8885}
 .xstab .review .grid td{display:flex;justify-content:space-between;gap:1em;border:0;padding:0}
@@ -86,8 +88,17 @@ def items(name: str, texts: Sequence[object]) -> Html:
     return tag(name, *(tag("li", text) for text in texts)) if texts else Html()
 
 
-def with_interval(value: str, interval: str, *, beyond: bool = False) -> Html:
-    return tag("span", value, " ", tag("small", f"({interval})".replace(" ", "\xa0")), kind="beyond" if beyond else "")
+def with_interval(
+    value: float, low: float, high: float, show: Callable[[float], str] = percent, *, bold: bool = False
+) -> Html:
+    interval = f"({show(low)} to {show(high)})".replace(" ", "\N{NO-BREAK SPACE}")
+    return tag(
+        "span",
+        show(value),
+        " ",
+        tag("small", interval) if show(low) != show(high) else "",
+        kind="beyond" if bold else "",
+    )
 
 
 def table(columns: Mapping[str, Iterable[object]]) -> Html:

@@ -1,5 +1,7 @@
 """An audit as a page, for a reviewer who has not read the manual. What matters most comes first."""
 
+from collections.abc import Iterable
+
 from xstab.display import html, plots
 from xstab.models.tasks import task_named
 from xstab.stability.audit.evidence import Evidence
@@ -10,7 +12,7 @@ from xstab.stability.report.inputs import least_stable, view_of
 from xstab.stability.report.markup import STYLE, Html, items, join, note, section, table, tag, with_interval
 from xstab.stability.report.summary import Summary
 from xstab.stability.review.importance import importance
-from xstab.stability.review.words import percent, span
+from xstab.stability.review.words import percent
 
 _LEADING_FINDINGS = 3
 # In inches. Its words stay legible on a phone, and two fit side by side on paper.
@@ -19,9 +21,8 @@ _PANEL = (4.2, 3.4)
 
 def as_html(summary: Summary) -> str:
     evidence, sources = summary.evidence, summary.sources
-    # No remedy is cut off from the headline that names its source.
-    n_leading = max(_LEADING_FINDINGS, len(summary.remedies))
-    parts = [_verdict(summary, summary.by_weight[:n_leading])]
+    leading, further = summary.leading(_LEADING_FINDINGS)
+    parts = [_verdict(summary, leading)]
     if evidence.varying:
         parts.append(section("What moves the explanations", charts.sources_chart(sources)))
     parts += [
@@ -33,7 +34,7 @@ def as_html(summary: Summary) -> str:
             section("By segment", charts.segments_table(sources)),
             section("The least stable inputs", least_stable(sources)),
             section("Which features matter overall", _importance(evidence)),
-            section("Further findings", items("ul", summary.by_weight[n_leading:])),
+            section("Further findings", items("ul", further)),
             section("Under stronger and weaker noise", _curves(evidence), _blame(evidence)),
             section("How far the explainers agree", _agreement(evidence)),
         ]
@@ -80,25 +81,24 @@ def _curves(evidence: Evidence) -> Html:
 
 
 def _blame(evidence: Evidence) -> Html:
+    """By level for one explainer, and by explainer for several."""
     if not evidence.level:
         return Html()
-    has_classes = task_named(evidence.settings.task).has_classes
-    parts = []
-    for explainer, rows in evidence.blame(["explainer", "level"]).groupby("explainer", sort=False):
-        shares = [
-            with_interval(percent(row.model_share), span(row.model_share_low, row.model_share_high))
-            for row in rows.itertuples()
-        ]
-        columns = {
-            "Input noise": [f"Level {level:g}" for level in rows.level],
-            "Predictions flipped" if has_classes else "Predictions moved far": rows.flip_rate.map(percent),
-            "Change, with a new seed": rows.change.map(percent),
-            "The model's share of it": shares,
-            "Verdict": rows.verdict,
-        }
-        title = tag("h4", explainer) if len(evidence.settings.explainers) > 1 else ""
-        parts.append(tag("div", title, table(columns), kind="whole"))
-    return join(parts)
+    columns: dict[str, Iterable[object]]
+    if len(evidence.settings.explainers) > 1:
+        rows = evidence.blame("explainer")
+        columns = {f"At level {evidence.level:g}": rows.explainer}
+    else:
+        rows = evidence.blame("level")
+        columns = {"Input noise": [f"Level {level:g}" for level in rows.level]}
+        if task_named(evidence.settings.task).has_classes:
+            columns["Predictions flipped"] = rows.flip_rate.map(percent)
+    columns["Change, with a new seed"] = rows.change.map(percent)
+    columns["The model's share of it"] = map(
+        with_interval, rows.model_share, rows.model_share_low, rows.model_share_high
+    )
+    columns["Verdict"] = rows.verdict
+    return tag("div", table(columns), kind="whole")
 
 
 def _agreement(evidence: Evidence) -> Html:

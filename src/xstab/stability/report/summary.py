@@ -11,6 +11,8 @@ from xstab.stability.review.sources import Sources
 from xstab.stability.review.words import listed, percent, sentence_case, source_words, span
 
 _WIDTH = 100
+# With the headline and the table, this many fill a small terminal.
+_PRINTED_FINDINGS = 5
 _IN_THE_VERDICT = (RESEED, INPUT)
 
 
@@ -60,17 +62,21 @@ class Summary:
     def warnings(self) -> list[str]:
         return list(verdict.caveats(self.evidence))
 
-    @property
-    def by_weight(self) -> list[str]:
-        """Every finding but the warnings, those that matter most first."""
-        return [*self.remedies, *self.conclusions[:1], *self.near_misses, *self.conclusions[1:]]
+    def leading(self, n: int) -> tuple[list[str], list[str]]:
+        """The `n` findings that matter most, and the rest but the warnings. Every remedy is among the first."""
+        findings = [*self.remedies, *self.conclusions[:1], *self.near_misses, *self.conclusions[1:]]
+        n = max(n, len(self.remedies))
+        return findings[:n], findings[n:]
 
     def __str__(self) -> str:
         headline = [textwrap.fill(line, _WIDTH) for line in self.headline]
+        leading, further = self.leading(_PRINTED_FINDINGS)
         bullets = [
             textwrap.fill(finding, _WIDTH, initial_indent="- ", subsequent_indent="  ")
-            for finding in [*self.by_weight, *self.warnings]
+            for finding in [*leading, *self.warnings]
         ]
+        if further:
+            bullets.append(f"See .findings for {len(further)} more, and .to_html() for the full report.")
         return "\n\n".join("\n".join(lines) for lines in (headline, self._table(), bullets) if lines)
 
     def _table(self) -> list[str]:
