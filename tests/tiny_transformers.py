@@ -45,6 +45,12 @@ _SETTINGS = {
 }
 FAMILIES = tuple(_SETTINGS)
 DECODERS = ("gpt2", "llama", "gemma")
+# Each of these is here for one trait, and is not tried on everything.
+_SETTINGS |= {
+    "mistral": _SETTINGS["llama"],
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},
+    "mpt": {"d_model": 16, "n_heads": 2, "n_layers": 1, "max_seq_len": POSITIONS, "initializer_range": 0.3},
+}
 
 
 def tiny_tokenizer(family="bert", **options):
@@ -72,6 +78,12 @@ def tiny_model(family="bert", seed=0, head=transformers.AutoModelForSequenceClas
         torch.manual_seed(seed)
         config = transformers.AutoConfig.for_model(family, **settings)
         return head.from_config(config)
+
+
+def tiny_language_model(family, **settings):
+    is_causal = family not in ("t5", "bart")
+    head = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForSeq2SeqLM
+    return tiny_model(family, head=head, **settings)
 
 
 def tiny_pipeline(family="bert", model=None, **options):

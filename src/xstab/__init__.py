@@ -5,6 +5,7 @@ from xstab._checks import XstabWarning
 from xstab._version import VERSION
 from xstab.analogy import analogical_proportion, find_analogies
 from xstab.explainers import (
+    CaptumAdapter,
     ExactShapley,
     Explanation,
     KernelShap,
@@ -25,6 +26,7 @@ from xstab.stability.run import audit
 __version__ = VERSION
 __all__ = [
     "Audit",
+    "CaptumAdapter",
     "Certificate",
     "Discrepancy",
     "EmbeddingNoiseWrapper",

@@ -219,9 +219,3 @@ def _side_by_side(wrappers: Sequence[EmbeddingNoiseWrapper]) -> Predictor:
 
 def _part(index: int, count: int, answers: Answers) -> np.ndarray:
     return np.hsplit(answers.outputs, count)[index]
-
-
-class SideBySide:
-    """Only until the audit calls `EmbeddingNoise.games`."""
-
-    suits = staticmethod(lambda noise, model: False)

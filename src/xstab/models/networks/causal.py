@@ -47,6 +47,7 @@ class CausalReader(Reader):
         tokenize.limit = tokenize.limit and tokenize.limit - self._answers.length + 1
         self._prompter = Prompter(template, tokenize, is_continued=True)
         self._keep_option = next((name for name in _KEEP_OPTIONS if name in parameter_names(module)), None)
+        self._past_name = "cache" if "cache" in parameter_names(module) else "past_key_values"  # Renamed in 5.x.
         self.reuses_past = self._can_reuse_past(module)
 
     def groups(self, batch: Batch) -> list[Group]:
@@ -119,11 +120,11 @@ class CausalReader(Reader):
         mask = torch.ones((len(ids), n_past + ids.shape[1]), dtype=torch.long)
         inputs = {"input_ids": ids, "attention_mask": mask, "use_cache": use_cache, "return_dict": True}
         if past is not None:
-            inputs["past_key_values"] = past
+            inputs[self._past_name] = past
         if self._keep_option:
             inputs[self._keep_option] = n_last
         output = loan.call(inputs, tokens)
-        return output["logits"][:, -n_last:], output["past_key_values"] if use_cache else None  # type: ignore[index]
+        return output["logits"][:, -n_last:], output[self._past_name] if use_cache else None  # type: ignore[index]
 
     def _can_reuse_past(self, module: torch.nn.Module) -> bool:
         """Try it, since state-space models, prompt tuning and others cannot read on from a copy of their past."""

@@ -147,7 +147,7 @@ def borrowed(module: torch.nn.Module) -> Iterator[Loan]:
     parts = list(module.modules())
     with alone(parts, loan), ExitStack() as undo:
         for part in parts:
-            undo.callback(vars(part).__setitem__, "training", part.training)
+            undo.callback(setattr, part, "training", part.training)
             _run_eagerly(part, undo)
             _allow_batches(part, undo)
         module.eval()

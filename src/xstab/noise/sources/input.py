@@ -10,7 +10,7 @@ import numpy as np
 from xstab.features.protocol import Features, InputNoise
 from xstab.game import Game
 from xstab.models import Predictor
-from xstab.noise.embedding import EmbeddingNoise, is_network
+from xstab.noise.embedding import EmbeddingNoise
 from xstab.noise.sources.protocol import Perturbation, in_place_of, whole_outputs
 
 # Where calibration searches if a noise states no `level_range`.
@@ -25,7 +25,7 @@ class InputSource:
 
     @classmethod
     def default(cls, predictor: Predictor, inputs: Sequence[Features]) -> "InputSource":
-        if inputs[0].text is not None and is_network(predictor):
+        if inputs[0].text is not None and EmbeddingNoise.reaches(predictor):
             return cls(EmbeddingNoise())
         return cls(inputs[0].default_noise(inputs))
 
