@@ -1,8 +1,12 @@
 """Digests of an audit's arguments, the same in every process."""
 
+import datetime
 import re
 from collections.abc import Mapping
+from enum import Enum
 from hashlib import blake2b
+from numbers import Number
+from pathlib import PurePath
 from typing import NamedTuple
 
 import joblib
@@ -10,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from xstab.models.batches import digests
+
+_SHOWN_BY_REPR = (Number, Enum, PurePath, range, datetime.date, datetime.timedelta, pd.Interval, pd.Period)
 
 
 class Fingerprint(NamedTuple):
@@ -56,6 +62,8 @@ def _content(value: object, opaque: list[str]) -> object:
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         array = np.asarray(value)
         return array.shape, _of_rows(array.reshape(-1, 1))
+    if isinstance(value, _SHOWN_BY_REPR) or value is pd.NA:
+        return repr(value)
     opaque.append(_name(value))
     return "opaque"
 

@@ -55,6 +55,8 @@ class Call:
             replies["explainer"] = [reply for explainer in own for reply in probes.explainer(explainer)]
         if "input_noise" in opaque and any(settings.input_levels):
             replies["input_noise"] = probes.noise(values["input_noise"], settings.input_levels)
+        if "sources" in opaque:
+            replies["sources"] = [reply for source in values["sources"] for reply in probes.source(source)]
         replies |= {name: probes.cutting() for name in ("split", "features") if name in opaque}
         return Identity(fingerprints, replies)
 

@@ -16,6 +16,7 @@ from xstab.features.protocol import InputNoise
 from xstab.game import Game
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch
+from xstab.noise.sources.protocol import Source
 from xstab.stability.storage.fingerprints import fingerprint
 
 #: One array for each probe. An empty one stands for a probe that failed, or that gave two different answers.
@@ -81,6 +82,15 @@ class Probes:
             return as_explainer(explainer).explain(game, np.random.default_rng(0)).values
 
         return [_repeatable(reply)]
+
+    def source(self, source: Source) -> Replies:
+        """What the source's first draw makes of each input's game."""
+
+        def reply(features: Features, seed: int) -> np.ndarray:
+            game = source.perturb(Game(self._predictor, features, 0), 0, np.random.default_rng(seed))
+            return game.predictor(_whole_and_halves(game.features))
+
+        return [_repeatable(partial(reply, features, seed)) for seed, features in enumerate(self._usable)]
 
     @cached_property
     def _usable(self) -> list[Features]:
