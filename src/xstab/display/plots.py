@@ -28,17 +28,23 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     return ax
 
 
+def one_line(text: object, width: int) -> str:
+    """The text on one line of at most `width` characters."""
+    line = " ".join(str(text).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
 def plain(text: object, width: int = 40) -> str:
     """A user's text as a one-line label that matplotlib will not read as mathematics."""
-    line = " ".join(str(text).split())
-    return (line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$")
+    return one_line(text, width).replace("$", r"\$")
 
 
 def score_bars(labels: Sequence[str], scores: np.ndarray, errors: np.ndarray, ax: Axes | None) -> Axes:
     """Horizontal bars with error bars, the first on top."""
-    ax = axes(ax, (6.4, 1.2 + 0.28 * len(labels)))
+    ax = axes(ax, (6.4, 1.5 + 0.28 * len(labels)))
     rows = np.arange(len(labels))
-    ax.barh(rows, scores, color=[PALETTE[int(score < 0)] for score in scores])
+    blue, orange = PALETTE[:2]
+    ax.barh(rows, scores, color=[orange if score < 0 else blue for score in scores])
     ax.errorbar(scores, rows, xerr=errors, fmt="none", ecolor=ax.xaxis.label.get_color(), capsize=2, lw=1)
     ax.set_yticks(rows, [plain(label) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)

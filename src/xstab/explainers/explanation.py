@@ -3,56 +3,83 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import one_of, whole_number
+from xstab._types import Label
 from xstab.display import html, plots
-from xstab.display.views import View
+from xstab.display.views import TextView, View
 from xstab.display.views.text import gaps_around
 from xstab.metrics.measures import RANKINGS
+from xstab.models.tasks import task_named
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# As many features as a glance takes in.
+_LISTED = 10
+_ARRAYS = {"values": float, "stderr": float, "background_stderr": float, "spans": int}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """A score for each word or column of one input.
+    """A score for each word, column or segment of one input.
 
     Attributes
     ----------
     features : tuple of str
-        The words or columns, in the input's order. A repeated word appears once for each position.
+        The features, in the input's order. A repeated word appears once for each position.
     values : ndarray
         Their scores. NaN marks a feature that the explainer left out.
     stderr : ndarray
         The sampling error of each score, such that ±1.96 of it is a 95% interval. It is 0 for exact values,
         and NaN where the explainer gives none.
     label : int
-        The column of the explained class.
+        The column of the explained class or output.
     label_name : object
-        The model's name for that class, or None.
+        The model's name for it, or None.
     probability : float
         The model's probability of that class for the whole input.
     n_queries : int
         How many inputs the model really evaluated.
     explainer : str
+        The explainer's name and settings.
     condition_number : float
         κ of the linear system that was solved, or NaN if there was none.
     text : str or None
-        The text, if the input is one.
+        The text, if the input is one. The two sides of a pair stand on a line each.
     spans : ndarray or None
         Each word's (start, end) in the text.
+    prediction : float
+        The explained output for the whole input: that probability, or a regression's prediction.
+    baseline : float
+        The same output with every feature removed, on the scale of the scores; NaN if it is not known. Shapley
+        values lead from it to the prediction.
+    background_stderr : ndarray or None
+        How far another sample of as many background rows would move each score.
+    scale : str or None
+        The units of the scores, such as "log-odds", if they are not those of the prediction.
+    view : View
+        What draws the scores on the input. Its `labels` read like "age = 31".
+    task : str
+        The name of the model's task, such as "classification" or "regression".
+
+    Examples
+    --------
+    >>> import xstab
+    >>> explanation = xstab.explain(lambda texts: [0.5 + 0.25 * ("good" in text) for text in texts], "a good film")
+    >>> explanation.top(1), explanation.prediction
+    ([('good', 0.25)], 0.75)
     """
 
     features: tuple[str, ...]
     values: np.ndarray
     stderr: np.ndarray
     label: int
-    label_name: Any
+    label_name: Label
     probability: float
     n_queries: int
     explainer: str
@@ -67,13 +94,15 @@ class Explanation:
     task: str = "classification"
 
     def __post_init__(self) -> None:
-        for name, dtype in (("values", float), ("stderr", float), ("spans", int), ("background_stderr", float)):
+        for name, dtype in _ARRAYS.items():
             if getattr(self, name) is not None:
                 array: np.ndarray = np.array(getattr(self, name), dtype)
                 array.setflags(write=False)
                 object.__setattr__(self, name, array)
+        if np.isnan(self.prediction):
+            object.__setattr__(self, "prediction", self.probability)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()  # Pickling and copying make arrays writeable again.
 
@@ -86,32 +115,64 @@ class Explanation:
         return pd.DataFrame({"feature": self.features, "value": self.values, "stderr": self.stderr})
 
     def plot(self, k: int = 15, *, ax: Axes | None = None) -> Axes:
-        """Bars for the k scores of largest magnitude, with 95% intervals."""
-        shown = self._ranked(k, "magnitude")
-        errors = 1.96 * self.stderr[shown]
-        ax = plots.score_bars([self.features[i] for i in shown], self.values[shown], errors, ax)
-        ax.set_xlabel(f"Score for {plots.plain(self.class_title)}" + ", with 95% interval" * int((errors > 0).any()))
-        ax.set_title(plots.plain(self.explainer, 60), loc="left")
+        """Bars for the k scores of largest magnitude, with 95% intervals; for an image, the tinted segments."""
+        view = self._view
+        ax = view.plot(self.values, self.stderr, k=whole_number("k", k), ax=ax)
+        caption = f"Score for {plots.plain(self.class_title)}"
+        if self.scale:
+            caption += f" in {plots.plain(self.scale)}"
+        if not view.has_picture:
+            shown = html.largest(self.values, k)
+            if (self.stderr[shown] > 0).any():
+                caption += ", with 95% interval"
+            caption += f"\n{html.omitted(self.values, len(shown))}"
+        ax.set_xlabel(caption.strip())
+        ax.set_title(
+            f"{plots.plain(self.explainer, 45)}\n{plots.plain(self._outcome(), 60)}", loc="left", size="medium"
+        )
         return ax
 
     @property
     def class_title(self) -> str:
-        return class_title(self.label, self.label_name)
+        """What is explained, such as "class bad" or "the prediction"."""
+        return task_named(self.task).title(self.label, self.label_name)
 
     def __repr__(self) -> str:
-        table = self.to_frame().iloc[self._ranked(10, "magnitude")].to_string(float_format="{:.4f}".format)
-        return f"{self._title()}\n{table}" + f"\n… and {len(self.values) - 10} more" * (len(self.values) > 10)
+        labels = [plots.one_line(label, 60) for label in self._view.labels]
+        shown = self.to_frame().assign(feature=labels).iloc[self._ranked(_LISTED, "magnitude")]
+        lines = [self._title(), shown.to_string(float_format="{:.4f}".format)]
+        if len(self.values) > len(shown):
+            lines.append(f"… and {len(self.values) - len(shown)} more")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return html.view(
-            html.paragraphs([self._title()]),
-            shaded(self.features, self.text, self.spans, self.values, self.stderr),
-            html.paragraphs([LEGEND], "note"),
-            html.table(self.to_frame().iloc[self._ranked(10, "magnitude")]),
-        )
+        view = self._view
+        parts = [html.paragraphs([self._title()]), view.html(self.values, self.stderr, k=_LISTED)]
+        if not view.lists_scores:
+            parts.append(View(view.labels).html(self.values, self.stderr, k=_LISTED))
+        higher = self.class_title if task_named(self.task).has_classes else "a higher value"
+        return html.view(*parts, html.paragraphs([f"{self._outcome()}. {view.legend(higher)}"], "note"))
+
+    @property
+    def _view(self) -> View:
+        if self.view is not None and self.view.names == tuple(self.features):
+            return self.view
+        return View(self.features) if self.text is None or self.spans is None else TextView.of(self.text, self.spans)
 
     def _title(self) -> str:
-        return f"{self.explainer} for {self.class_title} (p = {self.probability:.3f}), from {self.n_queries:,} queries"
+        is_probability = task_named(self.task).has_classes
+        output = f"p = {self.prediction:.3f}" if is_probability else html.number(self.prediction)
+        scale = f" in {self.scale}" if self.scale else ""
+        return f"{self.explainer} for {self.class_title} ({output}){scale}, from {self.n_queries:,} queries"
+
+    def _outcome(self) -> str:
+        """The prediction, and the baseline from which the scores lead to it."""
+        outcome = f"{task_named(self.task).output_noun.capitalize()} {html.number(self.prediction)}"
+        if np.isnan(self.baseline):
+            return outcome
+        return f"{outcome}, from a baseline of {html.number(self.baseline)}" + (
+            f" in {self.scale}" if self.scale else ""
+        )
 
     def _ranked(self, k: int, by: str) -> np.ndarray:
         keys = np.abs(self.values) if one_of("by", by, RANKINGS) == "magnitude" else self.values
@@ -121,11 +182,11 @@ class Explanation:
 LEGEND = "Blue speaks for the class, orange italics against it. A dashed outline means that even the sign is uncertain."
 
 
-def class_title(label: int, name: Any) -> str:
+def class_title(label: int, name: Label) -> str:
     return f"class {label if name is None else name}"
 
 
-def shaded(names: tuple[str, ...], text: str | None, spans: Any, values: np.ndarray, stderr: np.ndarray) -> str:
+def shaded(names: tuple[str, ...], text: str | None, spans: object, values: np.ndarray, stderr: np.ndarray) -> str:
     """The text, or the column names, shaded by score."""
     gaps = ["", *["  "] * (len(names) - 1), ""] if text is None else gaps_around(text, np.asarray(spans))
     return html.scored(names, gaps, values, np.abs(values) < 1.96 * stderr)

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from xstab._types import Input, TableLike
+from xstab.features.image import Superpixels
 from xstab.features.protocol import Cutter, Features, Kind
 from xstab.features.row import Background, Rows
-from xstab.features.text import Texts
+from xstab.features.text import Pairs, Texts
 from xstab.features.words import Splitter
 from xstab.tables import Table, as_table
 
 #: The first that recognises an input cuts it. Anything at all is taken for a row, so that kind comes last.
-KINDS: tuple[Kind, ...] = (Texts(), Rows())
+KINDS: tuple[Kind, ...] = (Pairs(), Texts(), Superpixels(), Rows())
 
 # As a pattern, each of these would match only that very word.
 _NAME_OF_A_UNIT = re.compile(r"(sentence|paragraph|line|word|token|char|character)s?|whitespace", re.IGNORECASE)

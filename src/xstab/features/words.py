@@ -74,32 +74,33 @@ def word_spans(text: str, split: Splitter | None = None, special_tokens: Sequenc
     A text with too many words is refused as soon as that is known.
     """
     if split is None and len(text) > _FIRST_LOOK:
-        _counted(each_word(text[:_FIRST_LOOK], special_tokens))
-    text = without_tokens(text, special_tokens)
+        _counted(each_word(text[:_FIRST_LOOK], None, special_tokens))
+    return _counted(each_word(text, split, special_tokens))
+
+
+def each_word(text: str, split: Splitter | None = None, special_tokens: Sequence[str] = ()) -> Iterator[Span]:
+    """The words one by one, however many. None holds a special token or reaches across one."""
+    for offset, stop in _between_tokens(text, special_tokens):
+        part = text[offset:stop]
+        yield from ((offset + start, offset + end) for start, end in _split(part, split) if part[start:end].strip())
+
+
+def _between_tokens(text: str, special_tokens: Sequence[str]) -> list[Span]:
+    present = sorted((token for token in special_tokens if token and token in text), key=len, reverse=True)
+    # A token made of letters alone, such as UNK, is not to be found inside UNKNOWN.
+    pattern = "|".join(rf"\b{token}\b" if token.isalnum() else re.escape(token) for token in present)
+    edges = [edge for match in re.finditer(pattern, text) for edge in match.span()] if present else []
+    return list(zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True))
+
+
+def _split(text: str, split: Splitter | None) -> Iterator[Span]:
     if split is None:
-        spans = each_word(text)
-    elif isinstance(split, str | re.Pattern):
-        spans = (match.span() for match in re.finditer(split, text))
-    elif callable(split):
-        spans = _find_each(split(text), text)
-    else:
-        raise TypeError(f"split must be a regular expression or a function such as str.split; got {split!r}.")
-    return _counted((start, end) for start, end in spans if text[start:end].strip())
-
-
-def each_word(text: str, special_tokens: Sequence[str] = ()) -> Iterator[Span]:
-    """The words as xstab finds them by default, however many."""
-    kinds = "".join(map(_kind, without_tokens(text, special_tokens)))
-    return (match.span() for match in _WORD.finditer(kinds))
-
-
-def without_tokens(text: str, special_tokens: Sequence[str]) -> str:
-    """The text with as many spaces in place of each special token."""
-    for token in sorted(filter(text.__contains__, special_tokens), key=len, reverse=True):
-        # A token made of letters alone, such as UNK, is not to be found inside UNKNOWN.
-        pattern = rf"\b{token}\b" if token.isalnum() else re.escape(token)
-        text = re.sub(pattern, " " * len(token), text)
-    return text
+        return (match.span() for match in _WORD.finditer("".join(map(_kind, text))))
+    if isinstance(split, str | re.Pattern):
+        return (match.span() for match in re.finditer(split, text))
+    if callable(split):
+        return _find_each(split(text), text)
+    raise TypeError(f"split must be a regular expression or a function such as str.split; got {split!r}.")
 
 
 def _counted(spans: Iterable[Span]) -> np.ndarray:

@@ -94,7 +94,7 @@ class Typos:
             _Word(side, start, end)
             for side, text in sides.items()
             if side != self._fixed or len(sides) == 1
-            for start, end in each_word(text, special_tokens)
+            for start, end in each_word(text, None, special_tokens)
         ]
 
 
