@@ -1,6 +1,6 @@
 """Find out whether an explanation can be trusted, and explain predictions by analogy."""
 
-from xstab import analogy, conditioning, metrics, noise
+from xstab import analogy, conditioning, features, metrics, noise
 from xstab._checks import XstabWarning
 from xstab._version import VERSION
 from xstab.analogy import analogical_proportion, find_analogies
@@ -48,6 +48,7 @@ __all__ = [
     "conditioning",
     "discrepancy",
     "explain",
+    "features",
     "find_analogies",
     "metrics",
     "noise",

@@ -12,7 +12,6 @@ from xstab._checks import one_of, whole_number
 from xstab._types import Label
 from xstab.display import html, plots
 from xstab.display.views import TextView, View
-from xstab.display.views.text import gaps_around
 from xstab.metrics.measures import RANKINGS
 from xstab.models.tasks import task_named
 
@@ -177,16 +176,3 @@ class Explanation:
     def _ranked(self, k: int, by: str) -> np.ndarray:
         keys = np.abs(self.values) if one_of("by", by, RANKINGS) == "magnitude" else self.values
         return np.argsort(-keys, kind="stable")[: min(whole_number("k", k), int(np.isfinite(keys).sum()))]
-
-
-LEGEND = "Blue speaks for the class, orange italics against it. A dashed outline means that even the sign is uncertain."
-
-
-def class_title(label: int, name: Label) -> str:
-    return f"class {label if name is None else name}"
-
-
-def shaded(names: tuple[str, ...], text: str | None, spans: object, values: np.ndarray, stderr: np.ndarray) -> str:
-    """The text, or the column names, shaded by score."""
-    gaps = ["", *["  "] * (len(names) - 1), ""] if text is None else gaps_around(text, np.asarray(spans))
-    return html.scored(names, gaps, values, np.abs(values) < 1.96 * stderr)

@@ -1,9 +1,10 @@
 """Perturbations of a model's outputs, of its embeddings and of its inputs.
 
 An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that keeps the features of `x` in
-their positions. `EmbeddingNoise`, `GaussianNoise` and `Typos` are the built-in ones.
+their positions. `EmbeddingNoise`, `GaussianNoise`, `PixelNoise` and `Typos` are the built-in ones.
 """
 
+from xstab.features.image import PixelNoise
 from xstab.features.row import GaussianNoise
 from xstab.features.text import Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
@@ -17,6 +18,7 @@ __all__ = [
     "EmbeddingNoiseWrapper",
     "GaussianNoise",
     "Levels",
+    "PixelNoise",
     "ProbabilityPerturber",
     "Source",
     "Typos",
