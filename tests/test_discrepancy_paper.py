@@ -69,3 +69,15 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, monkeypatch):
         (tmp_path / f"{split}.csv").write_text("text,label\nfine,good\n")
     corpus = load_corpus(tmp_path, DATA_SETS["sst2"])
     assert sorted(corpus.train.itertuples(index=False, name=None)) == [("café noir", 1), ("na", 0)]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_files_may_be_separated_by_commas_semicolons_or_tabs(tmp_path, monkeypatch, separator):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from discrepancy_paper.corpus import DATA_SETS, load_corpus
+
+    rows = pd.DataFrame({"text": ["fine, warm, funny", 'dull; "slow"'], "label": ["good", "bad"]})
+    for split in ("train", "dev", "test"):
+        rows.to_csv(tmp_path / f"{split}.csv", sep=separator, index=False, encoding="utf-8-sig")
+    corpus = load_corpus(tmp_path, DATA_SETS["sst2"])
+    assert sorted(corpus.train.itertuples(index=False, name=None)) == [("dull slow", 0), ("fine warm funny", 1)]
