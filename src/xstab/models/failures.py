@@ -29,7 +29,7 @@ class Retrier:
             if _is_final(error):
                 raise
             if len(rows) == 1:
-                error.add_note(f"{_NOTE} the input {describe(batch, rows[0])}. {remedy(batch)}")
+                error.add_note(f"{_NOTE} the input {describe(batch, rows[0])}. {_advice(error, batch)}")
                 raise
             for half in np.array_split(rows, 2):
                 yield from self.outputs(function, batch, half)
@@ -64,6 +64,12 @@ def remedy(batch: Batch) -> str:
     if isinstance(batch[0], str | dict):
         return "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
     return "It must take the input with any of its parts removed."
+
+
+def _advice(error: Exception, batch: Batch) -> str:
+    if isinstance(error, AttributeError) and isinstance(error.obj, list):
+        return "It gets a list. If it needs a pandas Series, begin it with texts = pd.Series(texts)."
+    return remedy(batch)
 
 
 def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:

@@ -1,9 +1,10 @@
 """A model that is wrapped already."""
 
+from dataclasses import replace
+
 from xstab.models.answers import WIDE_BATCH
 from xstab.models.frameworks.request import Request
 from xstab.models.predictor import Predictor
-from xstab.models.tasks import task_named
 
 
 def wrap(request: Request) -> Predictor | None:
@@ -16,16 +17,18 @@ def wrap(request: Request) -> Predictor | None:
             f"logits=True would apply a softmax to the probabilities of this {type(model).__name__}. "
             "Leave it out, or pass the function that returns logits."
         )
-    same_task = request.task in (None, model.task, task_named(model.task.name))
+    same_task = request.task_given(model.task) == model.task
     if request.batch_size is None and request.class_names is None and same_task:
         return model
     # A wrapper's answers are more than those of its function.
     is_plain = type(model) is Predictor and not isinstance(model.function, Predictor)
+    origin = model.origin if same_task else replace(model.origin, class_names=None)
+    names = model.class_names if same_task else None
     return Predictor(
         model.function if is_plain else model,
         batch_size=request.batch_size or (model.batch_size if is_plain else WIDE_BATCH),
-        class_names=model.class_names if request.class_names is None else request.class_names,
+        class_names=names if request.class_names is None else request.class_names,
         bounded=model.bounded,
         task=model.columns.declared_task if same_task else request.task,
-        origin=model.origin,
+        origin=origin,
     )

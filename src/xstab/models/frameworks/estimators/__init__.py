@@ -1,0 +1,93 @@
+"""Fitted models with scikit-learn's manners, and boosters: the protocol, then one file a library."""
+
+from dataclasses import dataclass
+
+from xstab._checks import is_from
+from xstab.models.answers import WIDE_BATCH, ModelFunction
+from xstab.models.batches import Batch
+from xstab.models.frameworks.estimators.catboost import CatBoost
+from xstab.models.frameworks.estimators.lightgbm import LightGBM
+from xstab.models.frameworks.estimators.protocol import Estimator, Library
+from xstab.models.frameworks.estimators.scikit_learn import ScikitLearn, deciding, wrapped
+from xstab.models.frameworks.estimators.xgboost import XGBoost
+from xstab.models.frameworks.request import Request
+from xstab.models.predictor import Origin, Predictor
+from xstab.models.tasks import Task
+
+__all__ = ["inputs_for", "wrap"]
+
+# scikit-learn comes last, since the others' estimators derive from its classes.
+_LIBRARIES: dict[str, Library] = {
+    "lightgbm": LightGBM(),
+    "xgboost": XGBoost(),
+    "catboost": CatBoost(),
+    "sklearn": ScikitLearn(),
+}
+_SIGNS_OF_AN_ESTIMATOR = ("predict_proba", "predict", "classes_", "feature_names_in_")
+
+
+def wrap(request: Request) -> Predictor | None:
+    estimator: Estimator = request.owner
+    if not any(hasattr(estimator, sign) for sign in _SIGNS_OF_AN_ESTIMATOR):
+        return None
+    library = _library(estimator)
+    last = deciding(estimator)
+    task = _library(last).task(last)
+    if request.model is estimator:
+        function = _own_function(request, library, task)
+    else:
+        function = library.method(request.model, task)  # type: ignore[arg-type]
+    if function is None:
+        return None
+    is_known = any(is_from(estimator, package) for package in _LIBRARIES)
+    origin = Origin(
+        estimator,
+        description=type(estimator).__name__ + ("" if last is estimator else f" with {type(last).__name__}"),
+        is_costly=False if is_known else None,
+        class_names=_library(last).class_names(last),
+    )
+    batch_size = request.batch_size or (WIDE_BATCH if is_known else None)
+    return request.predictor(request.activated(_Fed(function, estimator)), origin, batch_size=batch_size, task=task)
+
+
+def inputs_for(estimator: Estimator, batch: Batch) -> Batch:
+    """The batch with the column names, order and dtypes that the estimator needs."""
+    inner = wrapped(estimator)
+    library = _library(estimator)
+    if inner is not None and hasattr(inner, "predict"):
+        return inputs_for(inner, batch)
+    return library.inputs(estimator, batch)
+
+
+def _library(estimator: Estimator) -> Library:
+    return _LIBRARIES[next((package for package in _LIBRARIES if is_from(estimator, package)), "sklearn")]
+
+
+def _own_function(request: Request, library: Library, task: Task | None) -> ModelFunction | None:
+    """The function of an estimator that was passed whole. Its own task, if it has one, decides which."""
+    estimator: Estimator = request.model
+    name = type(estimator).__name__
+    if task is not None and task.has_classes:
+        if request.logits and library.function(estimator, task) is not None:
+            raise ValueError(
+                f"logits=True would apply a softmax to the probabilities of this {name}. "
+                "Leave it out, or pass the function that returns logits."
+            )
+        if request.task is not None and not request.task.has_classes:
+            raise ValueError(
+                f"This {name} is a classifier, but task is {request.task.name!r}. Leave task out, or pass the "
+                "method whose numbers are to be explained, such as model.decision_function."
+            )
+    function = library.function(estimator, task or request.task)
+    return estimator if function is None and callable(estimator) else function
+
+
+@dataclass(frozen=True)
+class _Fed:
+    """A function that gets its inputs as its estimator needs them, even after a refit."""
+
+    function: ModelFunction
+    estimator: Estimator
+
+    def __call__(self, batch: Batch) -> object:
+        return self.function(inputs_for(self.estimator, batch))

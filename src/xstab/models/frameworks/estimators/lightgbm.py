@@ -1,0 +1,43 @@
+"""LightGBM's estimators and boosters."""
+
+import numpy as np
+import pandas as pd
+
+from xstab.models.answers import ModelFunction
+from xstab.models.batches import Batch
+from xstab.models.frameworks.estimators.protocol import Estimator, Library, by_name, spelling, with_numeric_booleans
+from xstab.models.tasks import Classification, Regression, Task
+
+_OBJECTIVES_OF_CLASSES = ("binary", "multiclass", "multiclassova", "cross_entropy")
+
+
+class LightGBM(Library):
+    def task(self, estimator: Estimator) -> Task:
+        if _is_booster(estimator):
+            # A custom objective has no name, and gives raw scores.
+            objective = estimator.dump_model(num_iteration=1).get("objective", "").partition(" ")[0]
+            return Classification() if objective in _OBJECTIVES_OF_CLASSES else Regression()
+        return Classification() if hasattr(estimator, "predict_proba") else Regression()
+
+    def function(self, estimator: Estimator, task: Task | None) -> ModelFunction | None:
+        return estimator.predict if _is_booster(estimator) else super().function(estimator, task)
+
+    def inputs(self, estimator: Estimator, batch: Batch) -> Batch:
+        booster = estimator if _is_booster(estimator) else estimator.booster_
+        # Numbers in an array are the categories' codes, which a frame would have to hold as categories.
+        if isinstance(batch, np.ndarray) and batch.dtype != object:
+            return batch if booster.pandas_categorical else super().inputs(estimator, batch)
+        names = booster.feature_name()
+        batch = with_numeric_booleans(by_name(batch, names))
+        if not isinstance(batch, pd.DataFrame):
+            return batch
+        # LightGBM reads a frame by position, whatever its names.
+        given = [spelling(column) for column in batch.columns]
+        if given != names and set(given) & set(names):
+            raise ValueError(f"The model was fitted on the columns {names}; got {list(batch.columns)}. Pass those.")
+        texts = [name for name, dtype in batch.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
+        return batch.astype(dict.fromkeys(texts, "category")) if texts else batch
+
+
+def _is_booster(estimator: Estimator) -> bool:
+    return hasattr(estimator, "dump_model")

@@ -1,0 +1,81 @@
+"""What xstab needs to know about a library of fitted models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from xstab._types import Label
+from xstab.models.answers import ModelFunction
+from xstab.models.batches import Batch, is_pair
+from xstab.models.tasks import Task
+
+#: A fitted model. The libraries share no base class, and none is imported to name its own.
+Estimator: TypeAlias = Any
+
+
+class Library(Protocol):
+    """Subclass it to inherit the defaults, which follow scikit-learn's conventions."""
+
+    def task(self, estimator: Estimator) -> Task | None:
+        """What the outputs of `function` mean, if the estimator says."""
+
+    def function(self, estimator: Estimator, task: Task | None) -> ModelFunction | None:
+        """From the estimator's own inputs to probabilities, or to predictions for a task without classes."""
+        has_classes = task is None or task.has_classes
+        return getattr(estimator, "predict_proba" if has_classes else "predict", None)
+
+    def method(self, method: Callable[..., object], task: Task | None) -> ModelFunction:
+        """The function for a method that the user chose."""
+        return method
+
+    def class_names(self, estimator: Estimator) -> Sequence[Label] | None:
+        classes = getattr(estimator, "classes_", None)
+        # One class leaves nothing to choose between, and a list of arrays stands for several outputs.
+        if classes is None or len(classes) < 2 or np.ndim(classes[0]):
+            return None
+        return np.asarray(classes).tolist()
+
+    def inputs(self, estimator: Estimator, batch: Batch) -> Batch:
+        """The batch as the estimator takes it."""
+        return by_name(batch, list(getattr(estimator, "feature_names_in_", ())))
+
+
+def by_name(batch: Batch, names: list[str]) -> Batch:
+    """The columns under the names, and in the order, that a model was fitted on. Other columns are left to it."""
+    if not names:
+        return batch
+    if isinstance(batch, list):
+        if len(names) == 1 and isinstance(batch[0], str):
+            return pd.DataFrame({names[0]: batch})
+        return by_name(pd.DataFrame(batch), names) if is_pair(batch[0]) else batch
+    if isinstance(batch, np.ndarray):
+        return pd.DataFrame(batch, columns=names).infer_objects() if batch.shape[1:] == (len(names),) else batch
+    if list(batch.columns) == names:
+        return batch
+    given = {spelling(column): column for column in batch.columns}
+    wanted = [spelling(name) for name in names]
+    if sorted(wanted) == sorted(given):
+        return batch[[given[name] for name in wanted]]
+    if list(batch.columns) == list(range(len(names))):
+        return batch.set_axis(names, axis=1)
+    return batch
+
+
+def spelling(column: Label) -> str:
+    """LightGBM writes a space as an underscore."""
+    return str(column).replace(" ", "_")
+
+
+def with_numeric_booleans(batch: Batch, except_for: Collection[Label] = ()) -> Batch:
+    """Booleans beside missing values, which pandas holds as objects, as the floats that boosters need."""
+    if not isinstance(batch, pd.DataFrame):
+        return batch
+    objects = [name for name, dtype in batch.dtypes.items() if dtype == np.dtype(object) and name not in except_for]
+    booleans = [name for name in objects if all(isinstance(value, bool | np.bool_) for value in batch[name].dropna())]
+    return (
+        batch.astype(dict.fromkeys(booleans, "boolean")).astype(dict.fromkeys(booleans, float)) if booleans else batch
+    )

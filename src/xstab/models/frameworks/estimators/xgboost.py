@@ -1,0 +1,72 @@
+"""XGBoost's estimators and boosters."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from xstab._types import Label
+from xstab.models.answers import ModelFunction
+from xstab.models.batches import Batch
+from xstab.models.frameworks.estimators.protocol import Estimator, Library, by_name, with_numeric_booleans
+from xstab.models.outputs import from_logits
+from xstab.models.tasks import Classification, MultiLabel, Regression, Task
+
+# Under these a booster's own prediction is a label or a logit, but its margins give probabilities.
+_FROM_MARGINS = ("multi:softmax", "binary:logitraw")
+
+
+class XGBoost(Library):
+    def task(self, estimator: Estimator) -> Task:
+        if not _is_booster(estimator) and not hasattr(estimator, "predict_proba"):
+            return Regression()
+        learner = _learner(estimator)
+        if _is_booster(estimator) and not learner["objective"]["name"].startswith(("binary:", "multi:")):
+            return Regression()
+        return MultiLabel() if int(learner["learner_model_param"]["num_target"]) > 1 else Classification()
+
+    def function(self, estimator: Estimator, task: Task | None) -> ModelFunction | None:
+        if not _is_booster(estimator):
+            return super().function(estimator, task)
+        return partial(_predict, estimator, _learner(estimator)["objective"]["name"] in _FROM_MARGINS)
+
+    def method(self, method: Callable[..., object], task: Task | None) -> ModelFunction:
+        estimator = method.__self__  # type: ignore[attr-defined]
+        # A booster's own predict takes only a DMatrix.
+        return (_is_booster(estimator) and self.function(estimator, task)) or method
+
+    def class_names(self, estimator: Estimator) -> Sequence[Label] | None:
+        # With several labels, classes_ still holds 0 and 1.
+        return super().class_names(estimator) if self.task(estimator) == Classification() else None
+
+    def inputs(self, estimator: Estimator, batch: Batch) -> Batch:
+        # Numbers in an array are the categories' codes, which a frame would have to hold as categories.
+        if isinstance(batch, np.ndarray) and batch.dtype != object:
+            return batch
+        return with_numeric_booleans(by_name(batch, list(_booster(estimator).feature_names or ())))
+
+
+def _is_booster(estimator: Estimator) -> bool:
+    return hasattr(estimator, "save_config")
+
+
+def _booster(estimator: Estimator) -> Estimator:
+    return estimator if _is_booster(estimator) else estimator.get_booster()
+
+
+def _learner(estimator: Estimator) -> dict:
+    return json.loads(_booster(estimator).save_config())["learner"]
+
+
+def _predict(booster: Estimator, from_margins: bool, batch: Batch) -> np.ndarray:
+    from xgboost import DMatrix
+
+    is_frame = isinstance(batch, pd.DataFrame)
+    matrix = DMatrix(batch, enable_categorical=True, feature_types=None if is_frame else booster.feature_types)
+    if matrix.num_col() != booster.num_features():  # It would take absent columns as missing values.
+        raise ValueError(f"The model was fitted on {booster.num_features()} columns; got {matrix.num_col()}.")
+    has_names = is_frame and booster.feature_names is not None
+    outputs = booster.predict(matrix, output_margin=from_margins, validate_features=has_names)
+    return from_logits(outputs) if from_margins else outputs
