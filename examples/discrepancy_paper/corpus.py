@@ -1,5 +1,6 @@
 """Read a data set and cut its texts into the words that models and explainers see."""
 
+import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,18 +81,16 @@ def _read_split(folder: Path, split: str, length: int) -> pd.DataFrame:
 
 def _read_file(path: Path, length: int) -> pd.DataFrame:
     try:
-        # The header alone shows the separator: a text may hold more commas than its row has semicolons or tabs.
-        with path.open(encoding="utf-8") as file:
-            separator = max(",;\t", key=file.readline().count)
+        # pandas takes the separator from the header.
         # Without keep_default_na, the texts "NA" and "null" would be read as missing.
-        rows = pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False)
-    except ValueError as error:
+        rows = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False)
+    except (ValueError, csv.Error) as error:
         raise ValueError(f"{path} is not a UTF-8 CSV file with a header: {error}") from error
     rows = rows.rename(columns=lambda name: name.strip().lower())
     if not {"text", "label"} <= set(rows.columns):
         raise ValueError(f"{path} needs the columns text and label; it has {list(rows.columns)}.")
     if not isinstance(rows.index, pd.RangeIndex):
-        raise ValueError(f"{path} has more fields than columns. Quote texts that hold {separator!r}.")
+        raise ValueError(f"{path} has more fields than columns. Quote texts that hold the separator.")
     rows = rows[(rows != "").any(axis="columns")]  # A spreadsheet saves an empty row as separators.
     if rows.empty:
         raise ValueError(f"{path} has no rows. Add some, or remove the file.")

@@ -1,6 +1,6 @@
 """Find out whether an explanation can be trusted, and explain predictions by analogy."""
 
-from xstab import analogy, conditioning, features, metrics, noise
+from xstab import analogy, conditioning, features, metrics, models, noise
 from xstab._checks import XstabWarning
 from xstab._version import VERSION
 from xstab.analogy import analogical_proportion, find_analogies
@@ -51,5 +51,6 @@ __all__ = [
     "features",
     "find_analogies",
     "metrics",
+    "models",
     "noise",
 ]

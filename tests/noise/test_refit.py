@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.random_projection import GaussianRandomProjection
 
 from xstab import XstabWarning
-from xstab.noise.retraining import refit
+from xstab.noise import refit
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(80, 3)), columns=["a", "b", "c"], index=RNG.permutation(80))

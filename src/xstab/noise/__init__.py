@@ -10,6 +10,7 @@ from xstab.features.text import Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
 from xstab.noise.embedding import EmbeddingNoise, EmbeddingNoiseWrapper
 from xstab.noise.output import ProbabilityPerturber
+from xstab.noise.retraining import refit
 from xstab.noise.sources.protocol import Source
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "Source",
     "Typos",
     "calibrate",
+    "refit",
 ]

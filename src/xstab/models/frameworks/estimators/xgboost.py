@@ -63,10 +63,11 @@ def _learner(estimator: Estimator) -> dict:
 def _predict(booster: Estimator, from_margins: bool, batch: Batch) -> np.ndarray:
     from xgboost import DMatrix
 
+    n_columns = np.shape(batch)[-1]
+    if n_columns != booster.num_features():  # It would take absent columns as missing values.
+        raise ValueError(f"The model was fitted on {booster.num_features()} columns; got {n_columns}.")
     is_frame = isinstance(batch, pd.DataFrame)
     matrix = DMatrix(batch, enable_categorical=True, feature_types=None if is_frame else booster.feature_types)
-    if matrix.num_col() != booster.num_features():  # It would take absent columns as missing values.
-        raise ValueError(f"The model was fitted on {booster.num_features()} columns; got {matrix.num_col()}.")
     has_names = is_frame and booster.feature_names is not None
     outputs = booster.predict(matrix, output_margin=from_margins, validate_features=has_names)
     return from_logits(outputs) if from_margins else outputs
