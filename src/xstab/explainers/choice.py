@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from xstab._types import Attributions, Input
+from xstab.explainers.foreign import refuse_peer_explainer
 from xstab.explainers.function import FunctionExplainer
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.outsider import completed
@@ -32,6 +33,7 @@ def as_explainer(explainer: object, given: Input = None) -> Explainer:
         raise TypeError(f"explainer must be an instance: write {explainer.__name__}() with the brackets.")
     if isinstance(explainer, Explainer):
         return explainer
+    refuse_peer_explainer(explainer)
     if (outsider := completed(explainer)) is not None:
         return outsider
     if not callable(explainer):

@@ -1,5 +1,6 @@
 """Any function as an explainer."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xstab._types import Attributions, Input
-from xstab.explainers.foreign import scores_for
+from xstab.explainers.foreign import placed
 from xstab.explainers.protocol import Estimate, Explainer
 from xstab.features import Features
 from xstab.game import Game
@@ -16,7 +17,11 @@ from xstab.models.frameworks.torch import lent
 
 @dataclass(frozen=True)
 class FunctionExplainer(Explainer):
-    """Runs ``function(predict_proba, x, label, rng) -> attributions``. `given` is the user's own form of `x`."""
+    """Runs ``function(predict_proba, x, label, rng) -> attributions``. `given` is the user's own form of `x`.
+
+    A function that requires the keyword ``frame`` also gets the input as the model does: for a row, a table of one
+    row with the columns' dtypes.
+    """
 
     function: Callable[..., Attributions]
     given: Input = None
@@ -30,10 +35,18 @@ class FunctionExplainer(Explainer):
         return self.function
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
-        # A gradient method uses the torch module directly, so evaluation mode and embedding noise stay on for the whole call.
+        x = _in_order(self.given, game.features)
+        extras = {"frame": game.features.original()} if _requires_frame(self.function) else {}
+        # A gradient method uses the torch module directly, so eval mode and embedding noise stay on throughout.
         with lent(game.predictor) as predictor:
-            attributions = self.function(predictor, _in_order(self.given, game.features), game.label, rng)
-        return Estimate.without_errors(scores_for(game, attributions))
+            attributions = self.function(predictor, x, game.label, rng, **extras)
+        scores = placed(game, attributions)
+        return Estimate.without_errors(scores.values)._replace(scale=scores.scale)
+
+
+def _requires_frame(function: Callable[..., Attributions]) -> bool:
+    parameter = inspect.signature(function).parameters.get("frame")
+    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
 
 
 def _in_order(x: Input, features: Features) -> Input:

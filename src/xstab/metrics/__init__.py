@@ -1,5 +1,6 @@
-"""How far two explanations differ: each measure as a function of two arrays, and `discrepancy` for any form."""
+"""How far two explanations differ: each measure of two arrays, `discrepancy` for any form, and for batches."""
 
+from xstab.metrics.batch_comparison import Discrepancies, discrepancies
 from xstab.metrics.comparison import Discrepancy, discrepancy
 from xstab.metrics.measures import (
     chance_overlap,
@@ -15,9 +16,11 @@ from xstab.metrics.measures import (
 )
 
 __all__ = [
+    "Discrepancies",
     "Discrepancy",
     "chance_overlap",
     "cosine",
+    "discrepancies",
     "discrepancy",
     "kendall_tau",
     "pairwise_agreement",

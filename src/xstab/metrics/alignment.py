@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.metrics.scores import Scores
+from xstab.metrics.names import as_original_columns
+from xstab.metrics.scores import Scores, summed
 
 _SPECIAL = re.compile(r"\[(CLS|SEP|PAD)\]|</?s>|<pad>|<\|endoftext\|>|<[be]os>")
 _MARKER = re.compile(r"^(##|Ġ|▁)(?=.)|^[Ġ▁Ċ]$")
 _UNNAMED = ("", "x", "f", "Feature ", "Column_")  # What tools put before the number of a column without a name.
+# Two spellings count as one word with a typo from this similarity on: "good" and "godo" have 1, "a" and "the" 0.
+_SIMILAR = 0.6
 
 
 class Alignment(NamedTuple):
@@ -21,18 +24,25 @@ class Alignment(NamedTuple):
     a: np.ndarray
     b: np.ndarray
     rule: str
+    #: Whether a side's encoded columns were traced to the other's.
+    decoded: bool = False
+
+    @property
+    def size(self) -> int:
+        return int(max(self.a.max(), self.b.max())) + 1
 
     def scores(self, a: Scores, b: Scores) -> tuple[np.ndarray, np.ndarray]:
         """Each side's sum in each unit, NaN where a side lists no part of it."""
-        size = max(self.a.max(), self.b.max()) + 1
+        return summed(a.values, self.a, self.size), summed(b.values, self.b, self.size)
 
-        def total(units: np.ndarray, values: np.ndarray) -> np.ndarray:
-            used = (units >= 0) & ~np.isnan(values)
-            return np.where(
-                np.bincount(units[used], minlength=size), np.bincount(units[used], values[used], size), np.nan
-            )
-
-        return total(self.a, a.values), total(self.b, b.values)
+    def names(self, a: Scores, b: Scores) -> tuple[str, ...] | None:
+        """For each unit, the longest name of a word and its pieces, or the shortest of a column and its codes."""
+        given: dict[int, list[str]] = {}
+        for units, side in ((self.a, a), (self.b, b)):
+            for unit, name in zip(units.tolist(), side.names or (), strict=False):
+                given.setdefault(unit, []).append(name)
+        choose = min if self.decoded else max
+        return tuple(choose(given[unit], key=len) for unit in range(self.size)) if given else None
 
 
 def align(a: Scores, b: Scores) -> Alignment:
@@ -49,6 +59,10 @@ def align(a: Scores, b: Scores) -> Alignment:
         return _by_span(a, located)
     if (located := _located(a, b.text)) is not None:
         return _by_span(located, b)
+    if (original := as_original_columns(b, a)) is not None:
+        return _by_equal_names(a, original)._replace(decoded=True)
+    if (original := as_original_columns(a, b)) is not None:
+        return _by_equal_names(original, b)._replace(decoded=True)
     if a.in_order and b.in_order and sorted(a.names) != sorted(b.names):
         if len(a.names) == len(b.names) and _are_counterparts(a, b):
             return _by_position(a, b)
@@ -69,17 +83,18 @@ def _by_position(a: Scores, b: Scores) -> Alignment:
             "A bare array cannot be matched with a dict, Series, list of pairs or bag of words, whose order need not "
             "be the input's. Give both sides names, or pass both as arrays."
         )
-    if len(a.values) != len(b.values):
+    if a.n_features != b.n_features:
         raise ValueError(
-            f"The explanations have {len(a.values)} and {len(b.values)} scores, and one side has no names to align "
+            f"The explanations have {a.n_features} and {b.n_features} scores, and one side has no names to align "
             "by. For scores of sub-word tokens, pass (token, score) pairs."
         )
-    return Alignment(np.arange(len(a.values)), np.arange(len(b.values)), "position")
+    return Alignment(np.arange(a.n_features), np.arange(b.n_features), "position")
 
 
 def _by_name(a: Scores, b: Scores) -> Alignment:
     """A word that one side lists once for all its occurrences is compared with the other side's sum."""
-    names_a, names_b = a.names or (), b.names or ()
+    names_a = a.names or ()
+    names_b = b.names or ()
     if any(side.repeats and not side.in_order for side in (a, b)) or (a.repeats and b.repeats):
         raise ValueError(
             "A word is listed more than once, and nothing says which occurrence each score is for. "
@@ -93,6 +108,12 @@ def _by_name(a: Scores, b: Scores) -> Alignment:
                 "Use the same names on both sides; for lime, pass the explanation object instead of as_list()."
             )
     _refuse_other_spellings(set(names_a) - set(names_b), set(names_b) - set(names_a))
+    return _by_equal_names(a, b)
+
+
+def _by_equal_names(a: Scores, b: Scores) -> Alignment:
+    names_a = a.names or ()
+    names_b = b.names or ()
     units = {name: unit for unit, name in enumerate(dict.fromkeys(names_a + names_b))}
     return Alignment(np.array([units[n] for n in names_a]), np.array([units[n] for n in names_b]), "name")
 
@@ -113,15 +134,19 @@ def _by_span(a: Scores, b: Scores) -> Alignment:
     """Features that share a character, directly or through others, form one unit."""
     from scipy.sparse import coo_matrix, csgraph
 
-    n, size = len(a.values), len(a.values) + len(b.values)
-    owner_a, owner_b = _owners(a), _owners(b)
+    n = a.n_features
+    size = n + b.n_features
+    owner_a = _owners(a)
+    owner_b = _owners(b)
     shared = (owner_a >= 0) & (owner_b >= 0)
-    left, right = owner_a[shared], n + owner_b[shared]
+    left = owner_a[shared]
+    right = n + owner_b[shared]
     if not shared.any():
         raise ValueError("The explanations score different parts of the text. Cut it into the same words for both.")
     graph = coo_matrix((np.ones(len(left)), (left, right)), shape=(size, size))
     components = csgraph.connected_components(graph, directed=False)[1]
-    units, matched = np.full(size, -1), np.union1d(left, right)
+    units = np.full(size, -1)
+    matched = np.union1d(left, right)
     units[matched] = np.unique(components[matched], return_inverse=True)[1]
     return Alignment(units[:n], units[n:], "span")
 
@@ -139,7 +164,9 @@ def _located(tokens: Scores, text: str | None) -> Scores | None:
         return None
     # Uncased tokenizers drop case and accents.
     letters = [(i, letter) for i, char in enumerate(text) for letter in _bare(char)]
-    spelling, spans, at = "".join(letter for _, letter in letters), [], 0
+    spelling = "".join(letter for _, letter in letters)
+    spans = []
+    at = 0
     for feature, name in enumerate(tokens.names or ()):
         word = _bare(_MARKER.sub("", name))
         if _SPECIAL.fullmatch(name) and name not in text:
@@ -150,7 +177,8 @@ def _located(tokens: Scores, text: str | None) -> Scores | None:
             spans.append((letters[at][0], letters[at + len(word) - 1][0] + 1, feature))
         elif mark := _MARKER.sub("", name).strip():  # Punctuation or an emoji, somewhere before the next letter.
             start = text.find(mark, spans[-1][1] if spans else 0, letters[at][0] if at < len(letters) else None)
-            spans += [(start, start + len(mark), feature)] * (start >= 0)
+            if start >= 0:
+                spans.append((start, start + len(mark), feature))
         at += len(word)
     return replace(tokens, text=text, spans=np.array(spans)) if spans and at == len(spelling) else None
 
@@ -165,9 +193,10 @@ def _are_counterparts(a: Scores, b: Scores) -> bool:
     if a.text is None and b.text is None:
         numbered = [tuple(f"{prefix}{j}" for j in range(len(names))) for prefix in _UNNAMED]
         return a.names in numbered or b.names in numbered
-    return 2 * sum(SequenceMatcher(None, x, y).quick_ratio() >= 0.6 for x, y in names) >= len(names)
+    return 2 * sum(SequenceMatcher(None, x, y).quick_ratio() >= _SIMILAR for x, y in names) >= len(names)
 
 
 def _preview(scores: Scores) -> str:
     names = scores.names or ()
-    return f"{list(names[:6])}" + f" and {len(names) - 6} more" * (len(names) > 6)
+    shown = list(names[:6])
+    return f"{shown} and {len(names) - len(shown)} more" if len(names) > len(shown) else str(shown)

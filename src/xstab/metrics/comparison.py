@@ -1,18 +1,15 @@
 """How far two explanations differ."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from, one_of, warn, whole_number
+from xstab._checks import one_of, warn, whole_number
+from xstab._types import Attributions, Label
 from xstab.display import html
 from xstab.metrics import measures, rowwise
-from xstab.metrics.alignment import Alignment, align
-from xstab.metrics.classes import UNSTATED, Class, choose, different_classes
-from xstab.metrics.reading import ambiguous, is_ours, read
-from xstab.metrics.scores import Scores
+from xstab.metrics.pairing import paired, read_sides
 
 MEASURES = (
     "kendall_tau",
@@ -34,15 +31,28 @@ class Discrepancy:
 
     Attributes
     ----------
+    kendall_tau, spearman, pairwise_agreement : float
+        How alike the two whole rankings are.
+    top_k_overlap, chance_overlap, sign_agreement, rank_agreement, signed_rank_agreement : float
+        How alike their top k features are.
+    cosine, relative_l2 : float
+        How alike the scores themselves are.
     k : int
         The k that was used: the one asked for, or fewer if the explanations do not go that far.
     n_features : int
         The number of aligned features.
     aligned_by : {"position", "name", "span"}
+        How the two sides' features were matched.
     notes : tuple of str
-        What was merged, left out or undefined.
+        What was merged, left out, undefined or on another scale.
     class_title : str or None
         The class that was compared, if either side states it.
+
+    Examples
+    --------
+    >>> result = discrepancy([3, 2, 1], [3, 1, 2], k=1)
+    >>> result.top_k_overlap, result.aligned_by
+    (1.0, 'position')
     """
 
     kendall_tau: float
@@ -62,7 +72,13 @@ class Discrepancy:
     class_title: str | None = None
 
     def to_frame(self) -> pd.DataFrame:
-        """One row, with a column for each measure."""
+        """The measures as a table.
+
+        Returns
+        -------
+        DataFrame
+            One row, with a column for each measure.
+        """
         return pd.DataFrame([{name: getattr(self, name) for name in MEASURES}])
 
     def __repr__(self) -> str:
@@ -78,20 +94,27 @@ class Discrepancy:
         return f"Discrepancy{about} over {self.n_features} features, aligned by {self.aligned_by}, with k = {self.k}"
 
 
-def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", label: Any = None) -> Discrepancy:
+def discrepancy(
+    expl_a: Attributions, expl_b: Attributions, *, k: int = 5, by: str = "value", label: Label = None
+) -> Discrepancy:
     """Measure how far two explanations of one prediction differ.
 
     Parameters
     ----------
-    expl_a, expl_b
-        In any mix: an `Explanation`, a lime or shap explanation, an array, a tensor, a Series, a dict or a
-        list of (word, weight) pairs. NaN marks a feature that an explanation does not list.
+    expl_a, expl_b : explanation
+        In any mix: an `Explanation` or its frame, a lime, shap or shapiq explanation, an array, a tensor, a Series,
+        a dict or a list of (word, weight) pairs. NaN marks a feature that an explanation does not list.
     k : int
         How many top features to compare.
     by : {"value", "magnitude"}
         Rank by signed or by absolute score.
     label : int or str, optional
         The class, where an explanation covers several and the other does not say which.
+
+    Returns
+    -------
+    Discrepancy
+        Every measure, how the features were aligned, and notes on what was assumed.
 
     Examples
     --------
@@ -101,25 +124,21 @@ def discrepancy(expl_a: Any, expl_b: Any, *, k: int = 5, by: str = "value", labe
     >>> result.kendall_tau, result.top_k_overlap
     (0.0, 0.5)
     """
-    k, by = whole_number("k", k), one_of("by", by, measures.RANKINGS)
-    sides, compared = _for_one_class(expl_a, expl_b, label)
-    alignment = align(*sides)
-    a, b = alignment.scores(*sides)
+    k = whole_number("k", k)
+    by = one_of("by", by, measures.RANKINGS)
+    a, b, _, rule, notes, title = paired(*read_sides(expl_a, expl_b, label), label)
     values, used_k = measure(a, b, k, by)
 
-    notes, listed = _alignment_notes(alignment, *sides), ~np.isnan(a + b)
+    listed = ~np.isnan(a + b)
     if not listed.all():
         notes.append(f"Only {listed.sum()} features are listed on both sides; correlations and distances cover those.")
     if listed.any() and np.isnan(values["kendall_tau"]):
         notes.append("A side ranks no feature above another, so the rank correlations are undefined.")
     if used_k < min(k, len(a)):
         notes.append(f"The listed features settle only the top {used_k} by {by}, so k is {used_k}, not {k}.")
-        remedy = "Explain with all features (in lime, num_features=)" + ', or rank by="magnitude"' * (by == "value")
-        warn(f"{notes[-1]} {remedy}.")
-    title = None if compared == UNSTATED else f"class {compared!r}"
-    return Discrepancy(
-        **values, k=used_k, n_features=len(a), aligned_by=alignment.rule, notes=tuple(notes), class_title=title
-    )
+        alternative = ', or rank by="magnitude"' if by == "value" else ""
+        warn(f"{notes[-1]} Explain with all features (in lime, num_features=){alternative}.")
+    return Discrepancy(**values, k=used_k, n_features=len(a), aligned_by=rule, notes=tuple(notes), class_title=title)
 
 
 def measure(a: np.ndarray, b: np.ndarray, k: int, by: str) -> tuple[dict[str, float], int]:
@@ -151,42 +170,3 @@ def measure_many(a: np.ndarray, b: np.ndarray, k: int, by: str) -> dict[str, np.
         **rowwise.top_agreements(np.nan_to_num(a), np.nan_to_num(b), places, by),
     }
     return {name: values[name] for name in MEASURES}
-
-
-def _for_one_class(expl_a: Any, expl_b: Any, label: Any) -> tuple[list[Scores], Class]:
-    a, b = (read(source, class_axis=label is not None) for source in (expl_a, expl_b))
-    for source, own, other in ((expl_a, a, b), (expl_b, b, a)):
-        # label= may be meant for the other side, and this one's last axis be embedding coordinates.
-        if isinstance(source, np.ndarray) and 1 < len(own) != len(other) > 1:
-            raise ambiguous(source.shape)
-    if is_ours(expl_a) and is_ours(expl_b):
-        # These names are the models' own, unlike lime's and shap's, so an equal column is not enough.
-        (first,), (second,) = a, b
-        if None not in (first.name, second.name) and first.name != second.name:
-            raise different_classes(first, second)
-    sides = choose([a, b], Class.from_label(label))
-    classes = [next(one for one in own if own[one] is side) for own, side in zip((a, b), sides, strict=True)]
-    compared = min(classes, key=lambda one: one.count(None))
-    for source, stated in zip((expl_a, expl_b), classes, strict=True):
-        if is_from(source, "shap") and stated == UNSTATED and compared.column == 0 and label is None:
-            warn(
-                "One side explains class 0, and the shap explanation does not say its class. A binary model's single "
-                "output is class 1, whose scores have the opposite sign: explain class 1 on the other side. If shap "
-                "did explain class 0, pass label=0."
-            )
-    return sides, compared
-
-
-def _alignment_notes(alignment: Alignment, a: Scores, b: Scores) -> list[str]:
-    notes, sides = [], ((alignment.a, a), (alignment.b, b))
-    if alignment.rule == "position" and a.names and b.names and a.names != b.names:
-        notes.append("The features' names differ, and were matched by position.")
-    if any(side.repeats and not side.in_order for side in (a, b)):
-        notes.append("A repeated word's scores were taken to be listed in the text's order.")
-    if any(len(units[units >= 0]) > len(set(units[units >= 0])) for units, _ in sides):
-        notes.append("Scores were summed where one side has several for a word or piece of text.")
-    if any((set(units[np.isnan(s.values)]) & set(units[~np.isnan(s.values)])) - {-1} for units, s in sides):
-        notes.append("Some sums lack a piece that the explanation does not list.")
-    if dropped := sum(int((units < 0).sum()) for units, _ in sides):
-        notes.append(f"Tokens that only one side scores, such as punctuation, were left out: {dropped}.")
-    return notes

@@ -1,0 +1,1 @@
+"""The lime package, on texts and on tables."""

@@ -1,0 +1,1 @@
+"""The shap package: its explainers of any function, and TreeSHAP."""

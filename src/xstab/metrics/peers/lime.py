@@ -1,0 +1,68 @@
+"""lime's text and tabular explanations."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from xstab.metrics.classes import UNSTATED, Class
+from xstab.metrics.scores import SLOPES, PeerObject, Scores
+
+# lime renames a categorical column to "name=code" or "name=category", and either part may hold a "=".
+_CATEGORY = re.compile(r"(.*[^<>!=])=-?\d+|(.*?[^<>!=])=.*", re.DOTALL)
+# What lime shows as the value of such a column.
+_IN_CATEGORY = "True"
+
+
+def read(source: PeerObject) -> dict[Class, Scores]:
+    mapper: PeerObject = getattr(source, "domain_mapper", None)
+    if hasattr(mapper, "indexed_string"):
+        layout = _words(mapper.indexed_string)
+    elif hasattr(mapper, "feature_values"):
+        layout = replace(_columns(mapper), scale=scale_of(source))
+    else:
+        raise TypeError("Only lime's text and tabular explanations can be read. Pass the weights as an array.")
+
+    def scores(column: int) -> Scores:
+        return replace(layout, values=weights_of(source, column, layout.n_features))
+
+    if source.mode == "regression":
+        return {UNSTATED: scores(1)}  # lime stores the negated weights under 0.
+    # Without class_names, lime names each class by its column.
+    names = {j: name for j, name in enumerate(source.class_names) if str(name) != str(j)}
+    return {Class.of(j, names.get(j)): scores(j) for j in sorted(source.local_exp)}
+
+
+def weights_of(source: PeerObject, column: int, n_features: int) -> np.ndarray:
+    """NaN for a feature that lime did not select."""
+    values = np.full(n_features, np.nan)
+    for feature, weight in source.local_exp[column]:
+        values[feature] = weight
+    return values
+
+
+def scale_of(source: PeerObject) -> str | None:
+    """Without bins, a tabular explanation's weights for numbers are slopes."""
+    mapper = source.domain_mapper
+    has_numbers = any(str(value) != _IN_CATEGORY for value in mapper.feature_values)
+    return SLOPES if mapper.discretized_feature_names is None and has_numbers else None
+
+
+def _words(words: PeerObject) -> Scores:
+    text = words.raw_string()
+    names = tuple(str(words.word(i)) for i in range(words.num_words()))
+    # The offsets are floats in a text of one word.
+    starts = [np.ravel(words.string_position(i)).astype(int) for i in range(len(names))]
+    spans = [(start, start + len(name), i) for i, name in enumerate(names) for start in starts[i]]
+    scores = Scores(np.full(len(names), np.nan), names, in_order=len(spans) == len(names))
+    if any(text[start:end] != names[i] for start, end, i in spans):
+        return scores  # A split_expression with a group doubles the separators, which shifts lime's offsets.
+    return replace(scores, text=text, spans=np.array(spans))
+
+
+def _columns(mapper: PeerObject) -> Scores:
+    names = [str(name) for name in mapper.feature_names]
+    for j, value in enumerate(mapper.feature_values):
+        if value == _IN_CATEGORY and (match := _CATEGORY.fullmatch(names[j])):
+            names[j] = match[1] or match[2]
+    return Scores(np.full(len(names), np.nan), tuple(names))
