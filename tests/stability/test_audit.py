@@ -103,7 +103,7 @@ def test_inputs_may_come_in_any_container(kind):
     assert_same(quick_audit(inputs=kind(TEXTS)), quick_audit())
 
 
-def test_row_07_the_class_is_held_and_flips_are_counted():
+def test_the_class_is_held_and_flips_are_counted():
     def model(texts):
         return [0.31 + 0.2 * ("good" in text) for text in texts]
 

@@ -9,6 +9,8 @@ from reviews import TEXTS, assert_same, quick_audit, sentiment
 
 import xstab
 
+needs_sigkill = pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="Windows has no SIGKILL.")
+
 
 class Traced:
     """A model that notes each process which unpacks it, and can kill the worker that explains input 3."""
@@ -53,17 +55,24 @@ def test_threads_equal_one_job():
     assert_same(spread, quick_audit())
 
 
+def test_the_multiprocessing_backend_is_refused_with_those_that_work():
+    with joblib.parallel_config("multiprocessing"), pytest.raises(ValueError, match='"loky", or "threading" or "dask"'):
+        quick_audit(n_jobs=2)
+
+
 def test_workers_fill_a_checkpoint(tmp_path):
     quick_audit(n_jobs=2, checkpoint=tmp_path / "run.jsonl")
     assert (tmp_path / "run.jsonl").read_text().count("\n") == 1 + len(TEXTS)
     assert_same(quick_audit(checkpoint=tmp_path / "run.jsonl"), quick_audit())
 
 
+@needs_sigkill
 def test_a_killed_worker_costs_nothing(tmp_path):
     assert_same(quick_audit(Traced(tmp_path, kills=1), n_jobs=2), quick_audit())
     assert len(list(tmp_path.glob("killed-*"))) == 1
 
 
+@needs_sigkill
 def test_an_input_that_kills_every_worker_is_reported(tmp_path):
     with pytest.warns(xstab.XstabWarning, match="Left out after an error: input 1"):
         report = quick_audit(Traced(tmp_path, kills=99), TEXTS[2:5], n_jobs=2)
@@ -93,6 +102,7 @@ def test_dask_equals_one_job_and_the_model_travels_once(tmp_path, cluster):
     assert scattered == [1]
 
 
+@needs_sigkill
 def test_dask_survives_a_killed_worker(tmp_path, cluster):
     with joblib.parallel_config("dask"):
         spread = quick_audit(Traced(tmp_path, kills=1), n_jobs=2)

@@ -269,9 +269,7 @@ class Evidence:
             return Radius(np.nan, np.nan, np.nan)
         parts = [self._parts_at(level, self.varying) for level in levels]
         radii = [
-            radius(
-                levels, [blame(own, [e], self._rule) for own in parts], settings.tolerance, settings.level_power
-            )
+            radius(levels, [blame(own, [e], self._rule) for own in parts], settings.tolerance, settings.level_power)
             for e in range(len(settings.explainers))
         ]
         return Radius(*np.min(radii, axis=0).tolist())
