@@ -3,7 +3,7 @@
 from xstab import analogy, conditioning, features, metrics, models, noise
 from xstab._checks import XstabWarning
 from xstab._version import VERSION
-from xstab.analogy import analogical_proportion, find_analogies
+from xstab.analogy import analogical_proportion, explain_by_analogy, find_analogies
 from xstab.explainers import (
     CaptumAdapter,
     ExactShapley,
@@ -48,6 +48,7 @@ __all__ = [
     "conditioning",
     "discrepancy",
     "explain",
+    "explain_by_analogy",
     "features",
     "find_analogies",
     "metrics",

@@ -9,6 +9,10 @@ from xstab.analogy.explanations.results import Analogies, Analogy
 from xstab.analogy.explanations.table import AnalogyTable, find_analogies
 from xstab.analogy.preferences.explain import PreferenceAnalogies, PreferenceAnalogy, explain_preference
 from xstab.analogy.proportions import analogical_proportion
+from xstab.analogy.reasons.explain import explain_by_analogy
+from xstab.analogy.reasons.results import Reason, Reasons
+from xstab.analogy.reasons.stability import ReasonStability
+from xstab.analogy.reasons.support import Support
 
 if TYPE_CHECKING:
     from xstab.analogy.learners.classifier import AnalogicalClassifier
@@ -26,7 +30,12 @@ __all__ = [
     "Neighbors",
     "PreferenceAnalogies",
     "PreferenceAnalogy",
+    "Reason",
+    "ReasonStability",
+    "Reasons",
+    "Support",
     "analogical_proportion",
+    "explain_by_analogy",
     "explain_preference",
     "find_analogies",
     "ranking_loss",

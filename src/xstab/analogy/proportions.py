@@ -1,7 +1,7 @@
 """The degree to which a is to b as c is to d."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from xstab.tables import as_table
 KINDS = ("arithmetic", "geometric", "boolean", "nominal")
 #: Two logarithms this far apart have a ratio of zero, to double precision.
 GAP = 64.0
+#: One weight a column, or a mapping in which the other columns weigh 1.
+Weights: TypeAlias = ArrayLike | Mapping[Hashable, float] | None
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 

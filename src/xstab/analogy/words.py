@@ -28,6 +28,16 @@ def row_name(label: Hashable, noun: str | None = None) -> str:
     return f"{noun or 'row'} {'/'.join(map(show, parts))}"
 
 
+def item_name(item: object, fallback: str, noun: str | None = None) -> str:
+    """What a sentence calls a row that the user passed: by its own label if it has one."""
+    if isinstance(item, pd.Series) and item.name is not None:
+        return row_name(item.name, noun)
+    # A frame made for the purpose has the index 0, which names nothing.
+    if isinstance(item, pd.DataFrame) and isinstance(item.index[0], str):
+        return row_name(item.index[0], noun)
+    return fallback
+
+
 def degree_text(degree: float) -> str:
     """Four decimals, and 1 only for a perfect analogy."""
     return "1" if degree == 1 else f"{min(degree, 0.9999):.4f}"

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import one_of
+from xstab._types import Label
 
 MAX_CLASSES = 256
 PATTERNS = ("any", "contrast", "same")
+
+#: The classes from lowest to highest, or whether they are ordered by their own values.
+Ordering: TypeAlias = bool | Sequence[Label] | None
 
 
 class Classes:

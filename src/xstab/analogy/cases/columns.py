@@ -45,14 +45,10 @@ class Column:
         if holds != "category":
             zoned = getattr(present.iloc[0], "tzinfo", None) is not None
             return cls(name, title, holds, zoned=zoned, single_precision=values.dtype.type is np.float32)
+        places, labels = _factorized(title, present)
         if not nominal:
-            _warn_of_hidden_numbers(title, present)
-        if odd := [value for value in present if not isinstance(value, Hashable)]:
-            raise TypeError(
-                f"Every cell of the X argument must be a string, a number, a Boolean or a date; {title} "
-                f"holds {odd[0]!r}. Drop the column or spread it over several."
-            )
-        return cls(name, title, holds, {value: i for i, value in enumerate(dict.fromkeys(present))})
+            _warn_of_hidden_numbers(title, labels, np.bincount(places))
+        return cls(name, title, holds, {label: i for i, label in enumerate(dict.fromkeys(labels))})
 
     def numbers(self, values: pd.Series) -> np.ndarray:
         """Values in the column's own units, seconds for times and codes for labels; NaN where missing."""
@@ -84,11 +80,13 @@ class Column:
     def _read(self, values: pd.Series) -> Any:
         if self.holds == "category":
             codes = dict(self.codes)  # A label that the table lacks gets a code of its own.
-            return [codes.setdefault(value, len(codes)) for value in values]
+            places, labels = _factorized(self.title, values)
+            return np.take([codes.setdefault(label, len(codes)) for label in labels], places)
         if self.holds == "level":
-            if unknown := [value for value in values if value not in self.codes]:
+            places, levels = _factorized(self.title, values)
+            if unknown := [level for level in levels if level not in self.codes]:
                 raise ValueError(f"{self.title} takes the levels {list(self.codes)}; got {unknown[0]!r}.")
-            return [self.codes[value] for value in values]
+            return np.take([self.codes[level] for level in levels], places)
 
         if isinstance(values.dtype, pd.CategoricalDtype):
             values = values.astype(object)
@@ -110,16 +108,28 @@ class Column:
         return (pd.to_datetime(values, utc=True) - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
 
 
-def _warn_of_hidden_numbers(title: str, present: pd.Series) -> None:
-    found = infer_dtype(present)
+def _factorized(title: str, present: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each cell's place among the distinct labels, and those in the order of their first rows."""
+    try:
+        return present.factorize()
+    except TypeError as error:
+        odd = next(value for value in present if not isinstance(value, Hashable))
+        raise TypeError(
+            f"Every cell of the X argument must be a string, a number, a Boolean or a date; {title} "
+            f"holds {odd!r}. Drop the column or spread it over several."
+        ) from error
+
+
+def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) -> None:
+    found = infer_dtype(labels)
     if found.startswith("mixed"):
-        texts = [value for value in present if isinstance(value, str)]
-        if texts and any(is_integer(value) or is_float(value) for value in present):
+        texts = [value for value in labels if isinstance(value, str)]
+        if texts and any(is_integer(value) or is_float(value) for value in labels):
             warn(
                 f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
                 "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
             )
-    elif found == "string" and len(present) and pd.to_numeric(present, errors="coerce").notna().mean() > 0.5:
+    elif found == "string" and 2 * counts[pd.to_numeric(labels, errors="coerce").notna()].sum() > counts.sum():
         warn(
             f"{title} holds numbers written as text, so all its values count as labels. "
             "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."

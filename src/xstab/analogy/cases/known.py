@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.cases.encoding import one_per_row
+from xstab.analogy.cases.outcomes import as_scores, one_per_row
 
 MAX_RANKED_ROWS = 20_000
 _BLOCK = 2**19
@@ -47,17 +47,6 @@ class KnownPreferences:
             beats = (self._scores[block, None] > self._scores) & (self._groups[block, None] == self._groups)
             better, worse = np.nonzero(beats)
             yield better + start, worse
-
-
-def as_scores(values: Any, name: str, index: pd.Index) -> np.ndarray:
-    """One number a row. An ordered Categorical counts by its order."""
-    series = one_per_row(values, name, index)
-    if getattr(series.dtype, "ordered", False):
-        series = series.cat.codes
-    try:
-        return series.to_numpy(dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be numbers or an ordered Categorical; got {series.iloc[0]!r}.") from error
 
 
 def _as_pairs(pairs: Any, n_rows: int) -> np.ndarray:

@@ -13,7 +13,8 @@ from xstab._checks import one_of, warn, whole_number
 from xstab._seeds import Rng, as_seed
 from xstab.analogy.cases.classes import Classes
 from xstab.analogy.cases.decisions import Decisions
-from xstab.analogy.cases.encoding import Encoding, one_per_row
+from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.cases.outcomes import one_per_row
 from xstab.analogy.explanations.comparison import Comparison
 from xstab.analogy.explanations.curves import MAX_TRIPLETS, Curves, measure_curves
 from xstab.analogy.explanations.neighbors import Neighbors, nearest
@@ -137,7 +138,7 @@ class AnalogyTable:
         self._decide = None if model is None else Decisions(model)
         frame = self._encoding.frame
         if y is None and self._decide is not None:
-            y = self._decide(self._encoding.for_model(frame))
+            y = self._decide(self._encoding.for_model())
         self._classes = None
         if y is not None:
             labels = one_per_row(y, "y", frame.index)
@@ -168,7 +169,7 @@ class AnalogyTable:
         from xstab.analogy.search.scan import Search
 
         k, budget, diverse = as_k(k), as_work(max_work), one_of("diverse", diverse, (True, False))
-        row = self._encoding.align_one(query, "query")
+        row = self._encoding.layout.align_one(query, "query")
         point = self._encoding.encode(row)[0]
         if self._classes is None and (label is not None or versus is not None or pattern != "any"):
             raise ValueError("label, versus and pattern need classes, but the table has none. Pass y or model.")
@@ -194,7 +195,7 @@ class AnalogyTable:
         Similarity is one minus the weighted mean distance of the scaled features; two categories are at
         distance 0 or 1. Rows that equal the query are left out, and ties go to the earlier row.
         """
-        row = self._encoding.align_one(query, "query")
+        row = self._encoding.layout.align_one(query, "query")
         point = self._encoding.encode(row)[0]
         if self._classes is None and label is not None:
             raise ValueError("label needs classes, but the table has none. Pass y or model.")
@@ -214,7 +215,7 @@ class AnalogyTable:
         """
         if whole_number("max_triplets", max_triplets) > MAX_TRIPLETS:
             raise ValueError(f"max_triplets can be at most {MAX_TRIPLETS:,}; got {max_triplets:,}. A sample will do.")
-        points = self._encoding.encode(self._encoding.align(queries, "queries"))
+        points = self._encoding.encode(self._encoding.layout.align(queries, "queries"))
         return measure_curves(self._encoding, points, int(max_triplets), as_seed(rng))
 
     @cached_property

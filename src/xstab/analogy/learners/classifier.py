@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from xstab._checks import warn
 from xstab.analogy.cases.classes import Classes
-from xstab.analogy.cases.encoding import one_per_row
+from xstab.analogy.cases.outcomes import one_per_row
 from xstab.analogy.learners.estimator import TableEstimator
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
 

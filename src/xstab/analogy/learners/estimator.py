@@ -32,7 +32,7 @@ class TableEstimator(BaseEstimator):
 
     def _rows(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self, "_encoding")
-        return self._encoding.align(self._validated(X, reset=False), "X")
+        return self._encoding.layout.align(self._validated(X, reset=False), "X")
 
     def _validated(self, X: Any, *, reset: bool) -> Any:
         # scikit-learn's own check would turn a mixed frame or list into one array of strings.

@@ -62,7 +62,7 @@ def surrogate_fidelity(model: Any, X: Any, X_test: Any, *, surrogate: Any = None
         An unfitted scikit-learn classifier; by default ``AnalogicalClassifier()``. It is cloned.
     """
     table = Encoding(X, kind="arithmetic", scale=True, weights=None, categorical=None)
-    train, test = table.for_model(table.frame), table.for_model(table.align(X_test, "X_test"))
+    train, test = table.for_model(), table.for_model(table.layout.align(X_test, "X_test"))
     decide = Decisions(model)
     taught, wanted = np.asarray(decide(train)), np.asarray(decide(test))
     surrogate = AnalogicalClassifier() if surrogate is None else clone(surrogate)

@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 from tqdm import tqdm
 
 from xstab._checks import real_number
-from xstab.analogy.cases.known import KnownPreferences, as_scores
+from xstab.analogy.cases.known import KnownPreferences
+from xstab.analogy.cases.outcomes import as_scores
 from xstab.analogy.learners.estimator import TableEstimator
 from xstab.analogy.options import as_k, as_threads
 

@@ -172,7 +172,7 @@ def explain_preference(
     if sum(source is not None for source in (pairs, ranks, scores, model)) != 1:
         raise ValueError("Give the known preferences as exactly one of pairs, ranks, scores and model.")
     encoding = Encoding(X, kind=kind, scale=scale, weights=weights, categorical=categorical)
-    rows = [encoding.align_one(c, "c"), encoding.align_one(d, "d")]
+    rows = [encoding.layout.align_one(c, "c"), encoding.layout.align_one(d, "d")]
     items = pd.concat([row.astype(object) for row in rows], ignore_index=True)
     points, ends = encoding.encode_together(items)
     if model is not None:

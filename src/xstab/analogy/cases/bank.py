@@ -1,0 +1,99 @@
+"""The known rows and the rows under question, in one table from which mixtures of rows are drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from xstab.analogy.cases.encoding import Encoding
+from xstab.tables import Cells, Table, columns_of, frame_of
+
+# Cells in one call to a model: enough that the cost per call vanishes, and a few tens of megabytes once one-hot.
+_CELLS_A_CALL = 2**18
+# Places lie in [0, 1] or are whole numbers, so this is at the greatest distance, 1, from all of them.
+_MISSING_PLACE = -1.0
+
+
+class Bank:
+    """The table's rows, followed by some `new` ones such as the query.
+
+    A mixture is a row of `sources`: for each column, the position of the row that supplies the value.
+
+    Attributes
+    ----------
+    n_known : int
+        The table's rows, and so the position of the first new one.
+    numbers : ndarray
+        Values in the columns' own units, with codes for labels and NaN where missing.
+    """
+
+    def __init__(self, encoding: Encoding, new: pd.DataFrame | None = None) -> None:
+        self.encoding = encoding
+        self.n_known = len(encoding.frame)
+        self.cells = columns_of(encoding.frame)
+        self.numbers = encoding.numbers
+        if new is not None:
+            self.cells = list(map(_joined, self.cells, columns_of(encoding.conformed(new))))
+            self.numbers = np.asfortranarray(np.vstack([self.numbers, encoding.numbers_of(new)]))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Values on a scale on which ``min(|difference|, 1)`` is a distance for every kind of column."""
+        places = self.numbers.astype(np.float32)
+        for f in np.flatnonzero(~self.encoding.nominal):
+            places[:, f] = _evened(self.numbers[:, f])
+        places[:, self.encoding.identifiers] = 0
+        return np.nan_to_num(places, nan=_MISSING_PLACE, copy=False)
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """A number for each row, which only its copies share."""
+        return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(self.numbers + 0.0), index=False))[0]
+
+    def equal_to(self, row: int) -> np.ndarray:
+        """The table's rows that are copies of this one."""
+        return np.flatnonzero(self.kinds[: self.n_known] == self.kinds[row])
+
+    def unlike_the_new(self) -> np.ndarray:
+        """The table's rows that are no copy of a new one."""
+        return np.flatnonzero(~np.isin(self.kinds[: self.n_known], self.kinds[self.n_known :]))
+
+    def gaps(self, rows: np.ndarray | slice, others: np.ndarray | int) -> np.ndarray:
+        """The distance in each column, from 0 to 1."""
+        return np.minimum(np.abs(self.places[rows] - self.places[others]), 1)
+
+    def whole(self, rows: np.ndarray) -> np.ndarray:
+        """The sources of these rows, unmixed."""
+        return np.broadcast_to(rows[:, None], (len(rows), len(self.cells)))
+
+    def ask(self, function: Callable[[Table], np.ndarray], sources: np.ndarray) -> np.ndarray:
+        """A model's answers for mixtures, which it gets in the table's own container and dtypes."""
+        size = max(_CELLS_A_CALL // len(self.cells), 1)
+        parts = (sources[start : start + size] for start in range(0, len(sources), size))
+        return np.concatenate([function(self._table(part)) for part in parts])
+
+    def _table(self, sources: np.ndarray) -> Table:
+        columns = [cells.take(rows) for cells, rows in zip(self.cells, sources.T, strict=True)]
+        return self.encoding.contained(frame_of(columns, self.encoding.frame.columns))
+
+
+def _joined(known: Cells, new: Cells) -> Cells:
+    if isinstance(known, pd.Categorical):
+        known = known.set_categories(new.dtype.categories)  # The new rows may bring a label of their own.
+    both = pd.concat([pd.Series(cells, dtype=cells.dtype) for cells in (known, new)], ignore_index=True)
+    return columns_of(both.to_frame())[0]
+
+
+def _evened(values: np.ndarray) -> np.ndarray:
+    """The mean of the scaled value and its rank, so that outliers neither squeeze the rest nor pass for ordinary."""
+    present = ~np.isnan(values)
+    known = values[present]
+    evened = np.full(len(values), np.nan)
+    if len(known):
+        scaled = (known - known.min()) / (np.ptp(known) or 1)
+        evened[present] = (scaled + stats.rankdata(known) / len(known)) / 2
+    return evened

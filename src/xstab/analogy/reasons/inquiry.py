@@ -1,0 +1,255 @@
+"""The search for reasons: counterparts, their deciding columns, mirroring pairs, and the choice among them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xstab._types import Model
+from xstab.analogy.cases.bank import Bank
+from xstab.analogy.cases.relevance import StandIn
+from xstab.analogy.reasons.contrasts import Contrast
+from xstab.analogy.reasons.deciding import Swap, deciding_swaps, try_swaps
+from xstab.analogy.reasons.judges import Judge
+from xstab.analogy.reasons.pairs import Pair, PairSearch
+from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
+
+# Rows tried as c: the nearest, and if they give nothing, more from near to far.
+_NEAR_COUNTERPARTS = 30
+_FAR_COUNTERPARTS = 150
+# The share of the distance that all columns have alike. A reader sees them all, whatever the model reads.
+_EVEN_SHARE = 0.25
+_SWAPS_WEIGHED = 120
+_SWAPS_A_ROUND = 12
+_PAIRS_A_SWAP = 6
+# A reason's merit is the rise of its support over the base rate, from 0 to 1, less its distances and these.
+_COST_OF_A_COLUMN = 0.2
+_COST_OF_A_REPEAT = 0.15  # For columns, or a row c, that an earlier reason has named.
+_PAIR_WEIGHT = 0.5
+
+
+class Obstacle(Enum):
+    """Why there is no good analogy."""
+
+    NO_SIGNAL = "no column of the table predicts the known outcomes better than chance"
+    UNTYPICAL = "what the table shows of such cases does not point to this outcome"
+    NO_COUNTERPART = "the table has no case with the other outcome to compare it with"
+    TOO_MANY_COLUMNS = "no few columns were found that account for the difference. A larger max_columns may help"
+    NO_PAIR = "some columns account for the difference, but no known pair differs in them alike with the same result"
+
+
+class Lead(NamedTuple):
+    """Columns in which the row c decides the query's outcome."""
+
+    swap: Swap
+    reached: float
+    sides: tuple[Side, Side]
+    merit: float
+
+
+class Proof(NamedTuple):
+    """A lead, and a known pair on which the same columns decide."""
+
+    lead: Lead
+    pair: Pair
+    reached: float
+
+
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    """One question. The query is the bank's first new row.
+
+    Attributes
+    ----------
+    y : ndarray or None
+        The known outcome of each row of the bank. None takes the judge's.
+    rows : ndarray
+        The table's rows that may be shown and counted.
+    counterpart : int or None
+        The row c, if the user chose it.
+    n_classes : int or None
+        None for amounts.
+    """
+
+    bank: Bank
+    judge: Judge
+    contrast: Contrast
+    y: np.ndarray | None
+    rows: np.ndarray
+    counterpart: int | None
+    n_classes: int | None
+    max_columns: int
+    k: int
+
+    @property
+    def query(self) -> int:
+        return self.bank.n_known
+
+    @property
+    def known(self) -> np.ndarray:
+        """The outcomes that support counts."""
+        return self.judge.judged if self.y is None else self.y
+
+    @property
+    def shown(self) -> np.ndarray:
+        """The outcomes that a reason explains."""
+        return self.judge.judged if self.judge.checks else self.known
+
+    @cached_property
+    def from_query(self) -> np.ndarray:
+        """Each row's distance from the query."""
+        return self.bank.gaps(slice(None), self.query) @ self._weights
+
+    @cached_property
+    def answer(self) -> list[Proof] | Obstacle:
+        """The best reasons, or why there is none."""
+        if not self.judge.checks and not self.judge.relevance.any():
+            return Obstacle.NO_SIGNAL
+        counterparts = self._counterparts()
+        if isinstance(counterparts, Obstacle):
+            return counterparts
+        obstacle = Obstacle.TOO_MANY_COLUMNS
+        for donors in _near_then_far(counterparts):
+            swaps = deciding_swaps(self.bank, self.judge, self.contrast, self.query, donors, self.max_columns)
+            if chosen := self._prove(self._leads(swaps)):
+                return Obstacle.NO_SIGNAL if self._outcomes_are_noise(chosen) else chosen
+            if swaps:
+                obstacle = Obstacle.NO_PAIR
+        return obstacle
+
+    def resampled(self, rng: np.random.Generator) -> Inquiry:
+        """The same question of the distinct rows of a bootstrap sample."""
+        rows = np.unique(rng.choice(self.rows, len(self.rows)))
+        return replace(self, rows=rows, judge=self.judge.resampled(rows))
+
+    def retrained(self, model: Model) -> Inquiry:
+        return replace(self, judge=self.judge.retrained(model))
+
+    def support(self, sides: tuple[Side, Side], columns: tuple[int, ...], chosen: list[int]) -> Support:
+        """Measure a pattern on the table's rows, except the `chosen` ones."""
+        values = self._values(columns)
+        counted = ~np.isin(self.rows, chosen)
+        a, b = (self.rows[side.holds(values) & counted] for side in sides)
+        return measure_support(self.contrast.tally(self.known, a, b), self._base_rate)
+
+    @cached_property
+    def _base_rate(self) -> float:
+        return base_rate(self.contrast.tally(self.known, self.rows, self.rows))
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        relevance = self.judge.relevance
+        weights = (1 - _EVEN_SHARE) * relevance / (relevance.sum() or 1) + _EVEN_SHARE / len(relevance)
+        return (weights / weights.sum()).astype(np.float32)
+
+    @cached_property
+    def _distinct(self) -> np.ndarray:
+        """The rows that may be shown: of several copies with one outcome, the first."""
+        copies = pd.DataFrame({"kind": self.bank.kinds[self.rows], "outcome": self.known[self.rows]})
+        return self.rows[~copies.duplicated().to_numpy()]
+
+    @cached_property
+    def _pairs(self) -> PairSearch:
+        rows = self._distinct
+        known_a, known_b = self.contrast.sides(self.known[rows])
+        judged_a, judged_b = self.contrast.sides(self.judge.judged[rows])
+        a_rows = rows[known_a & judged_a]
+        b_rows = rows[known_b & judged_b]
+        return PairSearch(self.bank, self.contrast, self.known, a_rows, b_rows, self._weights, self.from_query)
+
+    def _values(self, columns: tuple[int, ...]) -> list[np.ndarray]:
+        return [self.bank.numbers[:, f].take(self.rows) for f in columns]
+
+    def _counterparts(self) -> np.ndarray | Obstacle:
+        """The rows that may be c, the nearest first."""
+        if self.counterpart is None:
+            rows = self._distinct[self.contrast.counterparts(self.shown[self._distinct])]
+            rows = rows[self.contrast.mirrors(self.known[rows], self.shown[[self.query]])]
+        else:
+            rows = np.array([self.counterpart])
+        if not len(rows):
+            return Obstacle.NO_COUNTERPART
+        rows = rows[self.contrast.mirrors(self.judge.judged[rows], self.judge.judged[[self.query]])]
+        if not len(rows):
+            return Obstacle.UNTYPICAL
+        return rows[np.argsort(self.from_query[rows], kind="stable")]
+
+    def _leads(self, swaps: dict[Swap, float]) -> list[Lead]:
+        """The swaps with their merits, the best first."""
+        costs = {
+            swap: _COST_OF_A_COLUMN * len(swap.columns)
+            + float(self._pairs.distance_elsewhere(np.array([swap.donor]), self.query, swap.columns)[0])
+            for swap in swaps
+        }
+        leads = []
+        for swap in sorted(swaps, key=costs.__getitem__)[:_SWAPS_WEIGHED]:
+            sides = self._sides(swap)
+            support = self.support(sides, swap.columns, [swap.donor])
+            rise = (support.interval[0] - support.base_rate) / (1 - support.base_rate)
+            leads.append(Lead(swap, swaps[swap], sides, rise - costs[swap]))
+        return sorted(leads, key=lambda lead: -lead.merit)
+
+    def _sides(self, swap: Swap) -> tuple[Side, Side]:
+        columns = list(swap.columns)
+        of_c = tuple(self.bank.numbers[swap.donor, columns].tolist())
+        of_query = tuple(self.bank.numbers[self.query, columns].tolist())
+        nominal = tuple(self.bank.encoding.nominal[columns].tolist())
+        values = self._values(swap.columns)
+        return Side(of_c, of_query, nominal).widened(values), Side(of_query, of_c, nominal).widened(values)
+
+    def _prove(self, leads: list[Lead]) -> list[Proof]:
+        """Seek pairs for the leads in turn, until there are `k` reasons."""
+        proofs: list[Proof] = []
+        chosen: list[Proof] = []
+        for start in range(0, len(leads), _SWAPS_A_ROUND):
+            trials = [
+                (lead, pair, Swap(pair.b, pair.a, lead.swap.columns))
+                for lead in leads[start : start + _SWAPS_A_ROUND]
+                for pair in self._pairs.best(lead.swap, self.judge.judged, _PAIRS_A_SWAP + self.k)
+            ]
+            passed = try_swaps(self.bank, self.judge, self.contrast, [swap for _, _, swap in trials])
+            proofs += [Proof(lead, pair, passed[swap]) for lead, pair, swap in trials if swap in passed]
+            chosen = _choose(proofs, self.k)
+            if len(chosen) == self.k:
+                break
+        return chosen
+
+    def _outcomes_are_noise(self, chosen: list[Proof]) -> bool:
+        """A model confirms its own reasons even if it has only memorised `y`. Then no known case is evidence."""
+        if self.y is None or not self.judge.checks:
+            return False
+        lead = chosen[0].lead
+        support = self.support(lead.sides, lead.swap.columns, [lead.swap.donor])
+        return not support.general and not StandIn(self.bank, self.y, self.n_classes, self.rows).matters.any()
+
+
+def _near_then_far(rows: np.ndarray) -> Iterator[np.ndarray]:
+    yield rows[:_NEAR_COUNTERPARTS]
+    rest = rows[_NEAR_COUNTERPARTS:]
+    if len(rest):
+        yield rest[np.unique(np.linspace(0, len(rest) - 1, _FAR_COUNTERPARTS).astype(int))]
+
+
+def _choose(proofs: list[Proof], k: int) -> list[Proof]:
+    """The best proof, then the best that shares no row of its pair, and so on. New columns are preferred."""
+    chosen: list[Proof] = []
+    named: Counter[object] = Counter()
+
+    def merit(proof: Proof) -> float:
+        repeats = named[proof.lead.swap.columns] + named[proof.lead.swap.donor]
+        return proof.lead.merit - _PAIR_WEIGHT * proof.pair.cost - _COST_OF_A_REPEAT * repeats
+
+    while proofs and len(chosen) < k:
+        best = max(proofs, key=merit)
+        chosen.append(best)
+        named.update([best.lead.swap.columns, best.lead.swap.donor])
+        used = {best.pair.a, best.pair.b}
+        proofs = [proof for proof in proofs if used.isdisjoint((proof.pair.a, proof.pair.b))]
+    return chosen

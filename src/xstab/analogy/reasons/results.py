@@ -1,0 +1,254 @@
+"""What `explain_by_analogy` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xstab._checks import whole_number
+from xstab._seeds import Rng, as_seed, stream
+from xstab._types import Label, Model, TableLike
+from xstab.analogy.cases.columns import Column
+from xstab.analogy.cases.encoding import Layout
+from xstab.analogy.explanations.neighbors import Neighbors
+from xstab.analogy.reasons.contrasts import Contrast
+from xstab.analogy.reasons.inquiry import Inquiry
+from xstab.analogy.reasons.plot import Strip, plot_pairs
+from xstab.analogy.reasons.stability import ReasonStability, measure_stability
+from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
+from xstab.analogy.sequence import Ranked
+from xstab.analogy.words import listed, wrapped
+from xstab.display import html
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_RESAMPLES = 1_000
+
+
+class Pattern(NamedTuple):
+    """What it takes to count a reason's support in another table."""
+
+    layout: Layout
+    columns: tuple[Column, ...]
+    sides: tuple[Side, Side]
+    contrast: Contrast
+
+
+class Views(NamedTuple):
+    """What a reason shows. It keeps nothing else of the table."""
+
+    question: str
+    check: str
+    cases: tuple[str, ...]  # a, b, c and the query, each with its outcome
+    strips: tuple[Strip, ...]
+    cells: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Reason:
+    """An analogy ``a : b :: c : query`` in a few deciding columns.
+
+    The rows a and c have the other outcome, and b has the query's.
+
+    Attributes
+    ----------
+    a, b, c : int
+        Row positions in the table. `c` is None if it is a row that you gave and that the table lacks.
+    degree : float
+        The degree of the proportion in the deciding columns, from 0 to 1.
+    columns : tuple
+        The labels of the deciding columns. None of them can be spared.
+    verified : True or None
+        True if the model confirms the reason on both pairs: with c's values in `columns` the query gets c's
+        outcome, and with a's values b gets a's. None if there is no model. A reason that fails is not returned.
+    support : Support
+        How general the pattern is.
+    labels : tuple
+        The outcomes of a, b, c and the query.
+    sentence : str
+        The reason in words.
+
+    Examples
+    --------
+    >>> from xstab.analogy import explain_by_analogy
+    >>> X = pd.DataFrame({"months": range(6, 66), "age": [25, 40, 55] * 20})
+    >>> reason = explain_by_analogy([48, 30], X, model=lambda rows: 0.1 + 0.8 * (rows.months > 30))[0]
+    >>> reason.columns, reason.verified, reason.labels, reason.support.general
+    (('months',), True, (0, 1, 0, 1), True)
+    """
+
+    a: int
+    b: int
+    c: int | None
+    degree: float
+    columns: tuple[Hashable, ...]
+    verified: bool | None
+    support: Support
+    labels: tuple[Label, ...]
+    sentence: str
+    _views: Views = field(repr=False, compare=False)
+    _pattern: Pattern = field(repr=False, compare=False)
+
+    @property
+    def finding(self) -> str:
+        """In plain words, how the reason was checked and how general it is."""
+        return f"{self._views.check} {self.support}"
+
+    def support_in(self, X: TableLike, y: object) -> Support:
+        """Measure the same pattern on other rows, such as held-out ones.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of the original table.
+        y : array-like
+            Their outcomes, or a model's predictions.
+
+        Returns
+        -------
+        Support
+        """
+        layout, columns, sides, contrast = self._pattern
+        rows = layout.align(X, "X")
+        known = contrast.read(y, rows.index)
+        values = [column.numbers(rows[column.name]) for column in columns]
+        a, b = (np.flatnonzero(side.holds(values)) for side in sides)
+        every = np.arange(len(rows))
+        return measure_support(contrast.tally(known, a, b), base_rate(contrast.tally(known, every, every)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each column of the table: the values of a, b, c and the query (d), and whether it decides."""
+        cells = self._views.cells
+        return cells.assign(deciding=[label in self.columns for label in cells.index])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the two pairs in the deciding columns, on `ax` or a new figure, and return the axes."""
+        return plot_pairs(self._views.strips, self._views.cases, self._views.question, ax)
+
+    def __str__(self) -> str:
+        return self.sentence
+
+    def _repr_html_(self) -> str:
+        return html.view(*self._html_parts())
+
+    def _html_parts(self) -> list[str]:
+        rows = [[strip.title, *strip.texts[::-1]] for strip in self._views.strips]
+        table = pd.DataFrame(rows, columns=["", *self._views.cases[::-1]])
+        return [html.paragraphs([self.sentence], "verdict"), html.table(table), html.paragraphs([self.finding])]
+
+
+@dataclass(frozen=True, repr=False)
+class Reasons(Ranked[Reason]):
+    """Reasons for one outcome, the best first. It is empty if there is no good analogy.
+
+    Attributes
+    ----------
+    label : class or float
+        The query's outcome.
+    versus : class, float or None
+        The outcome that it is compared with; None if the table has no other.
+    finding : str
+        How the best reason was checked and how general it is, or why there is none.
+    nearest : Neighbors
+        The rows most like the query, which are shown if there is no good analogy.
+
+    Examples
+    --------
+    >>> from xstab.analogy import explain_by_analogy
+    >>> X = pd.DataFrame({"months": range(6, 66), "age": [25, 40, 55] * 20})
+    >>> found = explain_by_analogy([48, 30], X, model=lambda rows: 0.1 + 0.8 * (rows.months > 30))
+    >>> len(found), found.label, found.versus
+    (3, 1, 0)
+    """
+
+    label: Label
+    versus: Label
+    finding: str
+    nearest: Neighbors
+    _titles: tuple[str, ...] = field(compare=False)
+    _inquiry: Inquiry | None = field(compare=False)
+
+    def stability(self, retrained: Iterable[Model] | None = None, *, n: int = 20, rng: Rng = None) -> ReasonStability:
+        """Ask the same question again, and count how often the best reason's columns come back.
+
+        Parameters
+        ----------
+        retrained : list of models, optional
+            Ask each of these in place of the model; `xstab.noise.refit` makes such a list. By default the
+            model stays and the table is resampled.
+        n : int
+            How many resampled tables to ask. Each holds the distinct rows of a bootstrap sample.
+        rng : int, Generator or None
+            The seed of the resampling.
+
+        Returns
+        -------
+        ReasonStability
+        """
+        inquiry = self._inquiry
+        if not self:
+            raise ValueError(f"There is no reason whose stability could be measured. {self.finding}")
+        if inquiry is None:
+            raise ValueError("A pickled or copied result keeps neither table nor model. Ask the question again.")
+        if retrained is None:
+            if whole_number("n", n) > _MAX_RESAMPLES:
+                raise ValueError(f"n can be at most {_MAX_RESAMPLES:,}, since each is a whole search; got {n:,}.")
+            seed = as_seed(rng)
+            resampled = (inquiry.resampled(stream(seed, i)) for i in range(n))
+            return measure_stability(inquiry, resampled, "resampling", self._titles)
+        # A fitted forest or pipeline can be iterated too.
+        models = [] if hasattr(retrained, "predict") or callable(retrained) else list(retrained)
+        if not models:
+            raise ValueError("retrained must be a list of fitted models, such as xstab.noise.refit returns.")
+        return measure_stability(inquiry, map(inquiry.retrained, models), "retraining", self._titles)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a reason: its rows, columns, degree and support."""
+        own = ["a", "b", "c", "columns", "degree", "verified"]
+        rows = [
+            (*(getattr(item, name) for name in own), item.support.share, *item.support.interval, item.support.base_rate)
+            for item in self
+        ]
+        return pd.DataFrame(rows, columns=[*own, "support", "support_low", "support_high", "base_rate"])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the best reason, or the nearest cases if there is none, and return the axes."""
+        return self[0].plot(ax) if self else self.nearest.plot(ax)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A saved result leaves the user's table and model behind."""
+        return {**vars(self), "_inquiry": None}
+
+    def __repr__(self) -> str:
+        if not self:
+            return f"{wrapped(self.finding)}\n\n{self.nearest!r}"
+        parts = [wrapped(self[0].sentence, self.finding)]
+        if len(self) > 1:
+            parts.append(f"All reasons\n{self._summary().to_string(index=False)}")
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return html.view(html.paragraphs([self.finding], "verdict")) + self.nearest._repr_html_()
+        parts = self[0]._html_parts()
+        if len(self) > 1:
+            parts += ["<h3>Other reasons</h3>", html.paragraphs(f"{item} {item.support}" for item in self[1:])]
+        return html.view(*parts)
+
+    def _summary(self) -> pd.DataFrame:
+        rows = [
+            (
+                listed([strip.title for strip in item._views.strips]),
+                item._views.cases[2],
+                "{:.0%} ({:.0%} to {:.0%})".format(item.support.share, *item.support.interval)
+                if item.support.n_pairs
+                else "unknown",
+            )
+            for item in self
+        ]
+        return pd.DataFrame(rows, columns=["deciding", "compared with", "support"])

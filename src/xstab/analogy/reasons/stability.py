@@ -1,0 +1,115 @@
+"""Whether the same columns come back when the table is resampled or the model retrained."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy import stats
+
+from xstab.analogy.reasons.inquiry import Inquiry, Obstacle
+from xstab.analogy.words import listed, wrapped
+from xstab.display import html
+
+#: A reason is called stable if its columns come first in at least this share of the runs.
+STABLE_SHARE = 0.8
+
+
+@dataclass(frozen=True, repr=False)
+class ReasonStability:
+    """How often the best reason's columns come back.
+
+    Attributes
+    ----------
+    columns : tuple
+        The best reason's columns.
+    source : {"resampling", "retraining"}
+        What changed between the runs.
+    share : float
+        The share of runs whose best reason names exactly these columns.
+    interval : tuple of float
+        Its 95% Wilson interval.
+    listed_share : float
+        The share of runs in which any of the `k` reasons does.
+    runs : tuple of tuple
+        The columns of each run's best reason. They are empty where a run found none, as when a retrained model
+        gives the query another class.
+
+    Examples
+    --------
+    >>> from xstab.analogy import explain_by_analogy
+    >>> X = pd.DataFrame({"months": range(6, 66), "age": [25, 40, 55] * 20})
+    >>> found = explain_by_analogy([48, 30], X, model=lambda rows: 0.1 + 0.8 * (rows.months > 30))
+    >>> stability = found.stability(n=5, rng=0)
+    >>> stability.columns, stability.share, stability.stable
+    (('months',), 1.0, True)
+    """
+
+    columns: tuple[Hashable, ...]
+    source: str
+    share: float
+    interval: tuple[float, float]
+    listed_share: float
+    runs: tuple[tuple[Hashable, ...], ...]
+    _titles: tuple[str, ...]  # The words for `columns`, and then for each run's.
+
+    @property
+    def stable(self) -> bool:
+        """Whether the columns came first in at least four runs of five."""
+        return self.share >= STABLE_SHARE
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
+        own, *others = self._titles
+        n = len(self.runs)
+        runs = "resampled tables" if self.source == "resampling" else "retrained models"
+        sentences = [
+            f"The reason is {'stable' if self.stable else 'not stable'}: {own} came first for "
+            f"{round(self.share * n)} of {n} {runs} (95% interval {self.interval[0]:.0%} to {self.interval[1]:.0%})."
+        ]
+        if self.listed_share > self.share:
+            sentences.append(f"It was among the reasons for {round(self.listed_share * n)}.")
+        if rivals := Counter(title for title in others if title and title != own).most_common(1):
+            sentences.append(f"The commonest other reason was {rivals[0][0]}, for {rivals[0][1]}.")
+        if failures := self.runs.count(()):
+            sentences.append(f"For {failures}, the outcome changed or there was no good analogy.")
+        return " ".join(sentences)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each set of columns that came first, with its share of the runs."""
+        shares = [(columns, count / len(self.runs)) for columns, count in Counter(self.runs).most_common()]
+        return pd.DataFrame(shares, columns=["columns", "share"])
+
+    def __repr__(self) -> str:
+        return wrapped(self.sentence)
+
+    def _repr_html_(self) -> str:
+        return html.view(html.paragraphs([self.sentence], "verdict"))
+
+
+def measure_stability(
+    original: Inquiry, reruns: Iterable[Inquiry], source: str, titles: Sequence[str]
+) -> ReasonStability:
+    labels = original.bank.encoding.frame.columns
+    own = _column_sets(original)[0]
+    found = [_column_sets(rerun) for rerun in reruns]
+    firsts = [sets[0] for sets in found]
+    low, high = stats.binomtest(firsts.count(own), len(found)).proportion_ci(method="wilson")
+    return ReasonStability(
+        columns=tuple(labels[f] for f in own),
+        source=source,
+        share=firsts.count(own) / len(found),
+        interval=(float(low), float(high)),
+        listed_share=sum(own in sets for sets in found) / len(found),
+        runs=tuple(tuple(labels[f] for f in columns) for columns in firsts),
+        _titles=tuple(listed([titles[f] for f in columns]) if columns else "" for columns in (own, *firsts)),
+    )
+
+
+def _column_sets(inquiry: Inquiry) -> list[tuple[int, ...]]:
+    if isinstance(inquiry.answer, Obstacle):
+        return [()]
+    return [proof.lead.swap.columns for proof in inquiry.answer]

@@ -1,0 +1,143 @@
+"""An inquiry's answer, put into words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from xstab._types import Label
+from xstab.analogy.explanations.neighbors import Neighbors
+from xstab.analogy.proportions import feature_degrees
+from xstab.analogy.reasons.inquiry import Inquiry, Obstacle, Proof
+from xstab.analogy.reasons.plot import Strip
+from xstab.analogy.reasons.results import Pattern, Reason, Reasons, Views
+from xstab.analogy.reasons.wording import Wording
+from xstab.analogy.words import listed, opening
+
+_NEAREST_SHOWN = 5
+_UNCHECKED = "This reason is unchecked, because there is no model to test it on."
+
+
+class Teller:
+    """`new_names` are what sentences call the bank's new rows: the query, and c if the user gave it."""
+
+    def __init__(self, inquiry: Inquiry, wording: Wording, new_names: Sequence[str]) -> None:
+        self._inquiry = inquiry
+        self._bank = inquiry.bank
+        self._contrast = inquiry.contrast
+        self._wording = wording
+        self._new_names = new_names
+
+    def reasons(self, versus: Label, preface: str = "") -> Reasons:
+        answer = self._inquiry.answer
+        if isinstance(answer, Obstacle):
+            items = ()
+            finding = f"There is no good analogy for {self._new_names[0]}: {answer.value}."
+        else:
+            items = tuple(map(self._reason, answer))  # type: ignore[assignment]
+            finding = items[0].finding  # type: ignore[misc]
+        label = self._contrast.label(self._inquiry.shown[self._inquiry.query])
+        titles = tuple(self._wording.titles)
+        return Reasons(items, label, versus, preface + finding, self._nearest(label), titles, self._inquiry)
+
+    def _reason(self, proof: Proof) -> Reason:
+        inquiry = self._inquiry
+        encoding = self._bank.encoding
+        query, c, deciding = proof.lead.swap
+        a, b, _ = proof.pair
+        rows = [a, b, c, query]
+        names = [self._name(row) for row in rows]
+        outcomes = inquiry.shown[rows].tolist()
+        columns = tuple(encoding.columns[f] for f in deciding)
+        strips = tuple(self._strip(f, rows) for f in deciding)
+        cells = [list(cells.take(rows)) for cells in self._bank.cells]
+        statement = self._opening(self._contrast.statement(names[3], names[2], outcomes[3], outcomes[2]))
+        views = Views(
+            question=statement,
+            check=self._check(proof, names),
+            cases=tuple(map(self._titled, names, outcomes)),
+            strips=strips,
+            cells=pd.DataFrame(cells, encoding.frame.columns, list("abcd"), dtype=object).rename_axis("feature"),
+        )
+        return Reason(
+            a=a,
+            b=b,
+            c=self._position(c),
+            degree=self._degree(rows, deciding),
+            columns=tuple(column.name for column in columns),
+            verified=inquiry.judge.checks or None,
+            support=inquiry.support(proof.lead.sides, deciding, [a, b, c]),
+            labels=tuple(map(self._contrast.label, outcomes)),
+            sentence=f"{statement}. {self._cause(strips)} {self._echo(strips, names, outcomes)}",
+            _views=views,
+            _pattern=Pattern(encoding.layout, columns, proof.lead.sides, self._contrast),
+        )
+
+    def _cause(self, strips: Sequence[Strip]) -> str:
+        verb = "decides" if self._inquiry.judge.checks else "seems to decide"
+        values = [f"{strip.texts[3]} against {strip.texts[2]}" for strip in strips]
+        if len(strips) == 1:
+            return f"What {verb} it is {strips[0].title}: {values[0]}."
+        first, *others = (f"{strip.title} ({pair})" for strip, pair in zip(strips, values, strict=True))
+        return f"What {verb} it is {first}, together with {listed(others)}."
+
+    def _echo(self, strips: Sequence[Strip], names: Sequence[str], outcomes: Sequence[float]) -> str:
+        values = "; ".join(f"{strip.texts[1]} against {strip.texts[0]}" for strip in strips)
+        result = self._contrast.echo(names[1], names[0], outcomes[1], outcomes[0])
+        return f"{self._opening(names[1])} and {names[0]} differ in the same way ({values}), {result}."
+
+    def _check(self, proof: Proof, names: Sequence[str]) -> str:
+        if not self._inquiry.judge.checks:
+            return _UNCHECKED
+        a, b, c, query = names
+        values, those = ("value", "that") if len(proof.lead.swap.columns) == 1 else ("values", "those")
+        return (
+            f"The model confirms this: with the {values} of {c}, {query} {self._contrast.would(proof.lead.reached)}, "
+            f"and with {those} of {a}, {b} {self._contrast.would(proof.reached)}."
+        )
+
+    def _strip(self, f: int, rows: list[int]) -> Strip:
+        a, b, c, query = self._bank.cells[f].take(rows)
+        texts = (*self._wording.values(f, a, b), *self._wording.values(f, c, query))
+        numbers = self._bank.numbers[rows, f]
+        to_scale = not self._bank.encoding.nominal[f] and not np.isnan(numbers).any()
+        places = tuple(numbers.tolist()) if to_scale else (1.0, 0.0, 1.0, 0.0)
+        return Strip(self._wording.titles[f], places, texts, to_scale)
+
+    def _degree(self, rows: list[int], deciding: tuple[int, ...]) -> float:
+        columns = list(deciding)
+        a, b, c, query = self._bank.encoding.points_of(self._bank.numbers[rows])[:, columns]
+        return float(feature_degrees(a, b, c, query, logs=False).mean().round(12))
+
+    def _nearest(self, label: Label) -> Neighbors:
+        inquiry = self._inquiry
+        rows = inquiry.rows[np.argsort(inquiry.from_query[inquiry.rows], kind="stable")[:_NEAREST_SHOWN]]
+        outcomes = inquiry.known[rows].tolist()
+        names = tuple(self._name(row) for row in rows.tolist())
+        classed = inquiry.n_classes is not None
+        return Neighbors(
+            positions=tuple(rows.tolist()),
+            similarities=tuple((1 - inquiry.from_query[rows].astype(float)).round(6).tolist()),
+            labels=tuple(map(self._contrast.label, outcomes)) if classed else None,
+            label=label,
+            _names=names if classed else tuple(map(self._titled, names, outcomes)),
+        )
+
+    def _position(self, row: int) -> int | None:
+        """Where the table has this row of the bank."""
+        if row < self._bank.n_known:
+            return row
+        equal = self._bank.equal_to(row)
+        return int(equal[0]) if len(equal) else None
+
+    def _name(self, row: int) -> str:
+        if row >= self._bank.n_known:
+            return self._new_names[row - self._bank.n_known]
+        return self._bank.encoding.row_names([row], self._wording.noun)[0]
+
+    def _titled(self, name: str, outcome: float) -> str:
+        caption = self._contrast.caption(outcome)
+        return f"{name} ({caption})" if caption else name
+
+    def _opening(self, text: str) -> str:
+        return opening(text, self._wording.noun)
