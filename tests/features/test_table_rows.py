@@ -14,9 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import xstab
-from xstab.features import Columns
-from xstab.features.choice import as_inputs
-from xstab.features.row import as_background
+from xstab.features import Columns, FeatureSpace
+from xstab.features.row import capped
 
 QUICK = {"input_levels": [0.5], "output_levels": [0.01], "repeats": 2, "rng": 0}
 # The audits here run at one fixed level, which need not suit each model.
@@ -114,7 +113,7 @@ def test_an_estimator_gets_the_names_and_order_it_was_fitted_on(pipeline, expect
 def test_any_index(pipeline, expected, index):
     table = PEOPLE.iloc[[0, 1, 2, 3, 4, 9]].set_axis(index)
     assert_scores(pipeline, table.iloc[[5]], table.iloc[:5], expected)
-    assert [Columns(x, None).original()["age"].item() for x in as_inputs(table, False)] == table["age"].tolist()
+    assert [Columns(x, None).original()["age"].item() for x in FeatureSpace().inputs(table)] == table["age"].tolist()
 
 
 def test_polars_frames(pipeline, expected):
@@ -124,7 +123,7 @@ def test_polars_frames(pipeline, expected):
         frame = table.cast({"city": city})
         assert_scores(pipeline, frame[9], frame[:5], expected)
     np.testing.assert_allclose(xstab.as_predictor(pipeline)(table), pipeline.predict_proba(PEOPLE))
-    assert as_inputs(pl.Series(["a", None]), False) == ["a", ""]
+    assert FeatureSpace().inputs(pl.Series(["a", None])) == ["a", ""]
 
 
 def test_a_polars_column_keeps_its_time_zone_and_a_lazy_frame_is_refused():
@@ -225,19 +224,19 @@ def test_arrays_are_widened_too_and_a_missing_value_fits_any_column():
     "form", [list, tuple, iter, np.array, pd.Index, pd.Series, pd.Categorical, lambda t: dict(enumerate(t)).values()]
 )
 def test_texts_come_in_any_sequence(form):
-    assert as_inputs(form(["b", "a", "c"]), False) == ["b", "a", "c"]
+    assert FeatureSpace().inputs(form(["b", "a", "c"])) == ["b", "a", "c"]
 
 
 @pytest.mark.parametrize("form", [np.array, list, iter, pd.DataFrame, lambda rows: map(pd.Series, rows)])
 def test_rows_come_in_any_sequence(form):
     rows = [[1.0, 2.0], [3.0, 4.0]]
-    assert [Columns(x, None).x.tolist() for x in as_inputs(form(rows), True)] == rows
+    assert [Columns(x, None).x.tolist() for x in FeatureSpace().inputs(form(rows))] == rows
 
 
 def test_a_large_background_is_sampled_with_a_warning():
     table = np.arange(3000)[:, None]
     with pytest.warns(xstab.XstabWarning, match="3,000 rows.*sample of 1,000"):
-        first, second = as_background(table), as_background(pd.DataFrame(table))
+        first, second = (capped(Columns([0], rows)).background for rows in (table, pd.DataFrame(table)))
     np.testing.assert_array_equal(first, second)
     assert len(np.unique(first)) == 1000
     assert first.mean() == pytest.approx(1500, abs=100)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import xstab
 from xstab.features import FeatureSpace, NoWords, Words
-from xstab.features.choice import MAX_FEATURES
+from xstab.features.protocol import MAX_FEATURES
 
 QUICK = {"input_levels": [1.0], "output_levels": [0.01], "repeats": 2, "rng": 0}
 # The audits here run at one fixed level, which need not suit each model.

@@ -28,6 +28,7 @@ _STYLE = """<style>
 .xstab .note{opacity:.75;font-size:.9em}
 .xstab .verdict{border-left:5px solid #0072B2;background:#8881;padding:.5em 1em}
 .xstab .scored{white-space:pre-wrap;line-height:1.9;overflow-wrap:anywhere}
+.xstab .side{margin-bottom:-.4em}
 .xstab .score{border-radius:3px;padding:.1em .15em}
 .xstab .against{font-style:italic}
 .xstab .unsure{outline:1px dashed currentColor;outline-offset:-1px}
@@ -111,11 +112,12 @@ def score_table(columns: Mapping[str, Sequence[str]], scores: np.ndarray, stderr
     return f'<table class="scores">{"".join(rows)}</table>{note}'
 
 
-def scored(names: Sequence[str], gaps: Sequence[str], scores: np.ndarray, unsure: np.ndarray) -> str:
-    """Features shaded by score, with the `len(names) + 1` gaps around them."""
+def shaded(names: Sequence[str], scores: np.ndarray, stderr: np.ndarray | None) -> list[str]:
+    """Each feature shaded by its score, all on one scale."""
     scale = largest_magnitude(scores)
-    parts = [escape(gaps[0])]
-    for name, gap, score, is_unsure in zip(names, gaps[1:], scores, unsure, strict=True):
+    unsure = np.zeros(len(scores), bool) if stderr is None else np.abs(scores) < Z_95 * stderr
+    spans = []
+    for name, score, is_unsure in zip(names, scores, unsure, strict=True):
         classes = ["score"]
         if score < 0:
             classes.append("against")
@@ -123,11 +125,17 @@ def scored(names: Sequence[str], gaps: Sequence[str], scores: np.ndarray, unsure
             classes.append("unsure")
         shade = 0 if np.isnan(score) else _STRONGEST_SHADE * abs(score) / scale
         title = "no score" if np.isnan(score) else f"{score:+.3g}"
-        parts.append(
+        spans.append(
             f'<span class="{" ".join(classes)}" style="background:rgba({_colour(score)},{shade:.2f})" '
-            f'title="{title}">{escape(name)}</span>{escape(gap)}'
+            f'title="{title}">{escape(name)}</span>'
         )
-    return f'<p class="scored" dir="auto">{"".join(parts)}</p>'
+    return spans
+
+
+def scored(spans: Sequence[str], gaps: Sequence[str]) -> str:
+    """A text from its `shaded` features, and the gaps before, between and after them."""
+    body = "".join(span + escape(gap) for span, gap in zip(spans, gaps[1:], strict=True))
+    return f'<p class="scored" dir="auto">{escape(gaps[0])}{body}</p>'
 
 
 def _bar(share: float) -> str:

@@ -6,6 +6,7 @@ from xstab.features.row import Columns, Groups
 from xstab.features.space import FeatureSpace
 from xstab.features.space import feature_space as feature_space
 from xstab.features.text import NoWords, Pairs, Sentences, Words
+from xstab.features.text import Splitter as Splitter
 
 __all__ = [
     "Branch",

@@ -164,6 +164,17 @@ class Kind(Cutter, Protocol):
         """Whether this is one input of the kind, or a collection of them."""
 
 
+def check_cutter(name: str, cutter: object) -> None:
+    """Refuse an argument that is no `Cutter`."""
+    if isinstance(cutter, type):
+        raise TypeError(f"{name} is a class. Pass an instance, as in {name}={cutter.__name__}().")
+    if not hasattr(cutter, "cut"):
+        raise TypeError(
+            f"{name} must be Groups({{...}}), Sentences(), Pairs() or Superpixels() from xstab.features, or an "
+            f"object with a method cut(x, space); got a {type(cutter).__name__}."
+        )
+
+
 def check_size(count: int, noun: str, remedy: str) -> None:
     """Refuse an input with too many features."""
     if count > MAX_FEATURES:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from xstab._types import Input, TableLike
 from xstab.features.image import Superpixels
-from xstab.features.protocol import Cutter, Features, Kind
+from xstab.features.protocol import Cutter, Features, Kind, check_cutter
 from xstab.features.row import Background, Rows
 from xstab.features.text import Pairs, Texts
-from xstab.features.words import Splitter
+from xstab.features.text.spans import Splitter
 from xstab.tables import Table, as_table
 
 #: The first that recognises an input cuts it. Anything at all is taken for a row, so that kind comes last.
@@ -103,7 +103,8 @@ def feature_space(
     special_tokens: Sequence[str] = (),
 ) -> FeatureSpace:
     """Check the user's arguments. The two about tokens come from the model's tokenizer."""
-    _check_cutter(features)
+    if features is not None:
+        check_cutter("features", features)
     if isinstance(split, str) and _NAME_OF_A_UNIT.fullmatch(split):
         raise ValueError(
             f"split={split!r} is a regular expression, and would match only that word. For sentences pass "
@@ -118,16 +119,6 @@ def feature_space(
         row_weights=_weights_of(background),
         special_tokens=tuple(sorted(special_tokens)),
     )
-
-
-def _check_cutter(features: object) -> None:
-    if isinstance(features, type):
-        raise TypeError(f"features is a class. Pass an instance, as in features={features.__name__}().")
-    if features is not None and not hasattr(features, "cut"):
-        raise TypeError(
-            "features must be Groups({...}), Sentences(), Pairs() or Superpixels() from xstab.features, or an "
-            f"object with a method cut(x, space); got a {type(features).__name__}."
-        )
 
 
 def _mask_text(mask: str | bool | None, mask_token: str | None) -> str | None:

@@ -2,9 +2,12 @@
 
 from xstab.tables.casting import Cells, cast, cells_of, columns_of, conform, frame_of
 from xstab.tables.conversion import Table, as_table, check_same_order, is_frame, rows_of
+from xstab.tables.pair import SIDES, Pair
 
 __all__ = [
+    "SIDES",
     "Cells",
+    "Pair",
     "Table",
     "as_table",
     "cast",

@@ -10,6 +10,7 @@ import pandas as pd
 
 from xstab._checks import is_from
 from xstab._types import TableLike
+from xstab.tables.pair import Pair
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,21 +55,27 @@ def _converted(data: TableLike, name: str) -> Table:
         raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
     if is_frame(data):
         return _from_polars(data, name)
-    if is_from(data, "shap") and hasattr(data, "group_names") and hasattr(data, "data"):
-        return _from_summary(data.data, list(data.group_names))
-    if isinstance(data, Iterator):
-        data = list(data)
+    if is_from(data, "shap") and "data" in vars(data):
+        return _from_shap(data)
     if isinstance(data, Mapping) and any(np.ndim(value) for value in data.values()):
         return pd.DataFrame(data)
     if isinstance(data, pd.Series) and data.index.has_duplicates:
         return data.to_frame().T  # A dict would drop the repeats, which are to be refused.
     if isinstance(data, pd.Series | Mapping):
-        return pd.DataFrame([dict(data)])
-    if isinstance(data, list | tuple) and data and isinstance(data[0], pd.Series | Mapping):
-        return pd.DataFrame([dict(row) for row in data])
-    if isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame):
-        return pd.concat(data)
-    return _as_array(data, name)
+        return _from_rows([data], name)
+    return _from_rows(list(data), name) if isinstance(data, list | tuple | Iterator) else _as_array(data, name)
+
+
+def _from_rows(rows: list, name: str) -> Table:
+    """The first of the rows decides how they are read."""
+    first = next(iter(rows), None)
+    if isinstance(first, Pair):
+        return pd.DataFrame(rows).set_axis(first.columns, axis=1)
+    if isinstance(first, pd.Series | Mapping):
+        return pd.DataFrame([dict(row) for row in rows])
+    if is_frame(first):
+        return pd.concat([as_table(row, name) for row in rows])
+    return _as_array(rows, name)
 
 
 def _as_array(data: TableLike, name: str) -> np.ndarray:
@@ -83,10 +90,12 @@ def _as_array(data: TableLike, name: str) -> np.ndarray:
     return np.atleast_2d(array)
 
 
-def _from_summary(rows: np.ndarray, names: list[object]) -> Table:
-    """The result of `shap.kmeans`, which calls the columns of an array "0", "1" and so on."""
+def _from_shap(background: object) -> Table:
+    """The rows of a masker, or of a result of `shap.kmeans`, which calls an array's columns "0", "1" and so on."""
+    rows = vars(background)["data"]
+    names = list(getattr(background, "group_names", getattr(background, "feature_names", ())))
     is_unnamed = names == [str(j) for j in range(len(names))]
-    return rows if is_unnamed else pd.DataFrame(rows, columns=names)
+    return rows if is_unnamed else pd.DataFrame(rows, columns=names).infer_objects()
 
 
 def _from_polars(frame: pl.DataFrame, name: str) -> pd.DataFrame:
@@ -100,8 +109,10 @@ def _from_polars_column(column: pl.Series) -> pd.Series:
     kind = column.dtype.base_type().__name__
     if (categories := getattr(column.dtype, "categories", None)) is not None and kind == "Enum":
         return pd.Series(pd.Categorical(column.to_list(), categories.to_list()))
-    if kind == "Boolean" and column.null_count():
-        return pd.Series(column.to_list(), dtype="boolean")
+    if kind == "Categorical":
+        return pd.Series(column.to_numpy(), dtype="category")
     if zone := getattr(column.dtype, "time_zone", None):
         return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
-    return pd.Series(column.to_numpy(), dtype="category" if kind == "Categorical" else None)
+    values = column.to_numpy()
+    # A null among texts or Booleans stays None: an encoder that was fitted on it takes NaN for another category.
+    return pd.Series(values, dtype=object if values.dtype == object and column.null_count() else None)

@@ -2,9 +2,7 @@
 
 from xstab.display.views.image import ImageView
 from xstab.display.views.row import RowView, show
-from xstab.display.views.text import TextView
+from xstab.display.views.text import PairView, TextView
 from xstab.display.views.view import View
 
-from_plain = View.from_plain
-
-__all__ = ["ImageView", "RowView", "TextView", "View", "from_plain", "show"]
+__all__ = ["ImageView", "PairView", "RowView", "TextView", "View", "show"]

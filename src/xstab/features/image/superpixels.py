@@ -1,9 +1,9 @@
-"""An image as features: patches of similar colour."""
+"""An image cut into patches of similar colour."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from copy import copy
+import math
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,17 +12,18 @@ from numpy.typing import ArrayLike
 
 from xstab._checks import one_of, require, whole_number
 from xstab._types import Input
-from xstab.display.views import ImageView
-from xstab.features.image.noise import PixelNoise
-from xstab.features.image.pixels import as_pil, as_rgb, is_pil, likely_channel_axis, pixels_of
-from xstab.features.protocol import Features, InputNoise, Kind, check_size
-from xstab.models.batches import Batch
+from xstab.features.image.pixels import as_rgb, channels_last, is_pil, likely_channel_axis, pixels_of
+from xstab.features.image.segments import Segments
+from xstab.features.protocol import Features, Kind, check_size
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace
 
 # SLIC's own default, 10, lets the segments of a textured photograph fray and merge into a few.
 _COMPACTNESS = 20
+# Enough pixels to trace the outlines. More only cost time: SLIC takes half a minute for a phone's photograph.
+_SEGMENTED_PIXELS = 2**16
+_PIXELS_PER_SEGMENT = 400
 
 
 class Superpixels(Kind):
@@ -69,12 +70,27 @@ class Superpixels(Kind):
         return f"Superpixels(n_segments={self.n_segments})" if self.segments is None else "Superpixels(segments=...)"
 
     def segments_of(self, image: Input) -> np.ndarray:
-        """For each pixel of the image, the place of its segment among an explanation's features."""
+        """Find the segments of an image.
+
+        Parameters
+        ----------
+        image : array or PIL image
+            One image.
+
+        Returns
+        -------
+        ndarray
+            For each pixel, the place of its segment among an explanation's features.
+
+        Examples
+        --------
+        >>> Superpixels(segments=[[7, 7], [3, 9]]).segments_of(np.eye(2)).tolist()
+        [[1, 1], [0, 2]]
+        """
         pixels = pixels_of(image)
-        colours = _channels_last(pixels, self._channel_axis(pixels.shape))
+        colours = channels_last(pixels, self._channel_axis(pixels.shape))
         if self.segments is None:
-            slic = require("skimage.segmentation", "image").slic
-            labels = slic(as_rgb(colours), n_segments=self.n_segments, compactness=_COMPACTNESS)
+            labels = _slic(as_rgb(colours), self.n_segments)
         else:
             labels = np.asarray(self.segments(image) if callable(self.segments) else self.segments)
         if labels.shape != colours.shape[:2]:
@@ -84,8 +100,7 @@ class Superpixels(Kind):
         return places.reshape(labels.shape)
 
     def recognises(self, inputs: object, space: FeatureSpace) -> bool:
-        is_list = isinstance(inputs, list | tuple | pd.Series)
-        first = next(iter(inputs), None) if is_list and isinstance(inputs, Iterable) else inputs
+        first = next(iter(inputs), None) if isinstance(inputs, list | tuple | pd.Series) else inputs
         return is_pil(first) or getattr(first, "ndim", 0) in (3, 4)
 
     def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
@@ -93,7 +108,13 @@ class Superpixels(Kind):
         has_channels = len(shape) == 3 and (self.channel_axis, likely_channel_axis(shape)) != (None, None)
         if len(shape) == 2 or has_channels or isinstance(inputs, str) or not isinstance(inputs, Iterable):
             inputs = [inputs]
-        return [x if is_pil(x) else pixels_of(x) for x in inputs]
+        images = [x if is_pil(x) else pixels_of(x) for x in inputs]
+        if space.features is None and not all(self.recognises(image, space) for image in images):
+            raise ValueError(
+                "inputs holds 2-D arrays, which may be tables. For grey images pass "
+                "features=xstab.features.Superpixels(); for channels of one image, Superpixels(channel_axis=...)."
+            )
+        return images
 
     def cut(self, x: Input, space: FeatureSpace) -> Features:
         if space.background is not None or space.split is not None or space.mask is not None:
@@ -120,63 +141,16 @@ class Superpixels(Kind):
         return axis
 
 
-class Segments(Features):
-    """An image whose pixels each belong to one of the `segments`, which are numbered from 0."""
+def _slic(rgb: np.ndarray, n_segments: int) -> np.ndarray:
+    """A label for each pixel. A large image is segmented on a smaller copy."""
+    slic = require("skimage.segmentation", "image").slic
+    from PIL import Image
 
-    def __init__(self, image: Input, segments: np.ndarray, channel_axis: int | None, fill: np.ndarray | None) -> None:
-        self.pixels = pixels_of(image)
-        self.segments = segments
-        self.names = _names(segments)
-        self._is_pil = is_pil(image)
-        self._channel_axis = channel_axis
-        colour = _fill_for(_channels_last(self.pixels, channel_axis), fill)
-        #: The colour of a removed segment, shaped to go with `pixels`.
-        self.fill = colour[:, None, None] if channel_axis == 0 else colour
-
-    @property
-    def x(self) -> Input:
-        return as_pil(self.pixels) if self._is_pil else self.pixels.copy()
-
-    @property
-    def owners(self) -> np.ndarray:
-        return self.segments
-
-    @property
-    def cells_per_input(self) -> int:
-        return max(1, self.pixels.nbytes // np.dtype(float).itemsize)
-
-    def view(self) -> ImageView:
-        return ImageView.of(self.names, as_rgb(_channels_last(self.pixels, self._channel_axis)), self.segments)
-
-    def default_noise(self, others: Sequence[Features]) -> InputNoise:
-        return PixelNoise()
-
-    def build(self, masks: np.ndarray) -> Batch:
-        owners = self.segments if self._channel_axis is None else np.expand_dims(self.segments, self._channel_axis)
-        images = np.where(masks.take(owners, axis=1), self.pixels, self.fill)
-        return [as_pil(image) for image in images] if self._is_pil else images
-
-    def like(self, x: Input) -> Segments:
-        """The same segments, and the same colour for removed ones, in a perturbed image."""
-        other = copy(self)
-        other.pixels = pixels_of(x)
-        if other.pixels.shape != self.pixels.shape:
-            raise ValueError(
-                f"input_noise turned an image of shape {self.pixels.shape} into one of {other.pixels.shape}. "
-                "It must keep every pixel in its position."
-            )
-        return other
-
-
-def _channels_last(pixels: np.ndarray, channel_axis: int | None) -> np.ndarray:
-    return pixels[..., None] if channel_axis is None else np.moveaxis(pixels, channel_axis, -1)
-
-
-def _names(segments: np.ndarray) -> tuple[str, ...]:
-    """A name says where its segment is, and so keeps the segments of two images from being taken for the same."""
-    sizes = np.bincount(segments.ravel())
-    ys, xs = (np.bincount(segments.ravel(), axis.ravel()) / sizes for axis in np.indices(segments.shape))
-    return tuple(f"segment {j} (x {x:.0f}, y {y:.0f})" for j, (x, y) in enumerate(zip(xs, ys, strict=True)))
+    height, width, _ = rgb.shape
+    factor = max(1, math.isqrt(height * width // max(_SEGMENTED_PIXELS, n_segments * _PIXELS_PER_SEGMENT)))
+    small = np.asarray(Image.fromarray(rgb).reduce(factor))
+    labels = slic(small, n_segments=n_segments, compactness=_COMPACTNESS)
+    return labels[np.ix_(np.arange(height) // factor, np.arange(width) // factor)]
 
 
 def _as_colour(fill: ArrayLike) -> np.ndarray:
@@ -184,16 +158,3 @@ def _as_colour(fill: ArrayLike) -> np.ndarray:
     if colour.dtype.kind not in "iuf" or colour.ndim > 1 or not np.isfinite(colour).all():
         raise ValueError(f"fill must be a number, or one for each channel, as in (255, 255, 255); got {fill!r}.")
     return colour
-
-
-def _fill_for(colours: np.ndarray, fill: np.ndarray | None) -> np.ndarray:
-    n_channels = colours.shape[-1]
-    if fill is None:
-        fill = colours.mean(axis=(0, 1), dtype=float)
-    elif len(fill) not in (1, n_channels):
-        raise ValueError(f"fill has {len(fill)} numbers, but the image has {n_channels} channels.")
-    elif colours.dtype.kind != "f":
-        limits = np.iinfo(colours.dtype)
-        if (fill != fill.round()).any() or fill.min() < limits.min or fill.max() > limits.max:
-            raise ValueError(f"fill must be whole, from {limits.min} to {limits.max}, as the pixels are; got {fill}.")
-    return (fill if colours.dtype.kind == "f" else fill.round()).astype(colours.dtype)

@@ -109,11 +109,11 @@ class Columns(Features):
         return RowView(self.names, tuple(map(show, self._values.tolist())))
 
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
-        if self.rows_per_mask > 1:
+        if self.rows_per_mask > 1 and self.row_weights is None:
             return GaussianNoise(self.background)
-        # One background row has no spread, so the inputs lend theirs.
+        # One background row has no spread, and the centres of clusters have too little, so the inputs lend theirs.
         rows = [other.original() for other in others[:_LENDING_INPUTS]]
-        return GaussianNoise(join([*rows, self.pool[:1]] if self.can_remove else rows))
+        return GaussianNoise(join([*rows, rows_of(self.pool, 0, -1)] if self.can_remove else rows))
 
     def original(self) -> Table:
         if self._block_row is not None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,24 +11,28 @@ import pandas as pd
 
 from xstab._checks import one_of
 from xstab._types import Input
-from xstab.display.views import TextView
-from xstab.features.protocol import Cutter, Features, InputNoise, Kind, NoFeatures, check_size, is_missing
-from xstab.features.text.typos import SIDES, Typos
-from xstab.features.text.words import PAIR_ADVICE, NoWords, Texts
-from xstab.tables import as_table, is_frame
+from xstab.display.views import PairView
+from xstab.display.views.text import gaps_around
+from xstab.features.protocol import Cutter, Features, InputNoise, Kind, NoFeatures, check_cutter, check_size, is_missing
+from xstab.features.text.typos import Typos
+from xstab.features.text.words import PAIR_ADVICE, NoWords, Texts, cells_in
+from xstab.tables import SIDES, Pair, as_table, is_frame
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace
 
 # What stands between the two sides where they are shown as one text.
 _BETWEEN = "\n"
+# Enough to tell phrases from categories.
+_ROWS_LOOKED_AT = 100
 
 
 class Pairs(Kind):
     """Score the words of two texts, the first side first.
 
-    A pair is ``{"text": ..., "text_pair": ...}``, and reaches the model in that form. Such dicts, and tables with
-    these two columns, need no ``features=``. With ``features=Pairs()``, any two columns or a tuple will do.
+    A pair is ``{"text": ..., "text_pair": ...}``, and reaches the model in that form. Such dicts, tables with these
+    columns, and tables of two columns of phrases need no ``features=``. With ``features=Pairs()``, any two columns
+    or a tuple will do.
 
     Parameters
     ----------
@@ -46,20 +51,20 @@ class Pairs(Kind):
 
     def __init__(self, *, fixed: str | None = None, pieces: Cutter | None = None) -> None:
         self.fixed = one_of("fixed", fixed, (None, *SIDES))
+        if pieces is not None:
+            check_cutter("pieces", pieces)
         self.pieces = pieces
 
     def __repr__(self) -> str:
         return f"Pairs(fixed={self.fixed!r}, pieces={self.pieces!r})"
 
     def recognises(self, inputs: object, space: FeatureSpace) -> bool:
-        first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
-        if is_frame(first):
-            names = getattr(first, "columns", ())
-        elif isinstance(first, pd.Series | Mapping):
-            names = first.keys()
-        else:
-            return space.background is None and first is not inputs and _is_two_texts(first)
-        return space.background is None and len(names) == len(SIDES) and set(names) == set(SIDES)
+        if space.background is not None:
+            return False
+        columns = _columns_of(inputs)
+        if all(side in columns for side in SIDES):
+            return True
+        return len(columns) == len(SIDES) and _holds_phrases(pd.DataFrame(as_table(inputs, "inputs")))
 
     def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
         return list(_pairs_in(inputs))
@@ -71,11 +76,9 @@ class Pairs(Kind):
         cutter = self.pieces or Texts()
         sides = {}
         for side in SIDES:
-            try:
-                if side != self.fixed:
+            if side != self.fixed:
+                with suppress(NoFeatures):  # The other side may have words.
                     sides[side] = cutter.cut(pair[side], space)
-            except NoFeatures:
-                continue  # The other side may have words.
         return PairedTexts(pair, sides, self.fixed)
 
 
@@ -85,10 +88,10 @@ class PairedTexts(Features):
     text: str
     spans: np.ndarray
 
-    def __init__(self, pair: Mapping[str, str], sides: Mapping[str, Features], fixed: str | None) -> None:
+    def __init__(self, pair: Pair, sides: Mapping[str, Features], fixed: str | None) -> None:
         if not sides:
-            raise NoWords(f"The pair {str(dict(pair))[:80]} has no words to explain.")
-        self.pair = dict(pair)
+            raise NoWords(f"The pair {pair!r:.80} has no words to explain.")
+        self.pair = pair.copy()
         self.sides = dict(sides)
         self.fixed = fixed
         self.names = tuple(name for features in sides.values() for name in features.names)
@@ -98,8 +101,8 @@ class PairedTexts(Features):
         self.spans = np.concatenate([np.asarray(own.spans) + starts[side] for side, own in sides.items()])
 
     @property
-    def x(self) -> dict[str, str]:
-        return dict(self.pair)
+    def x(self) -> Pair:
+        return self.pair.copy()
 
     @property
     def owners(self) -> np.ndarray:
@@ -108,34 +111,38 @@ class PairedTexts(Features):
 
     @property
     def cells_per_input(self) -> int:
-        return sum(features.cells_per_input for features in self.sides.values())
+        return max(len(self.names), cells_in(self.text))
 
-    def view(self) -> TextView:
-        return TextView.of(self.text, self.spans)
+    def view(self) -> PairView:
+        gaps = tuple(gaps_around(self.text, self.spans))
+        return PairView(self.names, gaps, self.pair.columns, boundary=len(self.pair[SIDES[0]]))
 
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
         return Typos(fixed=self.fixed)
 
-    def original(self) -> list[dict[str, str]]:
+    def original(self) -> list[Pair]:
         return [self.x]
 
-    def build(self, masks: np.ndarray) -> list[dict[str, str]]:
+    def build(self, masks: np.ndarray) -> list[Pair]:
         texts = {side: [self.pair[side]] * len(masks) for side in SIDES}
         for side, places in self._places().items():
             texts[side] = list(self.sides[side].build(masks[:, places.start : places.stop]))
-        return [dict(zip(SIDES, both, strict=True)) for both in zip(*texts.values(), strict=True)]
+        return [Pair(both, self.pair.columns) for both in zip(*texts.values(), strict=True)]
 
     def like(self, x: Input) -> PairedTexts:
         if not isinstance(x, Mapping) or set(x) != set(SIDES):
             raise TypeError(f"input_noise must return (model, pair) for a pair; got a {type(x).__name__}.")
-        return PairedTexts(x, {side: own.like(x[side]) for side, own in self.sides.items()}, self.fixed)
+        pair = Pair((x[side] for side in SIDES), self.pair.columns)
+        return PairedTexts(pair, {side: own.like(x[side]) for side, own in self.sides.items()}, self.fixed)
 
     def replaced(self, edits: Mapping[int, object]) -> PairedTexts:
         sides = {
             side: self.sides[side].replaced({places.index(j): new for j, new in edits.items() if j in places})
             for side, places in self._places().items()
         }
-        return PairedTexts(self.pair | {side: str(own.x) for side, own in sides.items()}, sides, self.fixed)
+        pair = self.x
+        pair.update((side, str(own.x)) for side, own in sides.items())
+        return PairedTexts(pair, sides, self.fixed)
 
     def _places(self) -> dict[str, range]:
         """Where each side's features stand among `names`."""
@@ -147,19 +154,45 @@ class PairedTexts(Features):
         return places
 
 
-def _is_two_texts(item: object) -> bool:
-    return isinstance(item, tuple) and len(item) == len(SIDES) and all(isinstance(text, str) for text in item)
+def _columns_of(inputs: object) -> Collection[object]:
+    """The labels of a table's columns, or nothing if this is no table."""
+    if is_frame(inputs):
+        return list(getattr(inputs, "columns", ())) if hasattr(inputs, "shape") else ()
+    if isinstance(inputs, np.ndarray):
+        return range(inputs.shape[1]) if inputs.ndim == 2 else ()
+    if isinstance(inputs, pd.Series):
+        # Under any other index, these may be separate texts.
+        return [side for side in SIDES if side in inputs.index]
+    if isinstance(inputs, list | tuple) and inputs:
+        first = inputs[0]
+        return range(len(first)) if isinstance(first, list | tuple) else _columns_of(first)
+    return inputs.keys() if isinstance(inputs, Mapping) else ()
 
 
-def _pairs_in(inputs: object) -> list[dict[str, str]]:
-    if isinstance(inputs, Mapping) and set(inputs) == set(SIDES) and all(isinstance(t, str) for t in inputs.values()):
-        return [{side: inputs[side] for side in SIDES}]  # An audit's usual case, which needs no table.
+def _holds_phrases(table: pd.DataFrame) -> bool:
+    """Whether the cells are texts, at least half with several words. Two columns of categories make a row instead."""
+    cells = [cell for cell in table.head(_ROWS_LOOKED_AT).to_numpy(object).flat if not is_missing(cell)]
+    if not cells or not all(isinstance(cell, str) for cell in cells):
+        return False
+    n_phrases = sum(len(cell.split(maxsplit=1)) > 1 for cell in cells)
+    return 2 * n_phrases >= len(cells)
+
+
+def _pairs_in(inputs: object) -> list[Pair]:
+    if isinstance(inputs, Pair):
+        return [inputs]  # An audit's usual case, which needs no table.
     if isinstance(inputs, str):
         raise TypeError(f"Pairs needs two texts, but got one string. {PAIR_ADVICE}.")
     table = pd.DataFrame(as_table(inputs, "The pairs"))
-    if set(table.columns) == set(SIDES):
+    if set(SIDES) <= set(table.columns):
         table = table[list(SIDES)]
-    rows = table.to_numpy(object).tolist()
-    if table.shape[1] != len(SIDES) or not all(isinstance(t, str) or is_missing(t) for row in rows for t in row):
-        raise TypeError(f"Pairs needs exactly two columns of texts; got {list(table.columns)}. {PAIR_ADVICE}.")
-    return [{side: "" if is_missing(t) else str(t) for side, t in zip(SIDES, row, strict=True)} for row in rows]
+    if table.shape[1] != len(SIDES):
+        raise TypeError(f"Pairs needs two columns of texts; got {list(table.columns)}. {PAIR_ADVICE}.")
+    columns = tuple(table.columns) if all(isinstance(name, str) for name in table.columns) else SIDES
+    return [Pair(map(_as_side, row), columns) for row in table.to_numpy(object).tolist()]
+
+
+def _as_side(cell: object) -> str:
+    if not isinstance(cell, str) and not is_missing(cell):
+        raise TypeError(f"Each side of a pair must be a text; got {cell!r:.80}. {PAIR_ADVICE}.")
+    return str(cell) if isinstance(cell, str) else ""

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 
 from xstab._checks import require
 from xstab._types import Input
-from xstab.features.protocol import Cutter, Features
+from xstab.features.protocol import MAX_FEATURES, Cutter, Features
 from xstab.features.text.pairs import Pairs
+from xstab.features.text.spans import Span, known_tokens
 from xstab.features.text.words import Texts, Words
-from xstab.features.words import Span
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace
 
+# As many sentences as may be features, at 200 characters each. Every query is a copy of the text.
+_MAX_CHARACTERS = 200 * MAX_FEATURES
 # Wrapped prose fills its lines at least this far. A shorter line before a capital was ended on purpose.
 _FULL_LINE = 60
 _LINE = re.compile(r"[^\r\n]+")
@@ -58,7 +60,12 @@ class Sentences(Cutter):
             raise ValueError("split and features=Sentences() both say how to cut the text. Leave one of them out.")
         if Pairs().recognises(x, space):
             return Pairs(pieces=self).cut(x, space)
-        return Words(Texts().text_of(x, space), self._spans, space.mask, special_tokens=space.special_tokens)
+        text = Texts().text_of(x, space)
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError(
+                f"The text has {len(text):,} characters, and the limit is {_MAX_CHARACTERS:,}. Shorten it."
+            )
+        return Words(text, self._spans, space.mask, special_tokens=known_tokens(space.special_tokens))
 
     def _spans(self, text: str) -> Iterator[Span]:
         sentencex = require("sentencex", "sentences")

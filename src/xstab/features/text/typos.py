@@ -11,10 +11,9 @@ from xstab._seeds import Rng
 from xstab._types import Input, Model
 from xstab.features.chances import forced_edits, percent
 from xstab.features.protocol import Branch, Features
-from xstab.features.words import each_word
-
-#: The keys of a pair of texts, as transformers' pipelines name them.
-SIDES = ("text", "text_pair")
+from xstab.features.text.spans import each_word
+from xstab.models import Predictor
+from xstab.tables import SIDES
 
 
 class _Word(NamedTuple):
@@ -63,7 +62,7 @@ class Typos:
         edited = _with_typos(x, words, made, places)
         return [Branch(edited, chance, edited)] if chance else []
 
-    def neighbours(self, features: Features, level: float) -> list[list[object]]:
+    def neighbours(self, features: Features, level: float, model: Model = None) -> list[list[object]]:
         """For each feature, all that one typo can make of it."""
         return [
             [name[:start] + typo + name[end:] for start, end in each_word(name) for typo in _typos_of(name[start:end])]
@@ -88,7 +87,7 @@ class Typos:
 
     def _words(self, model: Model, x: Input, level: float) -> list[_Word]:
         real_number("The level of Typos", level, 0, 1)
-        special_tokens = getattr(getattr(model, "function", None), "special_tokens", ())
+        special_tokens = model.special_tokens if isinstance(model, Predictor) else ()
         sides = _sides_of(x)
         return [
             _Word(side, start, end)

@@ -12,8 +12,8 @@ import pandas as pd
 from xstab._types import Input
 from xstab.display.views.text import TextView, gaps_around
 from xstab.features.protocol import Features, InputNoise, Kind, NoFeatures, is_missing
+from xstab.features.text.spans import Splitter, is_spaced, word_spans
 from xstab.features.text.typos import Typos
-from xstab.features.words import Splitter, is_spaced, word_spans
 from xstab.tables import as_table, is_frame
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ class Texts(Kind):
 
     def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
         if isinstance(inputs, tuple) and len(inputs) == 2:
-            raise TypeError(f"A tuple of two texts is ambiguous. {PAIR_ADVICE}; for two separate texts, a list.")
+            raise TypeError(
+                f"A tuple of two texts is ambiguous. {PAIR_ADVICE}, or features=xstab.features.Pairs(). "
+                "For two separate texts pass a list."
+            )
         texts = _texts_in(inputs)
         if texts is None:
             raise TypeError(f"inputs must be a text or a list of texts; got a {type(inputs).__name__}.")
@@ -54,8 +57,8 @@ class Texts(Kind):
             raise TypeError(f"x must be a text; got a {type(x).__name__}.")
         if len(texts) > 1 or isinstance(x, list | tuple):
             raise TypeError(
-                f"x is a list of strings. Pass one text, or pass them all to audit. {PAIR_ADVICE}. "
-                "A row needs background."
+                f"x is a list of strings. Pass one text, or pass them all to audit. {PAIR_ADVICE}, "
+                "or features=xstab.features.Pairs(). A row needs background."
             )
         return texts[0]
 
@@ -110,7 +113,7 @@ class Words(Features):
 
     @property
     def cells_per_input(self) -> int:
-        return max(len(self.names), len(self.text) // _CHARACTERS_PER_CELL)
+        return max(len(self.names), cells_in(self.text))
 
     def view(self) -> TextView:
         return TextView(self.names, tuple(self.gaps))
@@ -170,6 +173,11 @@ class Words(Features):
             return " "  # Deleting the emoji in "good😀film" must not make "goodfilm".
         # A word takes its space with it, because a doubled space is a token to some models.
         return after.removeprefix(" ") if before.endswith(" ") or (i == 0 and not before) else after
+
+
+def cells_in(text: str) -> int:
+    """How many numbers take as much memory as the text."""
+    return len(text) // _CHARACTERS_PER_CELL
 
 
 def _texts_in(inputs: object) -> list[str] | None:

@@ -12,6 +12,7 @@ from xstab._types import Label
 from xstab.models.answers import ModelFunction
 from xstab.models.batches import Batch, is_pair
 from xstab.models.tasks import Task
+from xstab.tables import as_table
 
 #: A fitted model. The libraries share no base class, and none is imported to name its own.
 Estimator: TypeAlias = Any
@@ -51,7 +52,7 @@ def by_name(batch: Batch, names: list[str]) -> Batch:
     if isinstance(batch, list):
         if len(names) == 1 and isinstance(batch[0], str):
             return pd.DataFrame({names[0]: batch})
-        return by_name(pd.DataFrame(batch), names) if is_pair(batch[0]) else batch
+        return by_name(as_table(batch, "inputs"), names) if is_pair(batch[0]) else batch
     if isinstance(batch, np.ndarray):
         return pd.DataFrame(batch, columns=names).infer_objects() if batch.shape[1:] == (len(names),) else batch
     if list(batch.columns) == names:
