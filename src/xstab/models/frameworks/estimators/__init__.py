@@ -7,6 +7,7 @@ from xstab.models.answers import WIDE_BATCH, ModelFunction
 from xstab.models.batches import Batch
 from xstab.models.frameworks.estimators.catboost import CatBoost
 from xstab.models.frameworks.estimators.lightgbm import LightGBM
+from xstab.models.frameworks.estimators.nulls import with_nulls_as_fitted
 from xstab.models.frameworks.estimators.protocol import Estimator, Library
 from xstab.models.frameworks.estimators.scikit_learn import ScikitLearn, deciding, wrapped
 from xstab.models.frameworks.estimators.xgboost import XGBoost
@@ -52,6 +53,7 @@ def wrap(request: Request) -> Predictor | None:
 
 def inputs_for(estimator: Estimator, batch: Batch) -> Batch:
     """The batch with the column names, order and dtypes that the estimator needs."""
+    batch = with_nulls_as_fitted(estimator, batch)
     inner = wrapped(estimator)
     library = _library(estimator)
     if inner is not None and hasattr(inner, "predict"):
