@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,10 @@ from xstab.models.batches import Batch, digests
 
 # Masks are built and asked in chunks, so that memory does not grow with the budget.
 _CHUNK_ROWS = 2**15
-_CHUNK_CELLS = 2**21
+_CHUNK_CELLS = 2**21  # 16 MB of floats, or some fourteen pictures of 224 by 224.
 _FLOAT_BITS = 52
+#: A larger background is averaged over a fixed sample of this many rows. More cost far more than they gain.
+MAX_AVERAGED_ROWS = 1000
 
 
 class Answers:
@@ -69,21 +71,32 @@ class Game:
     def n_features(self) -> int:
         return len(self.features.names)
 
+    @cached_property
+    def averaged(self) -> Features:
+        """The features against the rows that an average is taken over: all, or a fixed sample of a large table."""
+        n_rows = self.features.rows_per_mask
+        return self.features if n_rows <= MAX_AVERAGED_ROWS else self.features.with_rows(_averaged_rows(n_rows))
+
     def __call__(self, masks: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The output under each mask: averaged over the background, or against the one of `rows` beside it."""
         return play([self], masks, rows)[0]
 
     def by_row(self, masks: np.ndarray) -> np.ndarray:
-        """The output by (mask, background row)."""
+        """The output by (mask, background row of `averaged`)."""
+        return self.summarised(masks, lambda by_row: by_row)
+
+    def summarised(self, masks: np.ndarray, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """``summary(self.by_row(masks))``, taken a few masks at a time, so that memory does not grow with the rows."""
         masks, places = self._distinct(masks)
-        outputs = [answers.outputs[:, self.label] for answers in self._ask(masks, None)]
-        return np.concatenate(outputs).reshape(len(masks), -1)[places]
+        n_rows = self.averaged.rows_per_mask
+        parts = [summary(answers.outputs[:, self.label].reshape(-1, n_rows)) for answers in self._ask(masks, None)]
+        return np.concatenate(parts)[places]
 
     def require_background(self) -> None:
         if not self.features.can_remove:
             raise ValueError(
                 "A table row needs background=, the rows whose values stand in for a removed column. "
-                "20 to 100 rows of the training data are usual."
+                "Pass the training rows, or a sample of them. For two texts pass features=xstab.features.Pairs()."
             )
 
     def _distinct(self, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,12 +109,12 @@ class Game:
 
     def _ask(self, masks: np.ndarray, rows: np.ndarray | None) -> Iterator[Answers]:
         self.require_background()
-        each = self.features.rows_per_mask if rows is None else 1
-        step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.n_features) // each)
+        each = self.averaged.rows_per_mask if rows is None else 1
+        step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.features.cells_per_input) // each)
         for start in range(0, len(masks), step):
             chunk = slice(start, start + step)
             if rows is None:
-                batch = self.features.build(masks[chunk])
+                batch = self.averaged.build(masks[chunk])
             else:
                 batch = self.features.build_against(masks[chunk], rows[chunk])
             yield Answers(batch, self.predictor(batch))
@@ -127,9 +140,21 @@ def _read(shortcut: Shortcut, answers: Answers, label: int, *, averaged: bool) -
     outputs = answers.outputs if shortcut.outputs is None else shortcut.outputs(answers)
     if not averaged:
         return outputs[:, label]
-    features = shortcut.game.features
-    weights = features.row_weights if shortcut.row_weights is None else shortcut.row_weights
+    features = shortcut.game.averaged
+    weights = features.row_weights
+    if shortcut.row_weights is not None:
+        weights = shortcut.row_weights[_averaged_rows(len(shortcut.row_weights))]
     return np.average(outputs[:, label].reshape(-1, features.rows_per_mask), axis=1, weights=weights)
+
+
+@lru_cache(maxsize=8)
+def _averaged_rows(n_rows: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, MAX_AVERAGED_ROWS), replace=False))
+
+
+def queries_per_mask(features: Features) -> int:
+    """What one mask costs when it is averaged over the background."""
+    return min(max(features.rows_per_mask, 1), MAX_AVERAGED_ROWS)
 
 
 def mask_keys(masks: np.ndarray) -> np.ndarray:

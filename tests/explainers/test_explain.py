@@ -32,7 +32,7 @@ def three_classes(texts):
 
 
 @every_explainer
-def test_row_06_the_predicted_class_is_explained_and_recorded(explainer):
+def test_the_predicted_class_is_explained_and_recorded(explainer):
     model = xstab.as_predictor(three_classes, class_names=["bad", "fair", "good"])
     predicted = xstab.explain(model, "dull film", explainer, rng=0)
     assert (predicted.label, predicted.label_name, predicted.probability) == (0, "bad", pytest.approx(0.8))
@@ -43,7 +43,7 @@ def test_row_06_the_predicted_class_is_explained_and_recorded(explainer):
         np.testing.assert_allclose(chosen.values, -0.75 * predicted.values)
 
 
-def test_row_06_audit_and_certify_explain_the_predicted_class():
+def test_audit_and_certify_explain_the_predicted_class():
     (record,) = small_audit(three_classes, "a dull film", ExactShapley()).records
     assert record.label == 0
     np.testing.assert_allclose(record.clean[0, 0], [0, 0.2, 0.1])
@@ -51,7 +51,7 @@ def test_row_06_audit_and_certify_explain_the_predicted_class():
     assert xstab.certify(three_classes, "a dull film", k=1, label=2).certain == (0,)
 
 
-def test_row_06_a_function_must_answer_for_the_class_it_was_given():
+def test_a_function_must_answer_for_the_class_it_was_given():
     def other_class(predict_proba, x, label, rng):
         return xstab.explain(predict_proba, x, label=1)
 
@@ -59,7 +59,7 @@ def test_row_06_a_function_must_answer_for_the_class_it_was_given():
         xstab.explain(three_classes, "dull film", other_class)
 
 
-def test_row_08_each_occurrence_of_a_word_has_its_own_score():
+def test_each_occurrence_of_a_word_has_its_own_score():
     def model(texts):
         return [0.6 + 0.3 * ("," in text and "good" in text.split(",")[1]) for text in texts]
 
@@ -72,7 +72,7 @@ def test_row_08_each_occurrence_of_a_word_has_its_own_score():
     assert xstab.explain(model, text, lambda *_: {"not": 1, "good": 4}).values.tolist() == [2, 1, 2]
 
 
-def test_row_14_a_functions_sub_word_scores_are_aligned_or_refused():
+def test_a_functions_sub_word_scores_are_aligned_or_refused():
     def pieces(predict_proba, x, label, rng):
         return [("[CLS]", 9), (x[:2], 1), ("##" + x[2:4], 2), (x[5:], predict_proba([x])[0, label])]
 
@@ -85,14 +85,14 @@ def test_row_14_a_functions_sub_word_scores_are_aligned_or_refused():
         xstab.certify(three_classes, "dull film", pieces)
 
 
-def test_row_25_certify_keeps_every_small_effect():
+def test_certify_keeps_every_small_effect():
     slopes = np.linspace(0.001, 0.02, 15)
     result = xstab.certify(lambda rows: 0.6 + rows @ slopes, np.ones(15), KernelShap(), background=np.zeros(15), rng=0)
     np.testing.assert_allclose(result.explanation.values, slopes)
 
 
 @every_explainer
-def test_row_26_a_seed_gives_the_same_numbers_and_leaves_global_state_alone(explainer):
+def test_a_seed_gives_the_same_numbers_and_leaves_global_state_alone(explainer):
     def run(rng, batch_size=None):
         return xstab.explain(xstab.as_predictor(text_model, batch_size=batch_size), TEXT, explainer, rng=rng).values
 
@@ -108,7 +108,7 @@ def test_row_26_a_seed_gives_the_same_numbers_and_leaves_global_state_alone(expl
     assert pickle.dumps((np.random.get_state(), random.getstate())) == before
 
 
-def test_row_26_global_state_is_restored_after_a_failure():
+def test_global_state_is_restored_after_a_failure():
     pytest.importorskip("shap")
     before = pickle.dumps(np.random.get_state())
     with pytest.raises(ZeroDivisionError):
@@ -116,7 +116,7 @@ def test_row_26_global_state_is_restored_after_a_failure():
     assert pickle.dumps(np.random.get_state()) == before
 
 
-def test_row_26_audit_and_certify_repeat_and_give_each_repeat_its_own_seed():
+def test_audit_and_certify_repeat_and_give_each_repeat_its_own_seed():
     samplers = [one for one in EXPLAINERS if getattr(one, "algorithm", None) != "partition"]
     first, second = (small_audit(text_model, TEXT, samplers).records[0] for _ in range(2))
     np.testing.assert_array_equal(first.measures, second.measures)
@@ -125,7 +125,7 @@ def test_row_26_audit_and_certify_repeat_and_give_each_repeat_its_own_seed():
     np.testing.assert_array_equal(one.explanation.values, two.explanation.values)
 
 
-def test_row_30_pickled_explainers_give_the_same_numbers_in_a_new_process():
+def test_pickled_explainers_give_the_same_numbers_in_a_new_process():
     jobs = [
         {**case, "explainer": explainer, "rng": 5}
         for explainer in EXPLAINERS
@@ -142,7 +142,7 @@ def test_row_30_pickled_explainers_give_the_same_numbers_in_a_new_process():
         np.testing.assert_array_equal(theirs.values, ours.values)
 
 
-def test_row_30_explainers_pickle_after_use_and_serve_audit_and_certify():
+def test_explainers_pickle_after_use_and_serve_audit_and_certify():
     expected = small_audit(text_model, TEXT, EXPLAINERS).records[0].clean
     copies = pickle.loads(pickle.dumps(EXPLAINERS))
     np.testing.assert_array_equal(small_audit(text_model, TEXT, copies).records[0].clean, expected)
@@ -150,7 +150,7 @@ def test_row_30_explainers_pickle_after_use_and_serve_audit_and_certify():
     assert pickle.loads(pickle.dumps(first)).certain == second.certain
 
 
-def test_row_27_a_functions_axes_are_not_guessed():
+def test_a_functions_axes_are_not_guessed():
     by_class = [np.array([1.0, 2]), np.array([3.0, 4]), np.array([5.0, 6])]
     assert xstab.explain(three_classes, "dull film", lambda *_: by_class, label=2).values.tolist() == [5, 6]
     for run in (xstab.explain, small_audit):
@@ -159,13 +159,13 @@ def test_row_27_a_functions_axes_are_not_guessed():
 
 
 @every_explainer
-def test_row_28_n_queries_is_what_the_model_evaluated(explainer):
+def test_n_queries_is_what_the_model_evaluated(explainer):
     text, table = Counted(text_model), Counted(table_model)
     assert xstab.explain(text, TEXT, explainer, rng=0).n_queries == len(text.inputs) <= 61
     assert xstab.explain(table, ROW, explainer, background=BACKGROUND, rng=0).n_queries == len(table.inputs)
 
 
-def test_row_28_audit_and_certify_count_real_queries():
+def test_audit_and_certify_count_real_queries():
     audited, certified = Counted(text_model), Counted(text_model)
     assert small_audit(audited, TEXT, NATIVE[:3]).n_queries == len(audited.inputs)
     assert xstab.certify(certified, TEXT, max_queries=50, rng=0).n_queries == len(certified.inputs) <= 50
@@ -194,13 +194,13 @@ def markup_model():
 
 
 @pytest.mark.parametrize("run", [xstab.explain, xstab.certify, small_audit])
-def test_row_29_markup_is_shown_as_text(run):
+def test_markup_is_shown_as_text(run):
     page = Page(run(markup_model(), MARKUP, ExactShapley(), split=str.split)._repr_html_())
     assert not page.tags & {"s", "blink", "u"}
     assert MARKUP in page.text
 
 
-def test_row_29_dollar_signs_in_plot_labels_are_not_mathematics():
+def test_dollar_signs_in_plot_labels_are_not_mathematics():
     result = xstab.explain(markup_model(), MARKUP, ExactShapley(), split=str.split)
     ax = result.plot(ax=Figure().subplots())
     svg = io.StringIO()

@@ -22,7 +22,7 @@ from scipy import special, stats
 import xstab
 from xstab import ExactShapley, KernelShap, Lime, SampleShapley, SurrogateShapley
 from xstab.explainers import lime
-from xstab.explainers.design import mask_keys
+from xstab.game import mask_keys
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 SAMPLERS = [KernelShap, SampleShapley]
@@ -181,7 +181,7 @@ def test_shared_literal_noise_keeps_the_ranking_and_per_query_noise_does_not(exp
 
 
 @pytest.mark.parametrize(("sampler", "minimum"), [(KernelShap, 17), (SampleShapley, 9), (SurrogateShapley, 17)])
-def test_row_28_a_budget_below_the_minimum_is_refused_before_any_query(sampler, minimum):
+def test_a_budget_below_the_minimum_is_refused_before_any_query(sampler, minimum):
     model = Counted(text_model)
     message = f"{sampler.__name__} needs n_samples of at least {minimum} for 7 features"
     with pytest.raises(ValueError, match=message):
@@ -192,7 +192,7 @@ def test_row_28_a_budget_below_the_minimum_is_refused_before_any_query(sampler, 
     assert xstab.explain(model, TEXT, sampler(minimum), rng=0).n_queries <= minimum
 
 
-def test_row_28_lime_warns_of_too_few_samples():
+def test_lime_warns_of_too_few_samples():
     with pytest.warns(xstab.XstabWarning, match="at least 9"):
         assert xstab.explain(text_model, TEXT, Lime(5), rng=0).condition_number == np.inf
 

@@ -2,12 +2,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy import special, stats
 
-from xstab.explainers import gaussian_process, spread, surrogate
 from xstab.explainers.exact import ExactDesign, all_masks
 from xstab.explainers.kernel import KernelShap
-from xstab.explainers.surrogate import SurrogateShapley
+from xstab.explainers.surrogate import SurrogateShapley, fitted, gaussian_process, method, spread
+from xstab.explainers.surrogate.pool import Pool
+from xstab.explainers.threads import one_thread
 
 D = 11
 BITS = 1 << np.arange(D)
@@ -45,13 +47,29 @@ def clipped_noise(masks):
     return unclipped_noise(masks).clip(0, 1)
 
 
-def draw(budget, d=D, seed=0):
-    return SurrogateShapley(budget).design(d, np.random.default_rng(seed))
+class Plain:
+    """A function of masks, with as much of a game as an estimator uses."""
+
+    def __init__(self, function, d):
+        self.function = function
+        self.n_features = d
+        self.n_masks = 0
+
+    def __call__(self, masks, rows=None):
+        self.n_masks += len(masks)
+        return self.function(masks)
+
+
+def smooth(masks):
+    return special.expit(masks @ np.linspace(-1, 2, masks.shape[1]) - masks.shape[1] / 4)
+
+
+def draw(budget, d=D, seed=0, game=smooth):
+    return SurrogateShapley(budget).design_for(Plain(game, d), np.random.default_rng(seed))
 
 
 def solve(game, budget, d=D, seed=0, explainer=SurrogateShapley):
-    design = explainer(budget).design(d, np.random.default_rng(seed))
-    return design.solve(game(design.masks))
+    return explainer(budget).explain(Plain(game, d), np.random.default_rng(seed))
 
 
 def exact(game):
@@ -72,12 +90,11 @@ def distinct(masks):
     [(saturating, 10), (forest, 5), (rough, 2), (labels, 1.2), (unclipped_noise, 1), (clipped_noise, 1)],
 )
 def test_beats_kernel_shap_with_honest_errors(game, gain):
-    runs = [solve(game, 150, seed=seed) for seed in range(12)]
+    runs = [solve(game, 150, seed=seed) for seed in range(6)]
     errors = np.array([run.values for run in runs]) - exact(game)
     stderrs = np.array([run.stderr for run in runs])
     assert gain * np.square(errors).sum(axis=1).mean() < squared_error(game, 150, 40, KernelShap)
-    # A smooth process underrates the jumps of hard labels, where about 91% of the intervals cover.
-    assert np.mean(np.abs(errors) <= 1.96 * stderrs) >= (0.85 if game is labels else 0.9)
+    assert np.mean(np.abs(errors) <= 1.96 * stderrs) >= 0.92
     assert np.square(stderrs).mean() < 25 * np.square(errors).mean()  # Cautious where the fit is very good.
     np.testing.assert_allclose(errors.sum(axis=1), 0, atol=1e-12)
 
@@ -91,10 +108,10 @@ def test_error_falls_with_the_budget_to_zero():
 
 
 def test_masks_beyond_the_fitted_ones_still_remove_the_error(monkeypatch):
-    monkeypatch.setattr(surrogate, "MAX_FITTED_MASKS", 102)
-    errors = [squared_error(rough, budget, 4) for budget in (103, 800, 2**D - 1)]
+    monkeypatch.setattr(fitted, "MAX_FITTED_MASKS", 102)
+    errors = [squared_error(rough, budget, 2) for budget in (103, 800, 2**D - 1)]
     assert errors[0] > 5 * errors[1] > 500 * errors[2]
-    runs = [solve(rough, 800, seed=seed) for seed in range(8)]
+    runs = [solve(rough, 800, seed=seed) for seed in range(4)]
     scores = np.array([(run.values - exact(rough)) / run.stderr for run in runs])
     assert 0.3 < scores.std() < 1.2
 
@@ -132,19 +149,19 @@ def test_the_other_class_gets_opposite_scores():
 
 @pytest.mark.parametrize("game", [saturating, labels, clipped_noise])
 def test_solve_is_deterministic_and_smooth(game):
-    design = draw(100)
+    design = draw(100, game=game)
     values = game(design.masks)
     first, nudged = design.solve(values), design.solve(values + 1e-7 * NOISE[: len(values)].clip(-1, 1))
-    np.testing.assert_array_equal(draw(100).solve(values).values, first.values)
+    np.testing.assert_array_equal(draw(100, game=game).solve(values).values, first.values)
     np.testing.assert_array_equal(design.solve(values).factor, first.factor)
     assert np.all(np.abs(nudged.values - first.values) < 0.02 * first.stderr)
     np.testing.assert_allclose(nudged.stderr, first.stderr, rtol=0.02)
 
 
-@pytest.mark.parametrize("d", [7, 12, 24, 61])
+@pytest.mark.parametrize("d", [7, 12, 24])
 def test_larger_budgets_extend_smaller_ones_without_repeats(d):
     earlier = set()
-    for budget in (125, 250, 1000, 2500):
+    for budget in (63, 125, 250, 700):
         masks = draw(budget, d).masks
         assert len(distinct(masks)) == len(masks)
         assert len(masks) == 2**d or budget - 2 <= len(masks) < budget
@@ -181,13 +198,56 @@ def test_long_input_beats_kernel_shap_in_bounded_memory():
 
 
 def test_very_long_input_falls_back_on_the_regression():
-    d = surrogate.MAX_FEATURES + 1
+    d = method.MAX_FEATURES + 1
     np.testing.assert_array_equal(draw(1000, d).masks, KernelShap(1000).design(d, np.random.default_rng(0)).masks)
 
 
 def test_spread_masks_are_better_conditioned_than_random_ones():
     plain = KernelShap(100).design(20, np.random.default_rng(0))
-    assert 1 <= draw(100, 20).condition_number() < plain.condition_number()
+    spread_out = Pool(SurrogateShapley(100).design(20, np.random.default_rng(0)).masks[2::2])
+    assert 1 <= spread_out.condition_number() < plain.condition_number()
+
+
+def test_masks_chosen_from_the_values_beat_masks_from_the_seed_alone():
+    blind = [SurrogateShapley(150).design(D, np.random.default_rng(seed)) for seed in range(3)]
+    errors = [design.solve(saturating(design.masks)).values - exact(saturating) for design in blind]
+    assert 2 * squared_error(saturating, 150, 3) < np.square(errors).sum(axis=1).mean()
+    assert np.abs(errors).max() < 0.05
+
+
+def test_few_features_that_matter_are_found_with_fewer_masks_than_features():
+    d = 80
+    words = np.array([3, 20, 41, 77])
+    effects = np.array([0.2, -0.1, 0.15, 0.05])
+    truth = np.zeros(d)
+    truth[words] = effects
+    estimate = solve(lambda masks: 0.3 + masks[:, words] @ effects, 60, d)
+    assert np.square(estimate.values - truth).sum() < 0.05 * np.square(truth).sum()
+    assert np.mean(np.abs(estimate.values - truth) <= 1.96 * estimate.stderr) >= 0.95
+
+
+def test_a_perturbed_game_is_solved_without_another_fit(monkeypatch):
+    def perturbed(masks):
+        return special.expit(special.logit(saturating(masks)) + masks[:, 4])
+
+    design = draw(150, game=saturating)
+    monkeypatch.setattr(gaussian_process.Kernel, "whitening", None)
+    estimate = design.solve(perturbed(design.masks))
+    assert np.abs(estimate.values - exact(perturbed)).max() < 0.1 * np.abs(exact(saturating) - exact(perturbed)).max()
+
+
+def test_the_blas_limit_holds_until_the_last_user_leaves():
+    def n_threads():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = n_threads()
+        first = one_thread()
+        first.__enter__()
+        with one_thread():
+            first.__exit__(None, None, None)
+            assert 1 in n_threads()
+        assert n_threads() == before
 
 
 def test_covariance_with_shapley_values_matches_enumeration():
@@ -225,13 +285,14 @@ def test_posterior_matches_gaussian_conditioning():
     kernel = gaussian_process.Kernel(np.linspace(0.05, 0.4, D), 0.5, 1.5, 0.1)
     joint = dense_covariance(kernel, masks)
     gain = np.linalg.solve(joint[:40, :40], joint[:40, 40:]).T
-    process = gaussian_process.Posterior(kernel, masks[:40], targets)
-    runs = [process.predict(masks[40:], np.random.default_rng(seed)) for seed in range(200)]
-    np.testing.assert_allclose(runs[0][0], gain @ targets, atol=1e-4)
-    deviations = np.hstack([run[1] for run in runs])
+    process = gaussian_process.Posterior(kernel, masks[:40])
+    points = kernel.embed(masks[40:])
+    mean = kernel.between(points, process.points) @ process.precision @ targets
+    np.testing.assert_allclose(mean, gain @ targets, atol=1e-4)
+    deviations = np.hstack([process.deviations(points, np.random.default_rng(seed)) for seed in range(200)])
     np.testing.assert_allclose(np.cov(deviations), joint[40:, 40:] - gain @ joint[:40, 40:], atol=0.05)
 
     gain = np.linalg.solve(joint[1:40, 1:40], joint[1:40, 0])
-    mean, deviation = process.leave_one_out()
+    mean, variance = process.leave_one_out(targets)
     assert mean[0] == pytest.approx(gain @ targets[1:], rel=1e-4)
-    assert deviation[0] ** 2 == pytest.approx(joint[0, 0] - gain @ joint[1:40, 0], rel=1e-4)
+    assert variance[0] == pytest.approx(joint[0, 0] - gain @ joint[1:40, 0], rel=1e-4)

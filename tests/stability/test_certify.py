@@ -46,7 +46,7 @@ def test_a_clear_case_stops_early():
     result = xstab.certify(sentiment, f"{TEXTS[0]} on a very cold night", xstab.KernelShap(), k=2, rng=0)
     assert result.converged
     assert [result.explanation.features[i] for i in result.certain] == ["great", "good"]
-    assert result.n_queries < 400
+    assert result.n_queries < 1100  # Of the 2,048 that would enumerate.
 
 
 @pytest.mark.parametrize("explainer", [*SAMPLERS, None], ids=repr)

@@ -1,17 +1,19 @@
 """The two halves of a native explainer: which masks to query, and how to solve for scores.
 
 An explainer here knows nothing of texts, tables or models. A mask is a Boolean row, True where a feature is
-kept, and its value is the probability of the explained class.
+kept, and its value is the explained output.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
 from xstab._checks import whole_number
+from xstab.explainers.enumeration import ExactDesign
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign
-from xstab.game import Game
+from xstab.features import Features
+from xstab.game import Game, queries_per_mask
 
 MAX_MASKS = 2**21
 MAX_CELLS = 10**8
@@ -56,6 +58,37 @@ class Budgeted:
         return self.n_samples or max(500, min(50 * n_features, 5000), 4 * n_features)
 
 
+@dataclass(frozen=True)
+class Sampler(Budgeted, Native):
+    """A native explainer that samples up to `n_samples` masks, and is exact from ``2 ** n_features`` on."""
+
+    enumerates = True
+
+    @staticmethod
+    def minimum(n_features: int) -> int:
+        """The least `n_samples`."""
+        raise NotImplementedError
+
+    def validate(self, n_features: int) -> None:
+        check_budget(self, n_features, min(self.budget(n_features), 2**n_features), self.minimum(n_features))
+
+    def cost(self, features: Features) -> float:
+        d = len(features.names)
+        # Short of enumeration, one of `n_samples` is left to the check for a random model.
+        n_masks = 2**d if self.budget(d) >= 2**d else self.budget(d) - 1
+        return n_masks * queries_per_mask(features)
+
+    def with_budget(self, n_samples: int) -> Self:
+        """The same explainer with another `n_samples`."""
+        return replace(self, n_samples=n_samples)
+
+    def refined(self, game: Game, n_samples: int, rng: np.random.Generator) -> Design:
+        return self.with_budget(n_samples).design_for(game, rng)
+
+    def limit(self, game: Game) -> Design:
+        return ExactDesign(game.n_features)
+
+
 def check_budget(explainer: object, n_features: int, budget: int, minimum: int) -> None:
     """Refuse a budget that cannot determine the scores, or whose masks would not fit in memory."""
     name = type(explainer).__name__
@@ -69,6 +102,11 @@ def check_budget(explainer: object, n_features: int, budget: int, minimum: int) 
             f"{name} takes at most {largest_budget(n_features):,} masks for {n_features} features; "
             f"got {budget:,}. Lower n_samples."
         )
+
+
+def fewest_masks_for_errors(n_features: int) -> int:
+    """Below about four masks a feature, errors are estimated too poorly to test with."""
+    return min(2**n_features, 4 * n_features + 8)
 
 
 def largest_budget(n_features: int) -> int:
@@ -87,6 +125,15 @@ def with_exact_ties(scores: np.ndarray, scale: float) -> np.ndarray:
     merged = scores.copy()
     merged[listed] = means[tie[:-1]]
     return merged
+
+
+def effective_count(squares: np.ndarray) -> float:
+    """The degrees of freedom of a sum of squared residuals, which are few if a few residuals carry it.
+
+    For normal residuals, Satterthwaite's count is a third of their number.
+    """
+    shares = squares / (squares.sum() or 1.0)
+    return 3 / (shares @ shares) if shares.any() else np.inf
 
 
 def root_condition(gram: np.ndarray) -> float:

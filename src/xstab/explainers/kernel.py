@@ -7,13 +7,14 @@ import numpy as np
 from scipy import linalg
 
 from xstab._seeds import scramble
-from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget, root_condition
-from xstab.explainers.exact import ExactDesign
+from xstab.explainers.design import Sampler, root_condition
+from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.protocol import Design, Estimate
 from xstab.game import mask_keys
 
 
 @dataclass(frozen=True)
-class KernelShap(Budgeted, Native):
+class KernelShap(Sampler):
     """Shapley values by weighted least squares (Lundberg and Lee, 2017).
 
     Masks come in complementary pairs, stratified by size and without replacement. No features are selected
@@ -23,9 +24,14 @@ class KernelShap(Budgeted, Native):
     ----------
     n_samples : int, optional
         The most masks to evaluate. From ``2 ** n_features`` on, the values are exact.
-    """
 
-    enumerates = True
+    Examples
+    --------
+    >>> import xstab
+    >>> model = lambda texts: [0.5 + 0.25 * ("good" in text) for text in texts]
+    >>> xstab.explain(model, "it is a good film by any standard", xstab.KernelShap(60), rng=0).top(1)[0][0]
+    'good'
+    """
 
     @staticmethod
     def minimum(n_features: int) -> int:
@@ -34,7 +40,7 @@ class KernelShap(Budgeted, Native):
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         budget = min(self.budget(n_features), 2**n_features)
-        check_budget(self, n_features, budget, self.minimum(n_features))
+        self.validate(n_features)
         if budget == 2**n_features:
             return ExactDesign(n_features)
         for _ in range(200):

@@ -1,17 +1,23 @@
 """LIME with the lime package's text sampler, kernel and ridge."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from xstab._checks import real_number, warn
-from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget, root_condition
-from xstab.explainers.exact import all_masks
+from xstab.explainers.design import Sampler, check_budget, root_condition
+from xstab.explainers.enumeration import all_masks
+from xstab.explainers.protocol import Design, Estimate
+from xstab.features import Features
+from xstab.game import Game, queries_per_mask
+
+# A weight that moves no score, but keeps the system solvable where the masks alone would not.
+_VANISHING = 1e-7
 
 
 @dataclass(frozen=True)
-class Lime(Budgeted, Native):
+class Lime(Sampler):
     """A weighted ridge regression on randomly removed features (Ribeiro, Singh and Guestrin, 2016).
 
     On the same masks it gives the weights of lime's text explainer with ``bow=False`` and
@@ -25,7 +31,16 @@ class Lime(Budgeted, Native):
         The width of the kernel on 100 times the cosine distance.
     alpha : float
         The ridge penalty.
+
+    Examples
+    --------
+    >>> import xstab
+    >>> model = lambda texts: [0.5 + 0.25 * ("good" in text) for text in texts]
+    >>> xstab.explain(model, "it is a good film by any standard", xstab.Lime(60), rng=0).top(1)[0][0]
+    'good'
     """
+
+    enumerates = False
 
     _: KW_ONLY
     kernel_width: float = 25.0
@@ -41,9 +56,16 @@ class Lime(Budgeted, Native):
         """The least `n_samples` at which the data can determine the scores."""
         return n_features + 2
 
+    def validate(self, n_features: int) -> None:
+        check_budget(self, n_features, self.budget(n_features), 2)
+
+    def cost(self, features: Features) -> float:
+        return self.budget(len(features.names)) * queries_per_mask(features)
+
     def check(self, n_features: int) -> None:
+        """Refuse or warn of a budget that does not suit this many features."""
+        self.validate(n_features)
         budget = self.budget(n_features)
-        check_budget(self, n_features, budget, 2)
         if budget < self.minimum(n_features):
             warn(
                 f"Lime has {budget} samples for {n_features} features, so the ridge decides the scores, not the "
@@ -54,6 +76,16 @@ class Lime(Budgeted, Native):
         self.check(n_features)
         masks = draw_masks(n_features, self.budget(n_features), rng)
         return LimeDesign(masks, kernel(masks, self.kernel_width), self.alpha)
+
+    def refined(self, game: Game, n_samples: int, rng: np.random.Generator) -> Design:
+        """With unlimited samples, neither the ridge nor the one whole input has any weight left."""
+        masks = draw_masks(game.n_features, n_samples, rng)
+        weights = kernel(masks, self.kernel_width)
+        weights[0] = _VANISHING * weights[1:].sum()
+        return LimeDesign(masks, weights, _VANISHING * weights[0])
+
+    def limit(self, game: Game) -> Design:
+        return replace(self, n_samples=round(1 / _VANISHING), alpha=_VANISHING).exhaustive(game.n_features)
 
     def exhaustive(self, n_features: int) -> Design:
         """Every mask, weighted by how often it is expected: the regression that the sampled ones scatter around."""

@@ -11,6 +11,11 @@ from xstab.explainers.design import solve
 from xstab.explainers.protocol import Design, Estimate, Explainer
 from xstab.game import Game
 
+_OPTIONAL_MEMBERS = (
+    *("follows_game", "enumerates", "averages_background", "budget", "cost", "validate", "is_seedless", "fingerprint"),
+    *("explain_many", "n_samples", "with_budget", "refined", "limit", "split"),
+)
+
 
 def completed(own: object) -> Explainer | None:
     """`own` as a whole `Explainer`, or None if it has neither ``explain`` nor a design."""
@@ -26,7 +31,7 @@ class Outsider(Explainer):
     own: Any
 
     def __post_init__(self) -> None:
-        for member in ("follows_game", "enumerates", "budget", "is_seedless", "fingerprint", "explain_many"):
+        for member in _OPTIONAL_MEMBERS:
             if hasattr(self.own, member):
                 object.__setattr__(self, member, getattr(self.own, member))
 

@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from scipy import special
 
-from xstab.game import Game
+from xstab.features import Features
+from xstab.game import Game, queries_per_mask
 
 
 class Estimate(NamedTuple):
@@ -22,6 +23,8 @@ class Estimate(NamedTuple):
     scale: str | None = None
     #: The output with nothing kept, on that scale, if the explainer knows it.
     baseline: float = np.nan
+    #: From an explainer that samples the background: the standard deviation of each score from row to row.
+    row_spread: np.ndarray | None = None
 
     @classmethod
     def exact(cls, values: np.ndarray) -> Estimate:
@@ -30,6 +33,11 @@ class Estimate(NamedTuple):
     @classmethod
     def without_errors(cls, values: np.ndarray) -> Estimate:
         return cls(values, np.full((len(values), 1), np.nan))
+
+    @classmethod
+    def from_covariance(cls, values: np.ndarray, covariance: np.ndarray, dof: float) -> Estimate:
+        variances, axes = np.linalg.eigh(covariance)
+        return cls(values, axes * np.sqrt(variances.clip(min=0)), dof)
 
     @property
     def stderr(self) -> np.ndarray:
@@ -47,6 +55,9 @@ class Explainer(Protocol):
     follows_game: bool = False
     #: Whether it becomes exact at a budget of ``2 ** n_features``.
     enumerates: bool = False
+    #: Whether each mask costs a query for every background row. If so, a huge background is cut to a sample, and
+    #: the user is told.
+    averages_background: bool = True
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         """One score for each of ``game.features.names``. All randomness comes from `rng`."""
@@ -61,6 +72,14 @@ class Explainer(Protocol):
     def budget(self, n_features: int) -> float:
         """The most masks that one explanation evaluates, or NaN if there is no such limit."""
         return np.nan
+
+    def cost(self, features: Features) -> float:
+        """The most queries that one explanation makes, or NaN if there is no such limit."""
+        return self.budget(len(features.names)) * queries_per_mask(features)
+
+    def validate(self, n_features: int) -> None:
+        """Refuse, before any query, settings that do not suit an input of this size."""
+        return
 
     def is_seedless(self, game: Game) -> bool:
         """Whether every seed is known to give the same scores, so that one run can stand for all."""
@@ -91,6 +110,22 @@ class OffersDesign(Protocol):
 
     def design_for(self, game: Game, rng: np.random.Generator) -> Design:
         """The design for a clean game. It may query that game, to choose masks or to fit what all arms share."""
+
+
+@runtime_checkable
+class Refinable(Explainer, Protocol):
+    """A sampler whose budget can be changed: by `max_queries`, or by `certify` from round to round."""
+
+    n_samples: int | None
+
+    def with_budget(self, n_samples: int) -> Explainer:
+        """The same explainer with another budget."""
+
+    def refined(self, game: Game, n_samples: int, rng: np.random.Generator) -> Design:
+        """A design whose errors are around the scores of unlimited samples. Larger ones should reuse its masks."""
+
+    def limit(self, game: Game) -> Design:
+        """The design on all masks that gives those scores."""
 
 
 @runtime_checkable

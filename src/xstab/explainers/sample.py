@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab.explainers.design import Budgeted, Design, Estimate, Native, check_budget
-from xstab.explainers.exact import ExactDesign
+from xstab.explainers.design import Sampler
+from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.protocol import Design, Estimate
 
 
 @dataclass(frozen=True)
-class SampleShapley(Budgeted, Native):
+class SampleShapley(Sampler):
     """Shapley values from sampled permutations (Štrumbelj and Kononenko, 2010).
 
     Each permutation costs ``n_features - 1`` masks and scores every feature once. The estimate is unbiased
@@ -19,9 +20,14 @@ class SampleShapley(Budgeted, Native):
     ----------
     n_samples : int, optional
         The most masks to evaluate. From ``2 ** n_features`` on, the values are exact.
-    """
 
-    enumerates = True
+    Examples
+    --------
+    >>> import xstab
+    >>> model = lambda texts: [0.5 + 0.25 * ("good" in text) for text in texts]
+    >>> xstab.explain(model, "it is a good film by any standard", xstab.SampleShapley(60), rng=0).top(1)[0][0]
+    'good'
+    """
 
     @staticmethod
     def minimum(n_features: int) -> int:
@@ -30,7 +36,7 @@ class SampleShapley(Budgeted, Native):
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         budget = min(self.budget(n_features), 2**n_features)
-        check_budget(self, n_features, budget, self.minimum(n_features))
+        self.validate(n_features)
         if budget == 2**n_features:
             return ExactDesign(n_features)
         n_orders = (budget - 3) // (n_features - 1)

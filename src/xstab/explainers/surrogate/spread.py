@@ -21,7 +21,7 @@ def spread_pairs(d: int, n_pairs: int, n_queried: int, rng: np.random.Generator)
     rank_in_size = np.arange(len(sizes)) - np.searchsorted(sizes, sizes)
     halves = halves[np.argsort((rank_in_size + 0.5) / size_mass(sizes, d), kind="stable")]
     candidates = halves[:N_CANDIDATES]
-    candidates[:] = candidates[_greedy_order(candidates, min(n_queried, N_CHOSEN))]
+    candidates[:] = candidates[_greedy_order(candidates, min(n_queried, N_CHOSEN, len(candidates)))]
     return halves
 
 

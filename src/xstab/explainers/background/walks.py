@@ -1,0 +1,80 @@
+"""Walks from a background row to the explained one: the features are put in, in a random order and in its reverse."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xstab.features import Features
+
+
+class Walks(NamedTuple):
+    """Walk i starts at the background row ``rows[i]``, and feature j stands at ``places[i, j]`` in its order."""
+
+    rows: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def draw(cls, features: Features, n_walks: int, rng: np.random.Generator) -> Walks:
+        """No row comes twice before all have come once, unless they have weights. More walks extend fewer."""
+        for_rows, for_orders = rng.spawn(2)
+        if features.row_weights is None:
+            rows = np.resize(for_rows.permutation(features.rows_per_mask), n_walks)
+        else:
+            rows = for_rows.choice(features.rows_per_mask, n_walks, p=features.row_weights / features.row_weights.sum())
+        return cls(rows, for_orders.random((n_walks, len(features.names))).argsort(axis=1))
+
+    def masks(self) -> np.ndarray:
+        """By (walk, step, feature): nothing, the order's proper prefixes, and their complements."""
+        d = self.places.shape[1]
+        prefixes = self.places[:, None, :] < np.arange(d)[:, None]
+        return np.concatenate([prefixes, ~prefixes[:, 1:]], axis=1)
+
+    def sums_of_removed(self, terms: np.ndarray) -> np.ndarray:
+        """For each of `masks`, the sum over its removed features of `terms`, which are by (walk, feature)."""
+        in_order = np.empty_like(terms)
+        np.put_along_axis(in_order, self.places, terms, axis=1)
+        prefixes = in_order.cumsum(axis=1)
+        total = prefixes[:, -1:]
+        return np.concatenate([total, total - prefixes[:, :-1], prefixes[:, :-1]], axis=1)
+
+    def contributions(self, values: np.ndarray, whole: float | np.ndarray) -> np.ndarray:
+        """Each feature's step, by (walk, feature), from the values of `masks` and that of the whole input."""
+        n, d = self.places.shape
+        ends = np.broadcast_to(whole, n)[:, None]
+        forward = np.diff(values[:, :d], append=ends)
+        backward = -np.diff(values[:, d:], prepend=ends, append=values[:, :1])
+        return np.take_along_axis((forward + backward) / 2, self.places, axis=1)
+
+
+class RowAverage:
+    """Averages over walks such that each background row has its due weight."""
+
+    def __init__(self, rows: np.ndarray, features: Features) -> None:
+        self._rows = rows
+        counts = np.bincount(rows, minlength=features.rows_per_mask)
+        # Once every row has been walked twice, rows are strata, and only the spread within each is an error.
+        self._is_stratified = features.row_weights is None and counts.min() >= 2
+        if not self._is_stratified:
+            self._rows = np.zeros(len(rows), int)
+            counts = np.array([len(rows)])
+        self._counts = counts
+        self._shares = 1 / (len(counts) * counts[self._rows])
+        self.dof = len(rows) - len(counts)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self._shares @ values
+
+    def errors(self, values: np.ndarray) -> np.ndarray:
+        """E, by (walk, column), such that E'E is the covariance of `mean`."""
+        counts = self._counts[self._rows]
+        deviations = values - self._by_stratum(values)[self._rows]
+        return deviations * (self._shares * np.sqrt(counts / (counts - 1)))[:, None]
+
+    def row_spread(self, values: np.ndarray) -> np.ndarray:
+        """The standard deviation from row to row. Short of strata it includes that from order to order."""
+        return np.std(self._by_stratum(values) if self._is_stratified else values, axis=0, ddof=1)
+
+    def _by_stratum(self, values: np.ndarray) -> np.ndarray:
+        return np.transpose([np.bincount(self._rows, column) for column in values.T]) / self._counts[:, None]
