@@ -16,6 +16,7 @@ pytest.importorskip("transformers")
 from plain_networks import Bag, Cnn, encode, mlp, seeded, token_noise  # noqa: E402
 from tiny_transformers import (  # noqa: E402
     POSITIONS,
+    VOCABULARY,
     logits_one_by_one,
     tiny_language_model,
     tiny_model,
@@ -135,8 +136,12 @@ def test_noise_on_tuned_embeddings_equals_that_on_the_merged_model(options):
 def test_a_model_whose_embedding_is_unclear_gets_typos():
     model = seeded(Cnn)
     model.other = torch.nn.Embedding(3, 3)
-    assert not EmbeddingNoise.reaches(as_predictor(model, encode, logits=True))
-    assert EmbeddingNoise.reaches(as_predictor(tiny_pipeline()))
+
+    def encode_with_typos(texts):
+        return encode([" ".join(word if word in VOCABULARY else "<unk>" for word in text.split()) for text in texts])
+
+    predictor = as_predictor(model, encode_with_typos, logits=True)
+    assert xstab.audit(predictor, TEXTS[0], xstab.ExactShapley(), **QUICK).settings.input_noise == "Typos"
 
 
 def prompt_tuned(model, task):
@@ -225,6 +230,21 @@ def test_threads_that_share_a_model_get_what_they_get_alone():
         sys.setswitchinterval(interval)
     np.testing.assert_allclose(np.concatenate(results), np.concatenate(expected), atol=1e-5)
     assert all(part.training and not part._forward_hooks for part in model.modules())
+
+
+def test_noise_does_not_leak_into_a_thread_that_calls_the_model_itself():
+    model, seen = seeded(Cnn).eval(), []
+    expected = model(encode(TEXTS))
+
+    def call_from_another_thread(*_):
+        hook.remove()
+        with ThreadPoolExecutor(1) as pool:
+            seen.append(pool.submit(model, encode(TEXTS)).result())
+
+    # This runs in the middle of the noisy pass.
+    hook = model.head.register_forward_pre_hook(call_from_another_thread)
+    noisy(as_predictor(model, encode, logits=True), None)
+    assert torch.equal(seen[0], expected)
 
 
 def test_an_explainer_may_ask_from_threads_of_its_own():

@@ -211,21 +211,23 @@ def test_many_draws_in_one_batch_equal_one_wrapper_each(family, draw):
     assert clean.n_queries == 2 * len(TEXTS)
 
 
-@pytest.mark.parametrize("draw", DRAWS)
-@pytest.mark.parametrize("family", FAMILIES)
+# XLNet puts time first, BART looks its words up twice, and GPT-2 has no special tokens.
+@pytest.mark.parametrize(
+    ("family", "draw"), [("bert", "shared"), ("xlnet", "independent"), ("bart", "shared"), ("gpt2", "independent")]
+)
 def test_levels_that_share_passes_equal_one_audit_each(family, draw):
     def leave_one_in(predict_proba, x, label, rng):
         return predict_proba(x.split())[:, label]
 
     def audit(levels):
         options = QUICK | {"input_levels": levels, "input_noise": EmbeddingNoise(draw=draw, relative=True)}
-        return xstab.audit(pipe, "not a very good film", [xstab.ExactShapley(), leave_one_in], **options).records[0]
+        return xstab.audit(pipe, "not very good", [xstab.ExactShapley(), leave_one_in], **options).records[0]
 
     pipe, levels = tiny_pipeline(family), [0.01, 0.1, 1]
     together, alone = audit(levels), [audit([level]) for level in levels]
     np.testing.assert_allclose(together.noisy, np.hstack([record.noisy for record in alone]), atol=1e-5)
     assert np.abs(np.diff(together.noisy, axis=1)).max(axis=(2, 3)).min() > 1e-4
-    assert together.n_queries >= (1 + len(levels)) * 2**5
+    assert together.n_queries >= (1 + len(levels)) * 2**3
 
 
 def test_calibrated_levels_follow_the_scale_of_the_embeddings():

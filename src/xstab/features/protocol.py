@@ -57,6 +57,8 @@ class Features(Protocol):
         The text that the features are pieces of.
     spans : ndarray or None
         Each feature's (start, end) in that text.
+    fixed : str or None
+        The side of a pair that no noise may touch.
     """
 
     names: tuple[str, ...]
@@ -65,6 +67,7 @@ class Features(Protocol):
     can_remove: bool = True
     text: str | None = None
     spans: np.ndarray | None = None
+    fixed: str | None = None
 
     @property
     def x(self) -> Input:

@@ -18,6 +18,7 @@ from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, as_batch, take
 from xstab.models.outputs import as_outputs
 from xstab.noise.output import DRAWS
+from xstab.tables import SIDES
 
 if TYPE_CHECKING:
     from xstab.models.networks.embeddings import EmbeddingChoice
@@ -64,6 +65,8 @@ class EmbeddingNoiseWrapper(Predictor):
         are deleted. "independent" draws anew for each distinct text.
     rng : int or Generator, optional
         The seed of the noise.
+    fixed : {"text", "text_pair"}, optional
+        The side of a pair that gets no noise.
 
     Attributes
     ----------
@@ -88,16 +91,18 @@ class EmbeddingNoiseWrapper(Predictor):
         relative: bool = False,
         draw: str = "shared",
         rng: Rng = None,
+        fixed: str | None = None,
     ) -> None:
         variance = real_number("variance", variance)
         one_of("relative", relative, (True, False))
         one_of("draw", draw, DRAWS)
+        one_of("fixed", fixed, (None, *SIDES))
         self.clean = as_predictor(model, tokenizer)
         network = _network_of(self.clean)
         from xstab.noise.hooks import NoisyNetwork
 
         super().__init__(
-            NoisyNetwork(network, embedding, variance, relative, draw, as_seed(rng)),
+            NoisyNetwork(network, embedding, variance, relative, draw, as_seed(rng), fixed),
             batch_size=self.clean.batch_size,
             class_names=self.clean.class_names,
             task=self.clean.task,
@@ -120,6 +125,8 @@ class EmbeddingNoise:
         Measure levels in units of the embeddings' own variance.
     draw : {"shared", "independent"}
         One vector for each token id, or new ones for each distinct text.
+    fixed : {"text", "text_pair"}, optional
+        The side of a pair that gets no noise. An audit's default noise takes it from ``Pairs(fixed=...)``.
 
     Examples
     --------
@@ -131,28 +138,30 @@ class EmbeddingNoise:
     embedding: EmbeddingChoice = None
     relative: bool = False
     draw: str = "shared"
+    fixed: str | None = None
     level_range: ClassVar[tuple[float, float]] = (1e-7, 1e3)
     level_power: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)
         one_of("relative", self.relative, (True, False))
+        one_of("fixed", self.fixed, (None, *SIDES))
 
     def __call__(self, model: Model, x: Input, level: float, rng: Rng) -> tuple[EmbeddingNoiseWrapper, Input]:
         return self._wrap(model, level, rng), x
 
     def fingerprint(self) -> tuple[object, ...]:
         """Everything that decides the noise. A layer is known by its class and sizes."""
-        return repr(self.embedding), self.relative, self.draw
+        return repr(self.embedding), self.relative, self.draw, self.fixed
 
-    @staticmethod
-    def reaches(predictor: Predictor) -> bool:
-        """Whether the model reads texts through word embeddings that can be found without help."""
+    def reaches(self, predictor: Predictor) -> bool:
+        """Whether the model reads texts through word embeddings that this noise can find and perturb."""
         if not is_network(predictor):
             return False
         from xstab.noise.hooks import has_word_vectors
 
-        return has_word_vectors(_network_of(predictor))
+        network = _network_of(predictor)
+        return has_word_vectors(network, self.embedding) and (self.fixed is None or network.reader.knows_spans)
 
     def default_level(self, model: Model) -> float:
         """The variance of noise whose standard deviation is 10% of the embeddings' own."""
@@ -165,10 +174,10 @@ class EmbeddingNoise:
         share = math.sqrt(level) / (1.0 if self.relative else self._spread(model))
         return f"noise of {float(f'{100 * share:.2g}'):g}% of the word embeddings' spread"
 
-    def predict_each(self, model: Predictor, items: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
+    def predict_each(self, model: Predictor, texts: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
         """Each text's outputs under its own draw, batched across texts."""
         noisy = self._wrap(model, level, 0).function
-        batch = as_batch(items)
+        batch = as_batch(texts)
         size = model.batch_size or len(batch)
         answers = [
             noisy(take(batch, rows), seeds=[seeds[row] for row in rows])
@@ -191,7 +200,7 @@ class EmbeddingNoise:
 
     def _wrap(self, model: Model, level: float, rng: Rng) -> EmbeddingNoiseWrapper:
         return EmbeddingNoiseWrapper(
-            model, level, embedding=self.embedding, relative=self.relative, draw=self.draw, rng=rng
+            model, level, embedding=self.embedding, relative=self.relative, draw=self.draw, rng=rng, fixed=self.fixed
         )
 
     def _spread(self, model: Model) -> float:

@@ -14,15 +14,29 @@ from xstab.models.batches import Batch
 from xstab.models.networks.embeddings import EmbeddingChoice, Lookup, NoEmbedding, as_looked_up, word_lookups
 from xstab.models.networks.loan import Loan, borrowed
 from xstab.models.networks.network import AmbiguousRows, Network
+from xstab.tables import SIDES
 
 
 class NoisyNetwork:
     """A network whose embeddings are perturbed during its own calls, and at no other time."""
 
     def __init__(
-        self, network: Network, embedding: EmbeddingChoice, variance: float, relative: bool, draw: str, seed: int
+        self,
+        network: Network,
+        embedding: EmbeddingChoice,
+        variance: float,
+        relative: bool,
+        draw: str,
+        seed: int,
+        fixed: str | None,
     ) -> None:
+        if fixed is not None and not network.reader.knows_spans:
+            raise ValueError(
+                "Embedding noise can spare one side of a pair only with a fast transformers tokenizer, which tells "
+                f"the sides apart. Use xstab.noise.Typos(fixed={fixed!r})."
+            )
         self.network = network
+        self.fixed = fixed
         self.variance = variance
         self.relative = relative
         self.draw = draw
@@ -70,9 +84,9 @@ class NoisyNetwork:
         return self._spreads.get(lookup.module, 1.0)
 
 
-def has_word_vectors(network: Network) -> bool:
+def has_word_vectors(network: Network, embedding: EmbeddingChoice) -> bool:
     try:
-        return network.reader.reads_text and bool(word_lookups(network.module))
+        return network.reader.reads_text and bool(word_lookups(network.module, embedding))
     except NoEmbedding:
         return False
 
@@ -108,12 +122,18 @@ class _Noise:
         return vectors + torch.from_numpy(noise * scale.astype(np.float32)).to(vectors)
 
     def _is_own(self, ids: np.ndarray) -> np.ndarray:
-        """Which tokens are the user's, and not those of a template or of a label."""
+        """Which tokens are the user's, and not those of a template, of a label or of a fixed side."""
         tokens = self.loan.tokens
-        if tokens is None or tokens.spans is None or not tokens.has_template:
+        fixed = self.owner.fixed
+        if tokens is None or tokens.spans is None or not (tokens.has_template or fixed):
             return np.ones(ids.shape, bool)
-        spans = as_looked_up(tokens.spans(), tokens.ids, ids)
-        return np.zeros(ids.shape, bool) if spans is None else spans[..., 1] > spans[..., 0]
+        starts, ends = np.moveaxis(tokens.spans(), -1, 0)
+        is_own = ends > starts
+        if fixed:
+            sides = np.where(starts < tokens.boundaries[:, None], *SIDES)
+            is_own &= sides != fixed
+        as_seen = as_looked_up(is_own, tokens.ids, ids)
+        return np.zeros(ids.shape, bool) if as_seen is None else as_seen
 
     def _deviations(self, ids: np.ndarray) -> np.ndarray:
         """The noise's standard deviations, shaped to multiply the vectors of `ids`."""

@@ -17,8 +17,9 @@ from xstab.models.networks.loan import Loan, borrowed
 from xstab.models.networks.prompts import Answers, Prompt, Prompter, as_tokens
 from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
 from xstab.models.networks.template import Template
-from xstab.models.networks.texts import SIDES, Tokenizer
+from xstab.models.networks.texts import Tokenizer
 from xstab.models.networks.wrappers import parameter_names, token_limit
+from xstab.tables import SIDES
 
 if TYPE_CHECKING:
     from transformers import Cache, PreTrainedTokenizerBase
@@ -30,7 +31,11 @@ Past: TypeAlias = "Cache | tuple[tuple[torch.Tensor, ...], ...]"
 _KEPT_PER_TOKEN = 4
 # Keeps only the last positions' logits, which for a small model cost as much as all of its layers.
 _KEEP_OPTIONS = ("logits_to_keep", "num_logits_to_keep")
+# transformers 5 has renamed the argument, and logs a warning at the old name.
+_PAST_NAMES = ("cache", "past_key_values")
+# A word follows these without a space.
 _OPENERS = "\"'([{<“‘«*`"
+# A text to fill the template with, where any will do.
 _PROBE = "a"
 
 
@@ -47,7 +52,7 @@ class CausalReader(Reader):
         tokenize.limit = tokenize.limit and tokenize.limit - self._answers.length + 1
         self._prompter = Prompter(template, tokenize, is_continued=True)
         self._keep_option = next((name for name in _KEEP_OPTIONS if name in parameter_names(module)), None)
-        self._past_name = "cache" if "cache" in parameter_names(module) else "past_key_values"  # Renamed in 5.x.
+        self._past_name = next((name for name in _PAST_NAMES if name in parameter_names(module)), _PAST_NAMES[-1])
         self.reuses_past = self._can_reuse_past(module)
 
     def groups(self, batch: Batch) -> list[Group]:

@@ -27,7 +27,7 @@ _acting_for: ContextVar[int | None] = ContextVar("acting_for", default=None)
 
 
 class Loan:
-    """One use of a module. While it lasts, the edits of any loan around it stand aside."""
+    """One use of a module. Its edits reach the borrower's thread alone, and stand aside for any loan inside it."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = runnable(module)
@@ -69,7 +69,7 @@ class Loan:
         with ExitStack() as hooks:
             for lookup in lookups:
                 if lookup.module not in before:
-                    hook = partial(self._apply_edits, lookup)
+                    hook = partial(self._hook, lookup)
                     hooks.enter_context(lookup.module.register_forward_hook(hook, with_kwargs=True))
             self._edits = before | {lookup.module: (*before.get(lookup.module, ()), edit) for lookup in lookups}
             try:
@@ -95,6 +95,10 @@ class Loan:
                 yield
             finally:
                 _acting_for.reset(token)
+
+    def _hook(self, lookup: Lookup, *call: torch.Tensor) -> torch.Tensor | None:
+        """Other threads that call the module meet this too, with fewer arguments if it is just being removed."""
+        return self._apply_edits(lookup, *call) if _thread() == self._borrower else None
 
     def _apply_edits(
         self,

@@ -11,7 +11,7 @@ import torch
 from xstab.models.batches import Batch
 from xstab.models.networks.protocol import Tokens
 from xstab.models.networks.template import Template, spans_in_input
-from xstab.models.networks.texts import Tokenizer, required_texts
+from xstab.models.networks.texts import Tokenizer, first_side, required_texts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -21,6 +21,8 @@ class Prompt(NamedTuple):
     ids: np.ndarray
     #: Each token's (start, end) in the user's input.
     spans: np.ndarray
+    #: Where in that input the second side of a pair would begin.
+    boundary: int
 
     @property
     def is_own(self) -> np.ndarray:
@@ -40,22 +42,25 @@ class Prompter:
         self._adds_markers = not template.is_chat and not (start and template.pieces[0].startswith(start))
 
     def __call__(self, batch: Batch) -> list[Prompt]:
-        filled = [self.template.fill(text) for text in required_texts(batch)]
-        texts = [prompt or self._tokenize.stand_in for prompt, _ in filled]
-        encodings = self._tokenize(texts, add_special_tokens=self._adds_markers).encodings
+        texts = required_texts(batch)
+        filled = [self.template.fill(text) for text in texts]
+        strings = [prompt or self._tokenize.stand_in for prompt, _ in filled]
+        encodings = self._tokenize(strings, add_special_tokens=self._adds_markers).encodings
         prompts = []
-        for encoding, (_, places) in zip(encodings, filled, strict=True):
+        for text, encoding, (_, places) in zip(texts, encodings, filled, strict=True):
             length = len(encoding.ids)
             while self._is_continued and length > 1 and encoding.special_tokens_mask[length - 1]:
                 length -= 1
             offsets = np.array(encoding.offsets[:length], int).reshape(-1, 2)
-            prompts.append(self._fitted(Prompt(np.array(encoding.ids[:length], int), spans_in_input(offsets, places))))
+            ids = np.array(encoding.ids[:length], int)
+            prompts.append(self._fitted(Prompt(ids, spans_in_input(offsets, places), len(first_side(text)))))
         return prompts
 
     def _fitted(self, prompt: Prompt) -> Prompt:
         """A prompt that is too long loses the end of the user's text, and nothing of the template."""
         if not len(prompt.ids):
-            return Prompt(np.array(self._tokenize([self._tokenize.stand_in])["input_ids"][0]), np.zeros((1, 2), int))
+            ids = np.array(self._tokenize([self._tokenize.stand_in])["input_ids"][0])
+            return prompt._replace(ids=ids, spans=np.zeros((len(ids), 2), int))
         excess = len(prompt.ids) - (self._tokenize.limit or len(prompt.ids))
         if excess <= 0:
             return prompt
@@ -66,14 +71,17 @@ class Prompter:
                 f"{self._tokenize.limit}. Shorten the template."
             )
         self._tokenize.warn_of_truncation()
-        return Prompt(np.delete(prompt.ids, own[-excess:]), np.delete(prompt.spans, own[-excess:], axis=0))
+        cut = own[-excess:]
+        return prompt._replace(ids=np.delete(prompt.ids, cut), spans=np.delete(prompt.spans, cut, axis=0))
 
 
 def as_tokens(prompts: Sequence[Prompt], rows: np.ndarray, start: int = 0) -> Tokens:
     """Some prompts of one length, from position `start` on."""
     chosen = [prompts[row] for row in rows.tolist()]
     spans = np.stack([prompt.spans[start:] for prompt in chosen])
-    return Tokens(np.stack([prompt.ids[start:] for prompt in chosen]), lambda: spans, has_template=True)
+    ids = np.stack([prompt.ids[start:] for prompt in chosen])
+    boundaries = np.array([prompt.boundary for prompt in chosen])
+    return Tokens(ids, lambda: spans, boundaries, has_template=True)
 
 
 class Answers:

@@ -27,6 +27,8 @@ class Tokens(NamedTuple):
     #: Gives each token's (start, end) in the user's input, empty for a token that the user did not write.
     #: The second side of a pair counts on from the end of the first. None if the tokenizer cannot tell.
     spans: Callable[[], np.ndarray] | None
+    #: For each row, where in the user's input the second side of a pair would begin.
+    boundaries: np.ndarray
     #: Whether some of them are a template's, which no noise may touch.
     has_template: bool = False
 
@@ -51,6 +53,11 @@ class Reader(Protocol):
     reads_text: bool = True
     #: Whether each number of a row or an image reaches the module in its own place.
     passes_numbers_on: bool = False
+
+    @property
+    def knows_spans(self) -> bool:
+        """Whether it can tell where each token stands in the user's input."""
+        return self.tokenizer is not None and self.tokenizer.is_fast
 
     def groups(self, batch: Batch) -> list[Group]:
         """Every row of the batch, in exactly one group."""

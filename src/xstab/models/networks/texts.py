@@ -16,6 +16,7 @@ from xstab.models.batches import Batch
 from xstab.models.networks.loan import Loan, alone
 from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
 from xstab.models.networks.wrappers import core, parameter_names, token_limit
+from xstab.tables import SIDES
 
 if TYPE_CHECKING:
     from tokenizers import Encoding
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 #: One text, or the two sides of a pair.
 Text: TypeAlias = str | tuple[str, str]
 
-SIDES = ("text", "text_pair")
 _OUR_OPTIONS = ("padding", "pad_to_multiple_of", "truncation", "max_length", "verbose")
 
 
@@ -53,6 +53,10 @@ def required_texts(batch: Batch) -> list[Text]:
             'or pairs as {"text": ..., "text_pair": ...}.'
         )
     return texts
+
+
+def first_side(text: Text) -> str:
+    return text[0] if isinstance(text, tuple) else text
 
 
 class Tokenizer:
@@ -174,7 +178,8 @@ class Encoded:
         chosen = rows.tolist()
         inputs = {name: torch.tensor([column[i] for i in chosen]) for name, column in self._fields.items()}
         spans = None if self._encodings[0] is None else partial(self._spans, chosen)
-        tokens = Tokens(inputs["input_ids"].numpy(), spans, self._second_is_template)
+        boundaries = np.array([len(first_side(self._texts[row])) for row in chosen])
+        tokens = Tokens(inputs["input_ids"].numpy(), spans, boundaries, self._second_is_template)
         return loan.scores(inputs | self._constants, len(rows), tokens)
 
     def _spans(self, rows: list[int]) -> np.ndarray:
@@ -183,6 +188,6 @@ class Encoded:
     def _spans_of(self, text: Text, encoding: Encoding) -> np.ndarray:
         spans = np.array(encoding.offsets)
         sides = np.array([-1 if side is None else side for side in encoding.sequence_ids])
-        spans[sides == 1] += len(text[0]) if isinstance(text, tuple) else 0
+        spans[sides == 1] += len(first_side(text))
         spans[(sides == -1) | (self._second_is_template & (sides == 1))] = 0
         return spans

@@ -25,8 +25,9 @@ class InputSource:
 
     @classmethod
     def default(cls, predictor: Predictor, inputs: Sequence[Features]) -> "InputSource":
-        if inputs[0].text is not None and EmbeddingNoise.reaches(predictor):
-            return cls(EmbeddingNoise())
+        embedding_noise = EmbeddingNoise(fixed=inputs[0].fixed)
+        if inputs[0].text is not None and embedding_noise.reaches(predictor):
+            return cls(embedding_noise)
         return cls(inputs[0].default_noise(inputs))
 
     @property
