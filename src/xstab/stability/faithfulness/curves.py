@@ -4,9 +4,19 @@ A ranking is given as each feature's place, 0 for the one that is removed first.
 f(x) - f(x without the first j) for j = 0 to d.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 
 from xstab.game import Game, mask_keys
+
+#: From masks, one a row, to the explained output under each.
+Values: TypeAlias = Callable[[np.ndarray], np.ndarray]
+# Areas closer than this share of the largest drop differ by a network's round-off alone.
+_TIE = 1e-5
 
 
 class Removal:
@@ -22,13 +32,45 @@ class Removal:
             self.rows = rng.choice(game.features.rows_per_mask, max_rows, replace=weights is not None, p=chances)
 
     def __call__(self, masks: np.ndarray) -> np.ndarray:
-        """The value of each mask. The features are on the last axis."""
-        flat = masks.reshape(-1, masks.shape[-1])
         if self.rows is None:
-            return self.game(flat).reshape(masks.shape[:-1])
-        _, first, places = np.unique(mask_keys(flat), return_index=True, return_inverse=True)
-        by_row = self.game(np.repeat(flat[first], len(self.rows), axis=0), np.tile(self.rows, len(first)))
-        return by_row.reshape(len(first), -1).mean(axis=1)[places].reshape(masks.shape[:-1])
+            return self.game(masks)
+        _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
+        by_row = self.game(np.repeat(masks[first], len(self.rows), axis=0), np.tile(self.rows, len(first)))
+        return by_row.reshape(len(first), -1).mean(axis=1)[places]
+
+
+class Curves(NamedTuple):
+    """For each of some rankings, its curve and that of its reverse."""
+
+    best_first: np.ndarray
+    worst_first: np.ndarray
+
+    def part(self, rankings: slice) -> Curves:
+        return Curves(self.best_first[rankings], self.worst_first[rankings])
+
+    def pooled(self) -> Curves:
+        """The mean curve of random rankings, whose reverses are as random as they are."""
+        mean = np.concatenate(self).mean(axis=0, keepdims=True)
+        return Curves(mean, mean)
+
+    def summaries(self, k: int) -> dict[str, np.ndarray]:
+        return {
+            "comprehensiveness": self.best_first[:, k],
+            "sufficiency": self.worst_first[:, -1 - k],  # Removing all but the top k leaves those alone.
+            "aopc": self.best_first[:, 1:].mean(axis=1),
+        }
+
+    @property
+    def gains(self) -> np.ndarray:
+        """Each ranking's AOPC less that of its reverse. For random rankings it is 0 on average."""
+        return (self.best_first - self.worst_first)[:, 1:].mean(axis=1)
+
+    def share_beaten(self, random: Curves) -> np.ndarray:
+        """The share of random rankings and their reverses that have a lower gain, ties aside. NaN if all tie."""
+        tie = _TIE * np.abs(random).max()
+        leads = self.gains[:, None] - np.concatenate([random.gains, -random.gains])
+        decided = (np.abs(leads) > tie).sum(axis=1)
+        return np.where(decided, (leads > tie).sum(axis=1) / np.maximum(decided, 1), np.nan)
 
 
 def places_of(scores: np.ndarray, tie_breaks: np.ndarray) -> np.ndarray:
@@ -37,27 +79,30 @@ def places_of(scores: np.ndarray, tie_breaks: np.ndarray) -> np.ndarray:
     return np.lexsort((tie_breaks, -scores)).argsort(axis=-1)
 
 
-def both_ways(removal: Removal, places: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each ranking's curve and that of its reverse, measured after `counts` removals and straight in between.
+def random_places(n_rankings: int, n_features: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.random((n_rankings, n_features)).argsort(axis=1)
 
-    `counts` rises from 0 to the number of features.
-    """
+
+def both_ways(values: Values, places: np.ndarray, counts: np.ndarray) -> Curves:
+    """The curves, measured after each of `counts` removals and straight in between."""
     n_features = places.shape[1]
     rankings = np.concatenate([places, n_features - 1 - places])
-    values = removal(rankings[:, None, :] >= counts[:, None])
-    every_count = np.arange(n_features + 1)
-    curves = np.array([np.interp(every_count, counts, row[0] - row) for row in values])
-    return curves[: len(places)], curves[len(places) :]
+    masks = rankings[:, None, :] >= counts[:, None]
+    outputs = values(masks.reshape(-1, n_features)).reshape(len(rankings), len(counts))
+    curves = np.array([np.interp(np.arange(n_features + 1), counts, row[0] - row) for row in outputs])
+    return Curves(curves[: len(places)], curves[len(places) :])
 
 
-def aopc(curves: np.ndarray) -> np.ndarray:
-    return curves[..., 1:].mean(axis=-1)
-
-
-def summaries(best_first: np.ndarray, worst_first: np.ndarray, k: int) -> dict[str, np.ndarray]:
-    """The measures that follow from the two curves. Removing all but the top k leaves the top k alone."""
-    return {
-        "comprehensiveness": best_first[..., k],
-        "sufficiency": worst_first[..., -1 - k],
-        "aopc": aopc(best_first),
-    }
+def counts_for(n_features: int, k: int, n_inner: int) -> np.ndarray:
+    """Where to measure a curve: at both ends, at k and d - k, and at most `n_inner` times in all between the ends."""
+    if n_inner >= n_features - 1:
+        return np.arange(n_features + 1)
+    counts = {0, k, n_features - k, n_features}
+    while len(counts) - 2 < n_inner:
+        known = np.array(sorted(counts))
+        # Curves bend most near their ends, so a gap is measured on a scale that stretches those.
+        angles = np.arccos(1 - 2 * known / n_features)
+        gap = np.where(np.diff(known) > 1, np.diff(angles), 0).argmax()
+        middle = round(n_features * (1 - np.cos(angles[gap : gap + 2].mean())) / 2)
+        counts.add(int(np.clip(middle, known[gap] + 1, known[gap + 1] - 1)))
+    return np.array(sorted(counts))
