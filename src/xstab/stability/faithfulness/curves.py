@@ -7,6 +7,7 @@ f(x) - f(x without the first j) for j = 0 to d.
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,6 +31,12 @@ class Removal:
             weights = game.features.row_weights
             chances = None if weights is None else weights / weights.sum()
             self.rows = rng.choice(game.features.rows_per_mask, max_rows, replace=weights is not None, p=chances)
+
+    def of(self, game: Game) -> Removal:
+        """Another game's values against the same rows."""
+        other = copy(self)
+        other.game = game
+        return other
 
     def __call__(self, masks: np.ndarray) -> np.ndarray:
         if self.rows is None:

@@ -1,0 +1,131 @@
+"""Try sets of edits until the queries run out, and keep the one that moves the scores most."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from xstab._seeds import stream
+from xstab.features import Features
+from xstab.game import Game
+from xstab.metrics.comparison import measure_many
+from xstab.models.batches import join
+from xstab.stability.worst_case.edits import Edits
+from xstab.stability.worst_case.guide import Guide
+from xstab.stability.worst_case.hints import hints_for
+from xstab.stability.worst_case.space import EditSet
+
+# The guide's regression grows with the cube of the sets explained, and by then it has little left to learn.
+_MOST_GUIDED = 300
+_MOST_REFUSED = 2000
+_HINT_SHARE = 1 / 3
+# The guide is asked again once a tenth more sets are known, or after this many that change the prediction.
+_GROWTH = 0.1
+_REFUSALS_A_STEP = 32
+# Far below the least step of a measure on ranks, so that the size of a change only breaks ties.
+_TIE_BREAK = 1e-9
+_REFERENCE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Damage:
+    """How far scores are from the `clean` ones by one measure. Higher is further, and undefined is least."""
+
+    clean: np.ndarray
+    measure: str
+    k: int
+    by: str
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        measures = measure_many(np.broadcast_to(self.clean, scores.shape), scores, self.k, self.by)
+        distance = np.nan_to_num(measures["relative_l2"], posinf=1 / _TIE_BREAK)
+        if self.measure == "relative_l2":
+            return distance
+        return np.nan_to_num(1 - measures[self.measure]) + _TIE_BREAK * np.tanh(distance)
+
+
+class Holds:
+    """Whether an edited input keeps the prediction."""
+
+    def __init__(self, game: Game) -> None:
+        self._predictor = game.predictor
+        features = game.features
+        batches = [features.original()]
+        if features.can_remove and not game.predictor.task.has_classes:
+            # With no boundary to cross, a task judges a move by the spread of other predictions.
+            rows = np.unique(np.linspace(0, features.rows_per_mask - 1, _REFERENCE_ROWS).astype(int))
+            batches.append(features.build_against(np.zeros((len(rows), game.n_features), bool), rows))
+        self._before = game.predictor(join(batches))
+
+    def __call__(self, edited: Features) -> bool:
+        after = self._before.copy()
+        after[0] = self._predictor(edited.original())[0]
+        return not self._predictor.task.changed(self._before, after)[0]
+
+
+class Search:
+    """`explain` gives a game's scores, always with one seed, for at most `cost` of the `queries_left`."""
+
+    def __init__(
+        self,
+        game: Game,
+        edits: Edits,
+        explain: Callable[[Game], np.ndarray],
+        damage: Damage,
+        holds: Holds,
+        cost: int,
+        queries_left: Callable[[], int],
+    ) -> None:
+        self._game = game
+        self._edits = edits
+        self._explain = explain
+        self._damage = damage
+        self._holds = holds
+        self._cost = cost + 1  # And one query to see that the prediction holds.
+        self._queries_left = queries_left
+        self.explained: dict[EditSet, np.ndarray] = {}
+        self.refused: set[EditSet] = set()
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return self._edits.by_feature and len(self.explained) + len(self.refused) == self._edits.space.size
+
+    def run(self, most_enumerated: int, seed: int) -> EditSet | None:
+        """The worst set, or None if none that was tried keeps the prediction. Of equally bad ones, the smallest."""
+        space = self._edits.space
+        if space.size <= most_enumerated and space.size * self._cost <= self._queries_left():
+            self._try(space, space.size)
+        else:
+            self._follow_guide(seed)
+        if not self.explained:
+            return None
+        sets = list(self.explained)
+        damages = self._damage(np.array(list(self.explained.values())))
+        worst = np.flatnonzero(damages >= damages.max() - 2 * _TIE_BREAK)
+        return sets[max(worst, key=lambda i: (-len(sets[i]), damages[i]))]
+
+    def _follow_guide(self, seed: int) -> None:
+        for_hints = min(int(_HINT_SHARE * self._queries_left()), self._queries_left() - self._cost)
+        hints = hints_for(self._game, self._edits, np.nan_to_num(self._damage.clean), for_hints, seed)
+        guide = Guide(self._edits.space, self._damage.clean, hints, self._damage, stream(seed, 0))
+        while (
+            self._queries_left() >= self._cost
+            and len(self.explained) < _MOST_GUIDED
+            and len(self.refused) < _MOST_REFUSED
+            and (suggestions := guide.suggest(self.explained, self.refused))
+        ):
+            wanted = 1 + int(_GROWTH * len(self.explained))
+            self._try(islice(suggestions, wanted + _REFUSALS_A_STEP), wanted)
+
+    def _try(self, sets: Iterable[EditSet], wanted: int) -> None:
+        """Explain the first `wanted` sets that keep the prediction, as far as the queries reach."""
+        goal = len(self.explained) + wanted
+        for edits in sets:
+            if len(self.explained) == goal or self._queries_left() < self._cost:
+                return
+            edited = self._edits.apply(edits)
+            if self._holds(edited):
+                self.explained[edits] = self._explain(replace(self._game, features=edited))
+            else:
+                self.refused.add(edits)
