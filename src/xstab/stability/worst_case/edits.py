@@ -78,7 +78,8 @@ def edits_for(game: Game, candidates: Candidates | None, max_edits: int | None, 
             raise ValueError(f"The input's noise, {noise!r}, has no default level. Pass level= or candidates=.")
         level = noise.default_level(game.predictor)
     if hasattr(noise, "neighbours"):
-        contents = [[*own, *near] for own, near in zip(contents, noise.neighbours(features, level), strict=True)]
+        near = noise.neighbours(features, level, game.predictor)
+        contents = [[*own, *more] for own, more in zip(contents, near, strict=True)]
         return Replacements(features, contents, max_edits or (game.n_features if level_is_size else _FEW_EDITS))
     if candidates is not None or max_edits is not None:
         raise ValueError(f"The input's noise, {noise!r}, moves all of it at once. Leave out max_edits and candidates.")

@@ -32,7 +32,7 @@ _COSTLY_QUERIES = 10_000
 _CHEAP_QUERIES = 2_000_000
 _FEWEST_EXPLANATIONS = 24
 # An explainer that makes no query would otherwise have no limit at all.
-_MOST_ENUMERATED = 100_000
+_MOST_ENUMERATED = 20_000
 _MOST_ENUMERATED_BY_DEFAULT = 500
 
 
@@ -145,11 +145,11 @@ def worst_case(
         holds = Holds(game)
         baseline = _baseline(game, chosen, max_queries, case.n_queries, seed)
         in_game_order = game.features.given_order.argsort()
-        reserve = baseline.cost * len(baseline.fresh)
+        reserve = baseline.cost * len(baseline.fresh.keys() - {_SEARCH_SEED})
         search = Search(
             game,
             edits,
-            explain=lambda edited: explained(edited, _SEARCH_SEED).values[in_game_order],
+            explain=lambda edited: explained(edited, _SEARCH_SEED),
             damage=Damage(baseline.searched.values[in_game_order], measure, k, by),
             holds=holds,
             cost=baseline.cost,
@@ -159,7 +159,8 @@ def worst_case(
         if winner is None:
             warn("Every edit that was tried changes the prediction. Offer smaller edits, or a lower level.")
         worst = game if winner is None else replace(game, features=edits.apply(winner))
-        after = {number: explained(worst, number) for number in baseline.fresh}
+        found = baseline.searched if winner is None else search.explained[winner]
+        after = {number: found if number == _SEARCH_SEED else explained(worst, number) for number in baseline.fresh}
         first, second, beyond_reseed = _median_pair(baseline.fresh, after, measure, k, by)
         before = baseline.fresh[first]
         moved = discrepancy(before.values, after[second].values, k=k, by=by)
@@ -206,7 +207,7 @@ def _baseline(game: Game, explainer: Explainer, max_queries: int | None, spent: 
             )
 
     if explainer.is_seedless(game) and not game.predictor.is_random:
-        require(3)
+        require(2)
         return _Baseline(first, {_SEARCH_SEED: first}, costs[0], max_queries)
     require(6)
     n_fresh = 3 if max_queries >= _FEWEST_EXPLANATIONS * costs[0] else 2

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from xstab._seeds import stream
+from xstab.explainers.explanation import Explanation
 from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.comparison import measure_many
@@ -65,13 +66,13 @@ class Holds:
 
 
 class Search:
-    """`explain` gives a game's scores, always with one seed, for at most `cost` of the `queries_left`."""
+    """`explain` explains a game, always with one seed, for at most `cost` of the `queries_left`."""
 
     def __init__(
         self,
         game: Game,
         edits: Edits,
-        explain: Callable[[Game], np.ndarray],
+        explain: Callable[[Game], Explanation],
         damage: Damage,
         holds: Holds,
         cost: int,
@@ -84,7 +85,7 @@ class Search:
         self._holds = holds
         self._cost = cost + 1  # And one query to see that the prediction holds.
         self._queries_left = queries_left
-        self.explained: dict[EditSet, np.ndarray] = {}
+        self.explained: dict[EditSet, Explanation] = {}
         self.refused: set[EditSet] = set()
 
     @property
@@ -101,9 +102,13 @@ class Search:
         if not self.explained:
             return None
         sets = list(self.explained)
-        damages = self._damage(np.array(list(self.explained.values())))
+        damages = self._damage(np.array(list(self._scores().values())))
         worst = np.flatnonzero(damages >= damages.max() - 2 * _TIE_BREAK)
         return sets[max(worst, key=lambda i: (-len(sets[i]), damages[i]))]
+
+    def _scores(self) -> dict[EditSet, np.ndarray]:
+        order = self._game.features.given_order.argsort()  # From the user's order to the game's.
+        return {edits: explanation.values[order] for edits, explanation in self.explained.items()}
 
     def _follow_guide(self, seed: int) -> None:
         for_hints = min(int(_HINT_SHARE * self._queries_left()), self._queries_left() - self._cost)
@@ -113,7 +118,7 @@ class Search:
             self._queries_left() >= self._cost
             and len(self.explained) < _MOST_GUIDED
             and len(self.refused) < _MOST_REFUSED
-            and (suggestions := guide.suggest(self.explained, self.refused))
+            and (suggestions := guide.suggest(self._scores(), self.refused))
         ):
             wanted = 1 + int(_GROWTH * len(self.explained))
             self._try(islice(suggestions, wanted + _REFUSALS_A_STEP), wanted)
