@@ -10,7 +10,7 @@ from xstab.game import Game
 from xstab.stability.faithfulness.curves import Removal
 from xstab.stability.worst_case.edits import Edits
 
-_MASKS = 4
+# A hint need only tell large effects from small ones.
 _MOST_ROWS = 4
 # Beyond this many edits, building their inputs takes longer than the hints are worth.
 _MOST_EDITS = 2000
@@ -35,7 +35,9 @@ def hints_for(game: Game, edits: Edits, scores: np.ndarray, max_queries: int, se
         half = rng.permutation(game.n_features) % 2 == 0
         contexts = np.array([np.ones_like(half), np.zeros_like(half), half, ~half])
         clean = Removal(game, _MOST_ROWS, rng)
-        affordable = min(max_queries // (_MASKS * clean.queries_per_mask), _MOST_EDITS + game.n_features)
+        if len(contexts) * clean.queries_per_mask * (len(owners) + game.n_features) > max_queries:
+            contexts = contexts[:2]  # Better a rough hint for every edit than none for some.
+        affordable = min(max_queries // (len(contexts) * clean.queries_per_mask), _MOST_EDITS + game.n_features)
         clean_values: dict[int, np.ndarray] = {}
         for n_done, edit in enumerate(rng.permutation(len(owners)).tolist()):
             if n_done + len(clean_values) + 2 > affordable:

@@ -20,7 +20,8 @@ from xstab.stability.worst_case.space import EditSet
 # The guide's regression grows with the cube of the sets explained, and by then it has little left to learn.
 _MOST_GUIDED = 300
 _MOST_REFUSED = 2000
-_HINT_SHARE = 1 / 3
+# A hint costs far less than an explanation, and an edit without one is rarely found.
+_HINT_SHARE = 0.6
 # The guide is asked again once a tenth more sets are known, or after this many that change the prediction.
 _GROWTH = 0.1
 _REFUSALS_A_STEP = 32
