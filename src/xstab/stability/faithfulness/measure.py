@@ -11,7 +11,7 @@ from xstab._checks import whole_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab._types import Attributions, Input, Label, Model, TableLike
 from xstab.explainers.exact import all_masks
-from xstab.explainers.explain import Case
+from xstab.explainers.case import Case
 from xstab.explainers.foreign import scores_for
 from xstab.game import Game
 from xstab.metrics.reading import read
@@ -109,7 +109,7 @@ def faithfulness(
     if max_masks is not None:
         whole_number("max_masks", max_masks, _FEWEST_MASKS)
     seed = as_seed(rng)
-    case = Case(model, x, None, background, split, mask)
+    case = Case(model, x, None, background, split, mask, features)
     with case.playing(_stated_label(explanation, case) if label is None else label) as game:
         scores = _scores(game, explanation)
         k = min(k, game.n_features)

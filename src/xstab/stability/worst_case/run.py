@@ -12,7 +12,7 @@ from xstab._checks import holding_warnings, one_of, real_number, warn, whole_num
 from xstab._seeds import Rng, as_seed, stream
 from xstab._types import Input, Label, Model, TableLike
 from xstab.explainers.choice import ExplainerLike, as_explainer
-from xstab.explainers.explain import Case, explain_game
+from xstab.explainers.case import Case, explain_game
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Explainer
 from xstab.game import Game
@@ -131,7 +131,7 @@ def worst_case(
     if level is not None:
         real_number("level", level, strict=True)
     seed = as_seed(rng)
-    case = Case(model, x, explainer, background, split, mask)
+    case = Case(model, x, explainer, background, split, mask, features)
     # A function must be handed each edited input, never the user's own.
     chosen = case.explainer if explainer is None else as_explainer(explainer)
 
