@@ -20,8 +20,10 @@ from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
 from xstab.stability.certify import Certificate, certify
+from xstab.stability.faithfulness import faithfulness
 from xstab.stability.result import Audit
 from xstab.stability.run import audit
+from xstab.stability.worst_case import worst_case
 
 __version__ = VERSION
 __all__ = [
@@ -50,8 +52,10 @@ __all__ = [
     "explain",
     "explain_by_analogy",
     "features",
+    "faithfulness",
     "find_analogies",
     "metrics",
     "models",
     "noise",
+    "worst_case",
 ]

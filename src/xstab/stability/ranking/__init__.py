@@ -1,8 +1,20 @@
 """Which of an audit's explainers to use: faithfulness first, then stability, then cost."""
 
 from xstab.stability.faithfulness.result import REMOVAL_CAVEAT
-from xstab.stability.ranking.advice import Recommendation, flags, recommend
+from xstab.stability.ranking.advice import Recommendation, recommend
+from xstab.stability.ranking.chance import flagged, flags
+from xstab.stability.ranking.means import is_measured
 from xstab.stability.ranking.plot import plot_ranking
-from xstab.stability.ranking.table import is_measured, ranking
+from xstab.stability.ranking.table import brief, ranking
 
-__all__ = ["REMOVAL_CAVEAT", "Recommendation", "flags", "is_measured", "plot_ranking", "ranking", "recommend"]
+__all__ = [
+    "REMOVAL_CAVEAT",
+    "Recommendation",
+    "brief",
+    "flagged",
+    "flags",
+    "is_measured",
+    "plot_ranking",
+    "ranking",
+    "recommend",
+]

@@ -1,24 +1,17 @@
-"""The explainer to use, and those that are no better than random."""
+"""The explainer to use, and why."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from xstab.stability.ranking.table import Mean, change_by_input, figures, is_measured, queries
+from xstab.stability.ranking.chance import AgainstRandom
+from xstab.stability.ranking.means import Mean, change_by_input, counted, figures, is_measured, queries
 
 if TYPE_CHECKING:
     from xstab.stability.audit.evidence import Evidence
 
-_CHANCE = 0.5
-# An explainer that is any use beats this share of random rankings. Shapley values beat nearly all.
-_USEFUL = 0.8
-_Z = special.ndtri(0.95)
-# Short of proof, an explainer is doubted once it is nearer to chance than to useful on a few inputs.
-_DOUBTFUL = (_CHANCE + _USEFUL) / 2
-_FEWEST_TO_DOUBT = 4
 # Shares of the leader's faithfulness. A gap below the first does not matter even where it is certain, and one above
 # the second is not traded for stability even where it is not.
 _NEGLIGIBLE_GAP = 0.02
@@ -34,90 +27,50 @@ class Recommendation(NamedTuple):
     reason: str
 
 
-class _AgainstRandom(NamedTuple):
-    """For each explainer, how it fares against random rankings on the inputs where the order matters."""
-
-    wins: Mean
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, evidence: Evidence) -> _AgainstRandom:
-        shares = figures(evidence, "beats_random")
-        return cls(Mean.of(shares), (~np.isnan(shares)).sum(axis=0))
-
-    @property
-    def is_better(self) -> np.ndarray:
-        return self.wins.low > _CHANCE
-
-    @property
-    def is_no_better(self) -> np.ndarray:
-        """Not shown to beat chance, and shown to fall short of useful. Few inputs show neither."""
-        # No share between 0 and 1 varies more than a coin does.
-        stderr = np.sqrt(_USEFUL * (1 - _USEFUL) / np.maximum(self.counts, 1))
-        return ~self.is_better & (self.wins.value < _USEFUL - _Z * stderr)
-
-    @property
-    def is_doubted(self) -> np.ndarray:
-        return ~self.is_better & (self.wins.value < _DOUBTFUL) & (self.counts >= _FEWEST_TO_DOUBT)
-
-
-def flags(evidence: Evidence) -> list[str]:
-    """A sentence for each explainer that ranks features no better than chance does."""
-    against = _AgainstRandom.of(evidence)
-    sentences = []
-    for e, name in enumerate(evidence.settings.explainers):
-        record = f"it beats {against.wins.value[e]:.0%} of random rankings on {_inputs(against.counts[e])}"
-        if against.is_no_better[e]:
-            is_reversed = against.wins.value[e] < 1 - _USEFUL
-            advice = "Check that its scores are signed for the explained output." if is_reversed else "Do not use it."
-            sentences.append(f"{name} is no better than random, however stable: {record}. {advice}")
-        elif against.is_doubted[e]:
-            sentences.append(f"{name} may be no better than random: {record}. More inputs would tell.")
-    return sentences
-
-
 def recommend(evidence: Evidence) -> Recommendation:
     """The most faithful explainer, unless one that is as faithful is clearly steadier, or else cheaper."""
     if not is_measured(evidence):
-        return Recommendation(None, f"No explainer is recommended: {_why_unmeasured(evidence)}.")
-    names = evidence.settings.explainers
-    against = _AgainstRandom.of(evidence)
+        return _none(_why_unmeasured(evidence))
+    against = AgainstRandom.of(evidence)
     if not against.counts.any():
-        return Recommendation(None, "No explainer is recommended: all rankings are equally faithful on these inputs.")
-    by_input = figures(evidence, "faithfulness")
-    means = Mean.of(by_input).value
-    usable = ~(against.is_no_better | against.is_doubted) & (means > 0)
-    ranked = [e for e in np.argsort(-means, kind="stable").tolist() if usable[e]]
-    if not ranked:
-        return Recommendation(None, "No explainer is recommended: none did better than random rankings.")
+        return _none("all rankings are equally faithful on these inputs")
+    means = Mean.of(figures(evidence, "faithfulness")).value
+    order = np.argsort(-means, kind="stable").tolist()
+    ranked = [e for e in order if means[e] > 0 and not against.is_flagged[e]]
+    if not ranked or not against.is_promising[ranked[0]]:
+        return _none(f"none was shown to do clearly better than random rankings on {counted(against.counts.max())}")
 
-    leader, *rivals = ranked
-    gaps = Mean.of(by_input[:, [leader]] - by_input)
-    on_inputs = f"on {_inputs(len(by_input))}"
-    is_negligible = gaps.high <= _NEGLIGIBLE_GAP * means[leader]
-    tied = [e for e in rivals if gaps.low[e] <= 0 or is_negligible[e]]
-    # Stability rewards blindness, so only an explainer that is shown to see may win by it.
-    peers = [e for e in tied if against.is_better[e] and gaps.value[e] <= _TRADABLE_GAP * means[leader]]
-    if tied:
-        chosen, merit = _steadiest_or_cheapest(evidence, [leader, *peers])
-        leaders = _listed([names[e] for e in (leader, *tied)])
-        reason = f"{leaders} cannot be told apart in faithfulness {on_inputs}, and {merit}"
-    elif rivals:
-        chosen = leader
-        runner_up = rivals[0]
-        reason = (
-            f"it is the most faithful {on_inputs}, at {means[leader]:.3g} against {means[runner_up]:.3g} "
-            f"for {names[runner_up]}"
-        )
-    else:
-        chosen = leader
-        reason = f"it beats {against.wins.value[leader]:.0%} of random rankings {on_inputs}"
-        if len(names) > 1:
-            reason += ", and no other explainer did better than chance"
+    chosen, reason = _best(evidence, ranked, against)
+    if not against.is_better[chosen]:
+        reason += "; but it takes more inputs to rule out luck"
     blame = evidence.by_explainer[chosen]
     if blame.verdict in ("explainer", "both"):
-        reason += f"; but its scores change by {blame.change:.0%}, beyond the tolerance"
-    return Recommendation(names[chosen], f"Use {names[chosen]}: {reason}.")
+        reason += f"; its scores change by {blame.change:.0%}, though, which is beyond the tolerance"
+    name = evidence.settings.explainers[chosen]
+    return Recommendation(name, f"Use {name}: {reason}.")
+
+
+def _best(evidence: Evidence, ranked: list[int], against: AgainstRandom) -> tuple[int, str]:
+    """One of the `ranked` explainers, of which the first is the most faithful, and what speaks for it."""
+    names = evidence.settings.explainers
+    by_input = figures(evidence, "faithfulness")
+    means = Mean.of(by_input).value
+    leader, *rivals = ranked
+    on_inputs = f"on {counted(int((~np.isnan(by_input[:, leader])).sum()))}"
+    if not rivals:
+        alone = ", and no other explainer clearly beats chance" if len(names) > 1 else ""
+        return leader, f"it beats {against.wins.value[leader]:.0%} of random rankings {on_inputs}{alone}"
+
+    gaps = Mean.of(by_input[:, [leader]] - by_input)
+    tied = [e for e in rivals if gaps.low[e] <= 0 or gaps.high[e] <= _NEGLIGIBLE_GAP * means[leader]]
+    if not tied:
+        runner_up = f"{means[rivals[0]]:.3g} for {names[rivals[0]]}"
+        return leader, f"it is the most faithful {on_inputs}, at {means[leader]:.3g} against {runner_up}"
+    # Stability rewards blindness, so only an explainer that is shown to see may win by it.
+    peers = [e for e in tied if against.is_better[e] and gaps.value[e] <= _TRADABLE_GAP * means[leader]]
+    chosen, merit = _steadiest_or_cheapest(evidence, [leader, *peers])
+    leaders = _listed([names[e] for e in (leader, *tied)])
+    return chosen, f"{leaders} cannot be told apart in faithfulness {on_inputs}, and {merit}"
 
 
 def _steadiest_or_cheapest(evidence: Evidence, peers: list[int]) -> tuple[int, str]:
@@ -137,8 +90,9 @@ def _steadiest_or_cheapest(evidence: Evidence, peers: list[int]) -> tuple[int, s
         return cheapest, f"it is cheaper, at {saving}"
     if len(steady) < len(peers):
         rival = next(e for e in peers if e not in steady)
-        return first, f"it is steadier, with a change of {changes[first]:.0%} against {changes[rival]:.0%} for {names[rival]}"
-    return first, "it is ahead so far"
+        contrast = f"{changes[first]:.0%} against {changes[rival]:.0%} for {names[rival]}"
+        return first, f"it is steadier, with a change of {contrast}"
+    return first, "it is not behind so far"
 
 
 def _why_unmeasured(evidence: Evidence) -> str:
@@ -147,8 +101,8 @@ def _why_unmeasured(evidence: Evidence) -> str:
     return "this audit holds no faithfulness. Run it again, with background= for table rows"
 
 
-def _inputs(count: int) -> str:
-    return "1 input" if count == 1 else f"{count:,} inputs"
+def _none(reason: str) -> Recommendation:
+    return Recommendation(None, f"No explainer is recommended: {reason}.")
 
 
 def _listed(names: list[str]) -> str:

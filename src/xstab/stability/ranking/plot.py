@@ -9,7 +9,8 @@ import numpy as np
 
 from xstab.display import plots
 from xstab.stability.ranking.advice import recommend
-from xstab.stability.ranking.table import is_measured, ranking
+from xstab.stability.ranking.means import is_measured
+from xstab.stability.ranking.table import ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

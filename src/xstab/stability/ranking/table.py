@@ -2,46 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from xstab.stability.audit.parts import parts_of
 from xstab.stability.audit.records import mean_of_known
+from xstab.stability.ranking.chance import AgainstRandom
+from xstab.stability.ranking.means import Mean, change_by_input, figures, queries
 
 if TYPE_CHECKING:
     from xstab.stability.audit.evidence import Evidence
 
-_TAIL = 0.025
 _BESIDE_RANDOM = ("comprehensiveness", "sufficiency", "aopc")
-
-
-class Mean(NamedTuple):
-    """Means over inputs with their 95% t intervals, which are unbounded for a single input."""
-
-    value: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def of(cls, by_input: np.ndarray) -> Mean:
-        """NaN leaves an input out."""
-        counts = (~np.isnan(by_input)).sum(axis=0)
-        value = mean_of_known(by_input)
-        dof = np.maximum(counts - 1, 1)
-        stderr = np.sqrt(mean_of_known((by_input - value) ** 2) / dof)
-        reach = np.where(counts > 1, special.stdtrit(dof, 1 - _TAIL) * stderr, np.inf)
-        return cls(value, value - reach, value + reach)
-
-    def columns(self, name: str) -> dict[str, np.ndarray]:
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
-
-
-def is_measured(evidence: Evidence) -> bool:
-    """Whether the audit holds faithfulness. One without a background, or saved by version 0.1, does not."""
-    return any(record.faithfulness for record in evidence.varying)
 
 
 def ranking(evidence: Evidence) -> pd.DataFrame:
@@ -49,12 +22,11 @@ def ranking(evidence: Evidence) -> pd.DataFrame:
     faithfulness = figures(evidence, "faithfulness")
     order = np.argsort(-mean_of_known(faithfulness), kind="stable")
     changes = change_by_input(evidence)
-    wins = Mean.of(figures(evidence, "beats_random"))
     columns = {
         "explainer": evidence.settings.explainers,
         **Mean.of(faithfulness).columns("faithfulness"),
         **_gaps(faithfulness, order[0]).columns("faithfulness_gap"),
-        **Mean(*np.clip(wins, 0, 1)).columns("beats_random"),
+        **AgainstRandom.of(evidence).wins.columns("beats_random"),
         "change": [blame.change for blame in evidence.by_explainer],
         "change_low": [blame.change_low for blame in evidence.by_explainer],
         "change_high": [blame.change_high for blame in evidence.by_explainer],
@@ -67,31 +39,30 @@ def ranking(evidence: Evidence) -> pd.DataFrame:
     return pd.DataFrame(columns).iloc[order].reset_index(drop=True)
 
 
-def figures(evidence: Evidence, name: str) -> np.ndarray:
-    """One of the recorded measures, by (input, explainer)."""
-    unknown = np.full(len(evidence.settings.explainers), np.nan)
-    return np.reshape([record.faithfulness.get(name, unknown) for record in evidence.varying], (-1, len(unknown)))
+def brief(evidence: Evidence) -> pd.DataFrame:
+    """The main columns of `ranking` as text, each figure with its interval."""
+    table = ranking(evidence)
+
+    def cells(name: str, style: str) -> list[str]:
+        return [_cell(row, style) for row in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()]
+
+    return pd.DataFrame(
+        {
+            "explainer": table["explainer"],
+            "faithfulness": cells("faithfulness", ".3g"),
+            "beats random": cells("beats_random", ".0%"),
+            "change": cells("change", ".0%"),
+            "queries": [_cell(np.array([count]), ",.0f") for count in table["queries"]],
+        }
+    )
 
 
-def queries(evidence: Evidence) -> np.ndarray:
-    """The mean cost of one explanation."""
-    counts = [record.explainer_queries for record in evidence.varying if record.explainer_queries is not None]
-    return mean_of_known(np.reshape(counts, (-1, len(evidence.settings.explainers))))
-
-
-def change_by_input(evidence: Evidence) -> np.ndarray:
-    """By (input, explainer), terms whose mean is the verdict's change and whose spread gives its error.
-
-    The change is the root of a ratio of sums, so these are the delta method's terms and not each input's own change.
-    """
-    shape = (-1, len(evidence.settings.explainers))
-    parts = [parts_of(record, evidence.settings, evidence.verdict_arm).own for record in evidence.varying]
-    squared = np.reshape([(own.lasting + own.sampling).sum(axis=(1, 2)) for own in parts], shape)
-    sizes = np.reshape([own.size.sum(axis=(1, 2)) for own in parts], shape)
-    mean_size = mean_of_known(sizes)
-    mean_size[mean_size == 0] = np.nan  # Scores that are all 0 have no relative change.
-    change = np.sqrt(mean_of_known(squared).clip(min=0) / mean_size)
-    return change + (squared - change**2 * sizes) / (2 * np.where(change > 0, change, np.inf) * mean_size)
+def _cell(figure: np.ndarray, style: str) -> str:
+    """A value, with the two ends of its interval if it has them."""
+    value, *ends = (format(number, style) for number in figure)
+    if np.isnan(figure[0]):
+        return "n/a"
+    return f"{value} ({' to '.join(ends)})" if ends and np.isfinite(figure).all() else value
 
 
 def _gaps(by_input: np.ndarray, leader: int) -> Mean:
