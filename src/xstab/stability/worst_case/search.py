@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -10,7 +11,7 @@ from xstab._seeds import stream
 from xstab.explainers.explanation import Explanation
 from xstab.features import Features
 from xstab.game import Game
-from xstab.metrics.comparison import measure_many
+from xstab.metrics.comparison import Discrepancy, discrepancy, measure_many
 from xstab.models.batches import join
 from xstab.stability.worst_case.edits import Edits
 from xstab.stability.worst_case.guide import Guide
@@ -31,20 +32,23 @@ _REFERENCE_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Damage:
-    """How far scores are from the `clean` ones by one measure. Higher is further, and undefined is least."""
+class Ruler:
+    """One of the measures of `discrepancy`, with its options."""
 
-    clean: np.ndarray
     measure: str
     k: int
     by: str
 
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        measures = measure_many(np.broadcast_to(self.clean, scores.shape), scores, self.k, self.by)
+    def damage(self, clean: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """How far each row of `scores` is from `clean`. Higher is further, and undefined is least."""
+        measures = measure_many(np.broadcast_to(clean, scores.shape), scores, self.k, self.by)
         distance = np.nan_to_num(measures["relative_l2"], posinf=1 / _TIE_BREAK)
         if self.measure == "relative_l2":
             return distance
         return np.nan_to_num(1 - measures[self.measure]) + _TIE_BREAK * np.tanh(distance)
+
+    def compare(self, before: np.ndarray, after: np.ndarray) -> Discrepancy:
+        return discrepancy(before, after, k=self.k, by=self.by)
 
 
 class Holds:
@@ -74,7 +78,8 @@ class Search:
         game: Game,
         edits: Edits,
         explain: Callable[[Game], Explanation],
-        damage: Damage,
+        baseline: Explanation,
+        ruler: Ruler,
         holds: Holds,
         cost: int,
         queries_left: Callable[[], int],
@@ -82,7 +87,8 @@ class Search:
         self._game = game
         self._edits = edits
         self._explain = explain
-        self._damage = damage
+        self._clean = self._in_game_order(baseline)
+        self._damage = partial(ruler.damage, self._clean)
         self._holds = holds
         self._cost = cost + 1  # And one query to see that the prediction holds.
         self._queries_left = queries_left
@@ -108,13 +114,15 @@ class Search:
         return sets[max(worst, key=lambda i: (-len(sets[i]), damages[i]))]
 
     def _scores(self) -> dict[EditSet, np.ndarray]:
-        order = self._game.features.given_order.argsort()  # From the user's order to the game's.
-        return {edits: explanation.values[order] for edits, explanation in self.explained.items()}
+        return {edits: self._in_game_order(explanation) for edits, explanation in self.explained.items()}
+
+    def _in_game_order(self, explanation: Explanation) -> np.ndarray:
+        return explanation.values[self._game.features.given_order.argsort()]
 
     def _follow_guide(self, seed: int) -> None:
         for_hints = min(int(_HINT_SHARE * self._queries_left()), self._queries_left() - self._cost)
-        hints = hints_for(self._game, self._edits, np.nan_to_num(self._damage.clean), for_hints, seed)
-        guide = Guide(self._edits.space, self._damage.clean, hints, self._damage, stream(seed, 0))
+        hints = hints_for(self._game, self._edits, np.nan_to_num(self._clean), for_hints, seed)
+        guide = Guide(self._edits.space, self._clean, hints, self._damage, stream(seed, 0))
         while (
             self._queries_left() >= self._cost
             and len(self.explained) < _MOST_GUIDED
@@ -133,5 +141,6 @@ class Search:
             edited = self._edits.apply(edits)
             if self._holds(edited):
                 self.explained[edits] = self._explain(replace(self._game, features=edited))
+                self._cost = max(self._cost, self.explained[edits].n_queries + 1)
             else:
                 self.refused.add(edits)
