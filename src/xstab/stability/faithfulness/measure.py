@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,22 @@ from xstab._seeds import Rng, as_seed, stream
 from xstab._types import Attributions, Input, Label, Model, TableLike
 from xstab.explainers.exact import all_masks
 from xstab.explainers.case import Case
-from xstab.explainers.foreign import scores_for
+from xstab.explainers.foreign import placed
+from xstab.features import Cutter, Splitter
 from xstab.game import Game
 from xstab.metrics.reading import read
+from xstab.metrics.scores import PROBABILITY
 from xstab.stability.faithfulness.bounds import Bounds, beam_bounds, exact_bounds
 from xstab.stability.faithfulness.curves import Curves, Removal, Values, both_ways, counts_for, places_of, random_places
 from xstab.stability.faithfulness.result import Faithfulness, FaithfulnessMeasures
 
-if TYPE_CHECKING:
-    from xstab.features import Cutter
-    from xstab.features.words import Splitter
-
 # At this budget the beam search's bounds are within 5% of the exact ones on sentences of 12 to 14 words.
 _DEFAULT_MASKS = 4096
-# A cheap table model answers this many queries in seconds.
-_DEFAULT_QUERIES = 1_000_000
+# Against a background, a model gets what it answers in seconds, and a large background is sampled.
+_CHEAP_QUERIES = 1_000_000
+_COSTLY_QUERIES = 50_000
+_USUAL_MASKS = 1000
 _FEWEST_MASKS = 64
-_MOST_ROWS = 1000
 # Where every mask's value is known, more rankings cost no query.
 _FREE_RANKINGS = 500
 _TIE_BREAKS = 4
@@ -111,7 +110,7 @@ def faithfulness(
     seed = as_seed(rng)
     case = Case(model, x, None, background, split, mask, features)
     with case.playing(_stated_label(explanation, case) if label is None else label) as game:
-        scores = _scores(game, explanation)
+        scores, scale = _scores(game, explanation)
         k = min(k, game.n_features)
         plan, notes = _plan(game, k, max_masks, stream(seed, 0))
         curves = _own_curves(plan, scores, stream(seed, 1))
@@ -119,7 +118,7 @@ def faithfulness(
 
     infidelity = float(np.mean((~plan.masks @ scores - drops) ** 2))
     random_infidelity = _shuffled_infidelity(scores, plan.masks, drops)
-    if scale := getattr(explanation, "scale", None):
+    if scale not in (None, PROBABILITY):
         infidelity = random_infidelity = np.nan
         notes.append(f"The scores are in {scale}, unlike the model's output, so they have no infidelity.")
     random_curve = _exact_random_curve(plan.masks, drops) if plan.exact else plan.random.pooled()
@@ -146,28 +145,35 @@ def faithfulness(
 
 def _stated_label(explanation: Attributions, case: Case) -> Label:
     """The one class that the explanation says it is for, or None."""
-    stated, *others = read(explanation, class_axis=True)
+    stated, *others = read(explanation, class_axis=True, n_features=len(case.features.names))
     if others:
         return None
     # Names come first, because two tools may order the classes differently.
     return stated.name if stated.name in map(str, case.predictor.class_names or ()) else stated.column
 
 
-def _scores(game: Game, explanation: Attributions) -> np.ndarray:
-    scores = np.nan_to_num(scores_for(game, explanation))
-    if any(side.names for side in read(explanation, class_axis=True).values()):
-        return scores
-    return scores[game.features.given_order.argsort()]  # A bare array follows the user's row, not the background.
+def _scores(game: Game, explanation: Attributions) -> tuple[np.ndarray, str | None]:
+    """One score for each of the game's features, and their units if the explanation states them."""
+    try:
+        theirs = placed(game, explanation)
+    except ValueError as error:
+        error.add_note("Pass faithfulness the x, features= and split= that the explanation was made with.")
+        raise
+    scores = np.nan_to_num(theirs.values)
+    if not any(side.names for side in read(explanation, class_axis=True, n_features=game.n_features).values()):
+        scores = scores[game.features.given_order.argsort()]  # A bare array follows the user's row, not the background.
+    return scores, theirs.scale
 
 
 def _plan(game: Game, k: int, max_masks: int | None, rng: np.random.Generator) -> tuple[_Plan, list[str]]:
     game.require_background()
     n_features = game.n_features
-    removal = Removal(game, _MOST_ROWS, rng)
+    n_queries = _COSTLY_QUERIES if game.predictor.is_costly(game.features.original()) else _CHEAP_QUERIES
+    removal = Removal(game, n_queries // _USUAL_MASKS, rng)
     notes = []
     if removal.rows is not None:
-        notes.append(f"Features were removed against a sample of {_MOST_ROWS:,} background rows.")
-    max_masks = max_masks or min(_DEFAULT_MASKS, _DEFAULT_QUERIES // removal.queries_per_mask)
+        notes.append(f"Features were removed against a sample of {len(removal.rows):,} background rows.")
+    max_masks = max_masks or min(_DEFAULT_MASKS, n_queries // removal.queries_per_mask)
 
     if 2**n_features <= max_masks:
         masks = all_masks(n_features)

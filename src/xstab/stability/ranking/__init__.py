@@ -2,7 +2,7 @@
 
 from xstab.stability.faithfulness.result import REMOVAL_CAVEAT
 from xstab.stability.ranking.advice import Recommendation, recommend
-from xstab.stability.ranking.chance import flagged, flags
+from xstab.stability.ranking.chance import flagged, flags, no_better_than_random
 from xstab.stability.ranking.means import is_measured
 from xstab.stability.ranking.plot import plot_ranking
 from xstab.stability.ranking.table import brief, ranking
@@ -14,6 +14,7 @@ __all__ = [
     "flagged",
     "flags",
     "is_measured",
+    "no_better_than_random",
     "plot_ranking",
     "ranking",
     "recommend",

@@ -61,6 +61,12 @@ def flagged(evidence: Evidence) -> list[str]:
     return [name for e, name in enumerate(evidence.settings.explainers) if is_flagged[e]]
 
 
+def no_better_than_random(evidence: Evidence) -> list[str]:
+    """Those of the `flagged` explainers about which there is no doubt."""
+    is_no_better = AgainstRandom.of(evidence).is_no_better
+    return [name for e, name in enumerate(evidence.settings.explainers) if is_no_better[e]]
+
+
 def flags(evidence: Evidence) -> list[str]:
     """A sentence for each explainer that ranks features no better than chance does, or hardly."""
     against = AgainstRandom.of(evidence)
