@@ -34,7 +34,9 @@ def main() -> None:
     # One mask short of the default, which would enumerate the sentences of 12 words.
     for max_masks in (512, 1024, 2048, 4095):
         of_bound, of_range = np.max([errors(table, max_masks) for table in tables], axis=0)
-        print(f"max_masks={max_masks:<5} worst of {len(tables)}: {of_bound:.1%} of the bound, {of_range:.1%} of the range")
+        print(
+            f"max_masks={max_masks:<5} worst of {len(tables)}: {of_bound:.1%} of the bound, {of_range:.1%} of the range"
+        )
 
 
 if __name__ == "__main__":

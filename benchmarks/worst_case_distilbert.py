@@ -98,7 +98,9 @@ def main() -> None:
     print(table.mean().round(3).to_string())
     lead = table["best random"] - table.search
     low, high = stats.ttest_1samp(lead, 0).confidence_interval()
-    print(f"The search lowers τ {(1 - table.search).sum() / (1 - table.random).sum():.1f} times as far as one random edit.")
+    print(
+        f"The search lowers τ {(1 - table.search).sum() / (1 - table.random).sum():.1f} times as far as one random edit."
+    )
     print(f"Its τ is {lead.mean():.2f} ({low:.2f} to {high:.2f}) below that of the best random edit:")
     print(f"lower in {(lead > 1e-9).sum()} of {len(table)} sentences, and higher in {(lead < -1e-9).sum()}.")
 

@@ -173,7 +173,9 @@ def loans():
 
 
 def risk(frame):
-    return expit(3 + np.sin(frame["income"] / 3000) + np.sin(2 * frame["debt"]) - frame["age"] / 50 + (frame["plan"] == "b"))
+    return expit(
+        3 + np.sin(frame["income"] / 3000) + np.sin(2 * frame["debt"]) - frame["age"] / 50 + (frame["plan"] == "b")
+    )
 
 
 def test_a_row_stays_plausible_and_within_the_level(loans):
@@ -219,7 +221,9 @@ def test_a_wide_row_is_climbed_far_beyond_random_corners():
 
 def test_an_input_is_left_alone_if_every_edit_changes_the_prediction():
     with pytest.warns(xstab.XstabWarning, match="changes the prediction"):
-        result = worst_case(lambda texts: [0.2 + 0.6 * ("good" in t) for t in texts], "good film", candidates={"good": "bad"})
+        result = worst_case(
+            lambda texts: [0.2 + 0.6 * ("good" in t) for t in texts], "good film", candidates={"good": "bad"}
+        )
     assert (result.x, result.edits, result.n_flipped) == ("good film", [], 1)
     assert "unedited" in repr(result)
 

@@ -124,7 +124,9 @@ def faithfulness(
     random_curve = _exact_random_curve(plan.masks, drops) if plan.exact else plan.random.pooled()
     # A beam search may miss an order that the explanation or a random ranking has found.
     seen = np.concatenate([*curves, *plan.random])[:, 1:].mean(axis=1)
-    bounds = Bounds(float(np.minimum(plan.bounds.least, seen.min())), float(np.maximum(plan.bounds.greatest, seen.max())))
+    bounds = Bounds(
+        float(np.minimum(plan.bounds.least, seen.min())), float(np.maximum(plan.bounds.greatest, seen.max()))
+    )
     names = game.predictor.class_names
     return Faithfulness(
         **vars(_measures(curves, k, bounds, infidelity)),

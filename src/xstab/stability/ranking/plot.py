@@ -44,7 +44,9 @@ def plot_ranking(evidence: Evidence, ax: Axes | None = None) -> Axes:
     ax.annotate("random", (1, 0), xycoords=("axes fraction", "data"), ha="right", va="bottom", color=plots.GREY)
     tolerance = evidence.settings.tolerance
     ax.axvline(tolerance, color=plots.GREY, lw=0.8, linestyle="--")
-    ax.annotate("tolerance", (tolerance, 1), xycoords=("data", "axes fraction"), ha="center", va="bottom", color=plots.GREY)
+    ax.annotate(
+        "tolerance", (tolerance, 1), xycoords=("data", "axes fraction"), ha="center", va="bottom", color=plots.GREY
+    )
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("Change under noise and a new seed (lower is steadier)")
     ax.set_ylabel("Faithfulness (higher is better)")

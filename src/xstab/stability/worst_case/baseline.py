@@ -64,7 +64,10 @@ def affordable_default(game: Game, usual: Explainer, max_queries: int | None) ->
     """The explainer that `explain` would take, or a cheaper one if that leaves no room for a search."""
     if max_queries is None or usual.cost(game.features) * (_fewest(game, usual) + 1) <= max_queries:
         return usual
-    return default_explainer(game.predictor, game.features, max_queries // (2 * _FEWEST_IF_SEEDED))
+    try:
+        return default_explainer(game.predictor, game.features, max_queries // (2 * _FEWEST_IF_SEEDED))
+    except ValueError:
+        return usual  # No explainer is that cheap. `baseline_of` says how many queries it takes.
 
 
 def baseline_of(game: Game, seeded: Seeded, max_queries: int | None, spent: int) -> Baseline:
@@ -74,8 +77,7 @@ def baseline_of(game: Game, seeded: Seeded, max_queries: int | None, spent: int)
     costs = []
 
     def explained(number: int) -> Explanation:
-        # An empty cache shows what an explanation costs, and lets no earlier call change how far the search gets.
-        game.predictor.forget()
+        game.predictor.forget()  # Only an empty cache shows what an explanation costs.
         with game.predictor.watching() as answers:
             explanation = seeded.explain(game, number)
         # Two masks give one input where a word is repeated. After an edit they may not.

@@ -104,7 +104,7 @@ def _suggested(pipeline: FillMaskPipeline, slots: list[_Slot], features: Feature
         end = start + len(slot.word)
         sides = (features.text[max(start - _CONTEXT, 0) : start], features.text[end : end + _CONTEXT])
         left, right = (side.replace(tokenizer.mask_token, "") for side in sides)
-        guesses = pipeline(left + tokenizer.mask_token + right, top_k=_GUESSES)
+        guesses = pipeline(left + tokenizer.mask_token + right, top_k=min(_GUESSES, len(tokenizer)))
         space = " " if left[-1:].isspace() else ""
         words = [guess["token_str"].strip() for guess in guesses if _is_whole_word(guess, space, tokenizer)]
         others = [_in_case_of(slot.word, word) for word in words if word.casefold() != slot.word.casefold()]

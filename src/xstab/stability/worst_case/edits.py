@@ -53,7 +53,9 @@ class Draws(Edits):
         return self.draw(*edits)
 
 
-def edits_for(game: Game, candidates: Candidates | None, max_edits: int | None, level: float | None, seed: int) -> Edits:
+def edits_for(
+    game: Game, candidates: Candidates | None, max_edits: int | None, level: float | None, seed: int
+) -> Edits:
     features = game.features
     contents: list[list[object]] = [[] for _ in features.names]
     if candidates is not None:

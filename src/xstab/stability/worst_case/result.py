@@ -159,7 +159,9 @@ class WorstCase:
         moved = getattr(self.discrepancy, self.measure)
         if np.isnan(moved):
             return f'{self.measure} is undefined for these scores. Try measure="relative_l2".'
-        sentence = f"{self.measure} is {moved:.2f}, against {getattr(self.reseed, self.measure):.2f} for a new seed alone"
+        sentence = (
+            f"{self.measure} is {moved:.2f}, against {getattr(self.reseed, self.measure):.2f} for a new seed alone"
+        )
         if not np.isnan(untouched := getattr(self.untouched, self.measure, np.nan)):
             sentence += f"; among the unedited features it is {untouched:.2f}"
         return f"{sentence}." if self.beyond_reseed else f"{sentence}. The edit does not clearly move it beyond a seed."

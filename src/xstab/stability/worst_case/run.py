@@ -14,6 +14,7 @@ from xstab.features import Cutter, Splitter
 from xstab.game import Game
 from xstab.metrics.comparison import MEASURES
 from xstab.metrics.measures import RANKINGS
+from xstab.models import as_predictor
 from xstab.stability.worst_case.baseline import SEARCH_SEED, Baseline, Seeded, affordable_default, baseline_of
 from xstab.stability.worst_case.candidates import Candidates
 from xstab.stability.worst_case.edits import edits_for
@@ -113,7 +114,9 @@ def worst_case(
     ruler = Ruler(one_of("measure", measure, measures), whole_number("k", k), one_of("by", by, RANKINGS))
     _check_limits(max_edits, max_queries, level)
     seed = as_seed(rng)
-    case = Case(model, x, explainer, background, split, mask, features)
+    predictor = as_predictor(model)
+    predictor.forget()  # What earlier calls left in the cache must not change how far the search gets.
+    case = Case(predictor, x, explainer, background, split, mask, features)
     with case.playing(label) as game, holding_warnings() as warnings:
         edits = edits_for(game, candidates, max_edits, level, seed)
         if not edits.space.size:

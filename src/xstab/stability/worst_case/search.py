@@ -58,9 +58,11 @@ class Holds:
         self._predictor = game.predictor
         features = game.features
         batches = [features.original()]
-        if features.can_remove and not game.predictor.task.has_classes:
-            # With no boundary to cross, a task judges a move by the spread of other predictions.
-            rows = np.unique(np.linspace(0, features.rows_per_mask - 1, _REFERENCE_ROWS).astype(int))
+        if features.can_remove:
+            # With no boundary to cross, a task judges a move by the spread of the background's predictions.
+            # Even one of them keeps a model that ignores the edits from being taken for a constant one.
+            n_rows = 1 if game.predictor.task.has_classes else _REFERENCE_ROWS
+            rows = np.unique(np.linspace(0, features.rows_per_mask - 1, n_rows).astype(int))
             batches.append(features.build_against(np.zeros((len(rows), game.n_features), bool), rows))
         self._before = game.predictor(join(batches))
 
