@@ -1,7 +1,8 @@
-"""From one input's scores to each arm's measures."""
+"""From the inputs' scores to each arm's measures."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,38 +13,60 @@ Measures = dict[str, np.ndarray]
 _NO_CHANCE = 1e-12
 
 
-def measure_arms(settings: Settings, clean: np.ndarray, runs: Mapping[Arm, Runs | None]) -> dict[Arm, Measures]:
-    """Each arm's mean measures for each explainer. An arm without runs changes nothing."""
-    pairs = [_pairs(settings, arm, clean, own) for arm, own in runs.items()]
-    before, after = (np.concatenate([pair[side] for pair in pairs], axis=1) for side in (0, 1))
-    # One call for all arms, since its fixed cost is that of a hundred pairs.
-    flat = measure_many(before.reshape(-1, clean.shape[2]), after.reshape(-1, clean.shape[2]), settings.k, settings.by)
-    values = np.array([flat[name] for name in MEASURES]).reshape(len(MEASURES), len(clean), -1)
-    ends = np.cumsum([len(weights) for _, _, weights in pairs])
-    means = [
-        _weighted_mean(own, weights)
-        for own, (_, _, weights) in zip(np.split(values, ends[:-1], axis=2), pairs, strict=True)
-    ]
-    return {arm: dict(zip(MEASURES, mean, strict=True)) for arm, mean in zip(runs, means, strict=True)}
+class Scores(NamedTuple):
+    """One input's. An arm without runs changes nothing."""
+
+    clean: np.ndarray
+    runs: Mapping[Arm, Runs | None]
 
 
-def _pairs(
-    settings: Settings, arm: Arm, clean: np.ndarray, runs: Runs | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The scores before and after, by (explainer, pair, feature), and each pair's weight."""
+class _Pairs(NamedTuple):
+    before: np.ndarray  # (explainer, pair, feature)
+    after: np.ndarray
+    weights: np.ndarray  # (pair,)
+
+
+def measure_arms(settings: Settings, inputs: Sequence[Scores]) -> list[dict[Arm, Measures]]:
+    """For each input, each arm's mean measures for each explainer."""
+    pairs = [_pairs(settings, arm, clean, own) for clean, runs in inputs for arm, own in runs.items()]
+    # As few calls as the widths allow, since the fixed cost of one is that of a hundred pairs.
+    equally_wide = groupby(pairs, lambda own: own.before.shape[2])
+    means = (mean for _, group in equally_wide for mean in _means(settings, list(group)))
+    return [{arm: dict(zip(MEASURES, next(means), strict=True)) for arm in runs} for _, runs in inputs]
+
+
+def _means(settings: Settings, pairs: Sequence[_Pairs]) -> list[np.ndarray]:
+    """Each by (measure, explainer)."""
+    before = np.concatenate([own.before for own in pairs], axis=1)
+    after = np.concatenate([own.after for own in pairs], axis=1)
+    is_reached = ~np.isnan(after).all(axis=2)
+    found = measure_many(before[is_reached], after[is_reached], settings.k, settings.by)
+    values = np.full((len(MEASURES), *is_reached.shape), np.nan)
+    values[:, is_reached] = [found[name] for name in MEASURES]
+    ends = np.cumsum([len(own.weights) for own in pairs])
+    parts = np.split(values, ends[:-1], axis=2)
+    return [_weighted_mean(part, own.weights) for part, own in zip(parts, pairs, strict=True)]
+
+
+def _pairs(settings: Settings, arm: Arm, clean: np.ndarray, runs: Runs | None) -> _Pairs:
     if arm.source == RESEED:
         first, second = np.array([pair for seeds in settings.draws for pair in pairwise(seeds)]).T
-        return clean[:, first], clean[:, second], np.ones(len(first))
+        return _Pairs(clean[:, first], clean[:, second], np.ones(len(first)))
     if runs is None:
-        return clean, clean, np.ones(clean.shape[1])
+        return _Pairs(clean, clean, np.ones(clean.shape[1]))
+    edits = _Pairs(clean[:, runs.seeds], runs.judged(clean), runs.weights)
+    if (runs.weights == 1).all():
+        return edits
     # Where forced edits leave a chance that nothing changes, the clean run is compared with itself.
-    units, places = np.unique(np.c_[runs.draws, runs.seeds], axis=0, return_inverse=True)
-    rest = 1 - np.bincount(places.ravel(), runs.weights)
-    unchanged = clean[:, units[rest > _NO_CHANCE, 1]]
-    return (
-        np.concatenate([clean[:, runs.seeds], unchanged], axis=1),
-        np.concatenate([runs.judged(clean), unchanged], axis=1),
-        np.r_[runs.weights, rest[rest > _NO_CHANCE]],
+    n_seeds = clean.shape[1]
+    units, places = np.unique(runs.draws * n_seeds + runs.seeds, return_inverse=True)
+    rest = 1 - np.bincount(places, runs.weights)
+    is_left = rest > _NO_CHANCE
+    unchanged = clean[:, units[is_left] % n_seeds]
+    return _Pairs(
+        np.concatenate([edits.before, unchanged], axis=1),
+        np.concatenate([edits.after, unchanged], axis=1),
+        np.concatenate([edits.weights, rest[is_left]]),
     )
 
 

@@ -1,5 +1,6 @@
 """Audit a few inputs side by side: bring their records up to what the plan asks for."""
 
+import math
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from xstab.game import Game
 from xstab.noise.sources.protocol import whole_outputs
 from xstab.stability.audit import predictions
 from xstab.stability.audit.explaining import Facts, Sheet, fill
-from xstab.stability.audit.measuring import measure_arms
+from xstab.stability.audit.measuring import Measures, Scores, measure_arms
 from xstab.stability.audit.plan import FAITHFULNESS, MASKS, OUTPUT_DRAWS, Job, Plan, Request
 from xstab.stability.audit.records import INPUT, Arm, Omission, Outcome, Record, Runs
 from xstab.stability.audit.screen import screen
@@ -25,6 +26,8 @@ Tick = Callable[[float], object]
 # Masks for each input's faithfulness: a few percent of what its explanations take.
 _FAITHFULNESS_MASKS = 200
 _FAITHFULNESS_MASKS_IF_COSTLY = 40
+# At most this many evenly spread inputs rank the explainers. For TreeSHAP, more would cost more than the audit.
+_FAITHFULNESS_INPUTS = 100
 
 
 def run(plan: Plan, jobs: Sequence[Job], tick: Tick = lambda _: None) -> list[Record | Exception]:
@@ -63,7 +66,7 @@ class _Scores:
         return np.concatenate(self._clean, axis=1)
 
     def runs(self) -> dict[Arm, Runs]:
-        return {arm: Runs.joined(parts) for arm, parts in self._runs.items()}
+        return {arm: Runs.joined(parts) if len(parts) > 1 else parts[0] for arm, parts in self._runs.items()}
 
 
 class _Subject:
@@ -93,7 +96,10 @@ def _run_together(plan: Plan, jobs: Sequence[Job], tick: Tick) -> list[Record]:
         warn_of_hard_labels(answers)
         new = [subject for subject in subjects if subject.job.earlier is None]
         first_records = iter(_first_records(plan, new))
-        records = [_updated(plan, subject, subject.job.earlier or next(first_records)) for subject in subjects]
+        earlier = [subject.job.earlier or next(first_records) for subject in subjects]
+        scores = [_to_measure(subject, record) for subject, record in zip(subjects, earlier, strict=True)]
+        measures = measure_arms(plan.settings, scores)
+        records = [_updated(plan, *own) for own in zip(subjects, earlier, measures, strict=True)]
     # Inputs that shared their calls share the count.
     shares = np.diff(np.linspace(0, counter.n_queries, len(jobs) + 1).round()).astype(int).tolist()
     return [
@@ -158,17 +164,19 @@ def _as_runs(request: Request, scores: np.ndarray) -> Runs:
     )
 
 
-def _updated(plan: Plan, subject: _Subject, record: Record) -> Record:
+def _to_measure(subject: _Subject, record: Record) -> Scores:
+    """The scores under output noise are not kept, so their measures from an earlier round stand."""
+    runs = subject.own.runs()
+    arms = [arm for arm in record.outcomes if subject.job.earlier is None or arm.source not in OUTPUT_DRAWS]
+    return Scores(subject.own.clean(), {arm: runs.get(arm) for arm in arms})
+
+
+def _updated(plan: Plan, subject: _Subject, record: Record, measures: dict[Arm, Measures]) -> Record:
     """The record with all the scores so far, their measures, and the screen if one is due."""
     settings = plan.settings
     clean = subject.own.clean()
     runs = subject.own.runs()
     references = subject.reference.runs()
-    # The scores under output noise are not kept, so their measures from an earlier round stand.
-    measured = {
-        arm: runs.get(arm) for arm in record.outcomes if subject.job.earlier is None or arm.source not in OUTPUT_DRAWS
-    }
-    measures = measure_arms(settings, clean, measured)
     outcomes = {
         arm: replace(
             outcome,
@@ -212,8 +220,6 @@ def _first_record(plan: Plan, subject: _Subject, rates: dict[Arm, predictions.Ra
     for explainer, own in zip(plan.explainers, facts, strict=True):
         if plan.wants_output_noise and own.n_queries == 0:
             warn(f"{explainer.name} never calls predict_proba, so output noise cannot reach it.")
-    max_masks = _FAITHFULNESS_MASKS_IF_COSTLY if plan.is_costly else _FAITHFULNESS_MASKS
-    faithfulness = for_audit(game, clean[:, 0], plan.settings.k, plan.stream(job.position, FAITHFULNESS), max_masks)
     return Record(
         position=job.position,
         features=features.names,
@@ -234,12 +240,19 @@ def _first_record(plan: Plan, subject: _Subject, rates: dict[Arm, predictions.Ra
         view=features.view().to_plain(),
         scales=tuple(own.scale for own in facts),
         explainer_queries=np.array([own.n_queries for own in facts], float),
-        faithfulness=faithfulness,
+        faithfulness=_faithfulness(plan, job.position, game, clean),
         follows_game=tuple(explainer.follows_game for explainer in plan.explainers),
         perturbed=_is_perturbed(subject),
         unperturbed=plan.input_source.unperturbed(features),
         arms=tuple(plan.settings.arms),
     )
+
+
+def _faithfulness(plan: Plan, position: int, game: Game, clean: np.ndarray) -> dict[str, np.ndarray]:
+    if position % math.ceil(plan.n_inputs / _FAITHFULNESS_INPUTS):
+        return {}
+    max_masks = _FAITHFULNESS_MASKS_IF_COSTLY if plan.is_costly else _FAITHFULNESS_MASKS
+    return for_audit(game, clean[:, 0], plan.settings.k, plan.stream(position, FAITHFULNESS), max_masks)
 
 
 def _is_constant(plan: Plan, game: Game, clean: np.ndarray) -> bool:
