@@ -12,16 +12,17 @@ import pandas as pd
 
 from xstab._checks import one_of
 from xstab.display import html
+from xstab.stability import ranking
 from xstab.stability.audit import tables
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.report import curves, page
 from xstab.stability.report.summary import Summary
 from xstab.stability.review import gate
-from xstab.stability.review.importance import importance
 from xstab.stability.storage import saved
 from xstab.stability.storage.format import write_atomically
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -67,7 +68,7 @@ class Audit(Evidence):
     def findings(self) -> tuple[str, ...]:
         """What was seen, what it means and what to do, in plain sentences."""
         summary = self._summary
-        return (*summary.conclusions, *summary.remedies, *summary.near_misses, *summary.warnings)
+        return (*summary.conclusions, *summary.flags, *summary.review, *summary.notes, *summary.warnings)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -78,6 +79,16 @@ class Audit(Evidence):
     def recommended_background_rows(self) -> int | None:
         """How many background rows would bring that source within the tolerance. None if it is, or was not tested."""
         return self._summary.sources.enough_background_rows
+
+    @property
+    def recommended_explainer(self) -> str | None:
+        """The name of the explainer to use, or None if none can be recommended. `recommendation` says why."""
+        return ranking.recommend(self).name
+
+    @property
+    def recommendation(self) -> str:
+        """Which explainer to use and why, in a sentence. It says when the leaders cannot be told apart."""
+        return ranking.recommend(self).reason
 
     def sources(self, by: str | None = None) -> pd.DataFrame:
         """How far each source of instability moves the scores.
@@ -98,8 +109,7 @@ class Audit(Evidence):
             ``top_k_changed`` the share of comparisons whose top k differs. Columns ending in ``_low`` and ``_high``
             hold 95% intervals, over inputs and over the draws that they share, such as retrained models.
         """
-        sources = self._summary.sources
-        return sources.overall.copy() if by is None else sources.table(by)
+        return self._summary.sources.table(by)
 
     def importance(self) -> pd.DataFrame:
         """The features ranked over all inputs, with an interval for each rank.
@@ -113,7 +123,38 @@ class Audit(Evidence):
             1 for the largest. ``rank_low`` to ``rank_high`` is a 95% interval. It allows for the choice of inputs,
             and for the background and retraining if the audit has those sources.
         """
-        return importance(self)
+        return self._summary.importance.copy()
+
+    def ranking(self) -> pd.DataFrame:
+        """Each explainer's faithfulness, stability and cost, the most faithful first.
+
+        Faithfulness is measured by removing features, which favours explainers that remove features too.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each ``explainer``. ``faithfulness`` is 0 for random rankings, and ``beats_random`` is the
+            share of those that it beats. ``change`` is the verdict's, under input noise and a new seed.
+            ``faithfulness_gap`` and ``change_gap`` are differences from the first row, paired over inputs. Columns
+            ending in ``_low`` and ``_high`` hold 95% intervals. ``queries`` is the cost of one explanation. The rest
+            are measures of `xstab.faithfulness`, each beside that of random rankings.
+        """
+        return ranking.ranking(self)
+
+    def plot_ranking(self, *, ax: Axes | None = None) -> Axes:
+        """Draw each explainer's faithfulness against its change. The best is at the top left.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            One point for each explainer, with 95% intervals.
+        """
+        return ranking.plot_ranking(self, ax)
 
     def require(
         self,

@@ -1,13 +1,15 @@
 """Bar charts whose words are HTML, so that they keep their size at any width and on paper."""
 
+from itertools import groupby
+
 import numpy as np
 import pandas as pd
 
 from xstab.display import html
 from xstab.display.plots import PALETTE
-from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, RETRAINING
+from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, RETRAINING, Settings
 from xstab.stability.report.markup import Html, join, note, table, tag, with_interval
-from xstab.stability.review.sources import Sources
+from xstab.stability.review.sources import Effect, Sources, largest_first
 from xstab.stability.review.words import percent, sentence_case, source_words
 
 _MEANINGS = {
@@ -19,58 +21,68 @@ _MEANINGS = {
 }
 # One very wide interval must not squeeze every bar, so the axis ends at this multiple of the longest.
 _AXIS_REACH = 1.5
+_MARGIN = 1.05
 _SHOWN_FEATURES = 12
+_SHOWN_SEGMENTS = 20
 
 
 def sources_chart(sources: Sources) -> Html:
     """Every source's change beside the tolerance, on one axis for all explainers."""
-    settings, rows = sources.evidence.settings, sources.overall
-    longest = np.nanmax([settings.tolerance, *rows.change[np.isfinite(rows.change)]])
-    axis = 1.05 * np.clip(rows.change_high.max(), 1.1 * longest, _AXIS_REACH * longest)
-    scale = f"Dashed line: the tolerance of {percent(settings.tolerance)}"
+    settings = sources.evidence.settings
+    tolerance = settings.tolerance
+    changes = [effect.change for effect in sources.overall if np.isfinite(effect.change.value)]
+    longest = max([tolerance, *(change.value for change in changes)])
+    highest = max([tolerance, *(change.high for change in changes)])
+    axis = _MARGIN * min(max(highest, longest), _AXIS_REACH * longest)
+    scale = f"Dashed line: the tolerance of {percent(tolerance)}"
     parts = [_line("Source", scale, "Change in the scores", f"Top {settings.k} changed", kind="head")]
-    for explainer, own in rows.groupby("explainer", sort=False):
+    for explainer, effects in _by_explainer(sources.overall):
         lines = [
             _line(
-                sentence_case(source_words(row.source)),
-                _bar(row.change / axis, row.change_low / axis, row.change_high / axis, settings.tolerance / axis),
-                _change(row.change, row.change_low, row.change_high, settings.tolerance),
-                with_interval(row.top_k_changed, row.top_k_changed_low, row.top_k_changed_high),
+                sentence_case(source_words(effect.source)),
+                _bar(*(end / axis for end in (*effect.change, tolerance))),
+                _change(effect, tolerance),
+                with_interval(*effect.top_k_changed),
             )
-            for row in own.sort_values("change", ascending=False, kind="stable").itertuples()
+            for effect in largest_first(effects)
         ]
         title = tag("h4", explainer) if len(settings.explainers) > 1 else ""
         parts.append(tag("div", title, *lines, kind="whole"))
     meanings = [
-        f"{sentence_case(source_words(source))} {_MEANINGS[source]}."
-        for source in sources.largest.source
-        if source in _MEANINGS
+        f"{sentence_case(source_words(effect.source))} {_MEANINGS[effect.source]}."
+        for effect in sources.largest
+        if effect.source in _MEANINGS
     ]
     reading = (
         "An explanation gives each feature a score. The change is how far the scores move, relative to their size. "
         f"“Top {settings.k} changed” is how often the {settings.k} leading features are not the same ones. "
         "Brackets and whiskers are 95% intervals."
     )
-    return join([*parts, note(" ".join([reading, *meanings]))])
+    return join([*parts, note(reading), note(" ".join(meanings))])
 
 
 def segments_table(sources: Sources) -> Html:
-    """Each segment's change under each source."""
-    evidence = sources.evidence
-    if all(record.segment is None for record in evidence.varying):
-        return Html()
+    """Each segment's change under each source that moves anything."""
+    settings = sources.evidence.settings
     parts = []
-    for explainer, own in sources.table("segment").groupby("explainer", sort=False):
-        sizes = own.groupby("segment", sort=False).n_inputs.max()
-        columns: dict[str, list[object]] = {"Segment": list(sizes.index), "Inputs": [f"{n:,}" for n in sizes]}
-        for source in sources.largest.source:
-            cells = {
-                row.segment: _change(row.change, row.change_low, row.change_high, evidence.settings.tolerance)
-                for row in own[own.source == source].itertuples()
-            }
-            columns[sentence_case(source_words(source))] = [cells.get(segment, "–") for segment in sizes.index]
-        parts += [tag("h4", explainer) if len(evidence.settings.explainers) > 1 else Html(), table(columns)]
-    return join([*parts, note("The change in the scores, with its 95% interval. Bold is beyond the tolerance.")])
+    reading = (
+        f"The change in the scores with its 95% interval, and how often the top {settings.k} changed. "
+        "Bold is beyond the tolerance."
+    )
+    for explainer, effects in _by_explainer(sources.by_segment):
+        sizes: dict[object, int] = {}
+        for effect in effects:
+            sizes[effect.group[0]] = max(effect.n_inputs, sizes.get(effect.group[0], 0))
+        largest = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:_SHOWN_SEGMENTS])
+        shown = [segment for segment in sizes if segment in largest]
+        columns: dict[str, list[object]] = {"Segment": shown, "Inputs": [f"{sizes[name]:,}" for name in shown]}
+        for source in (effect.source for effect in sources.largest if effect.change.value):
+            cells = {own.group[0]: _segment_cell(own, settings) for own in effects if own.source == source}
+            columns[sentence_case(source_words(source))] = [cells.get(segment, "–") for segment in shown]
+        parts += [tag("h4", explainer) if len(settings.explainers) > 1 else Html(), table(columns)]
+        if len(sizes) > len(shown):
+            parts.append(note(f"These are the {len(shown)} largest of {len(sizes):,} segments."))
+    return join([*parts, note(reading)]) if parts else Html()
 
 
 def importance_chart(ranking: pd.DataFrame) -> Html:
@@ -103,8 +115,17 @@ def importance_chart(ranking: pd.DataFrame) -> Html:
     return join([*parts, note(reading)])
 
 
-def _change(value: float, low: float, high: float, tolerance: float) -> Html:
-    return with_interval(value, low, high, bold=value > tolerance)
+def _by_explainer(effects: list[Effect]) -> list[tuple[str, list[Effect]]]:
+    return [(name, list(own)) for name, own in groupby(effects, lambda effect: effect.explainer)]
+
+
+def _change(effect: Effect, tolerance: float) -> Html:
+    return with_interval(*effect.change, bold=effect.change.value > tolerance)
+
+
+def _segment_cell(effect: Effect, settings: Settings) -> Html:
+    codes = tag("small", f"top {settings.k} changed: {percent(effect.top_k_changed.value)}")
+    return tag("div", _change(effect, settings.tolerance), tag("div", codes))
 
 
 def _line(*cells: object, kind: str = "") -> Html:

@@ -35,7 +35,7 @@ def _facts(evidence: Evidence) -> Iterator[tuple[str, str]]:
     if runs := runs_of(first, Arm(RETRAINING)):
         yield "Retraining", count(len(set(runs.draws.tolist())), "other fit") + " of the model"
     if evidence.level:
-        yield "Input noise", f"{settings.input_noise} at level {evidence.level:g}"
+        yield "Input noise", _noise(evidence)
     order = "highest score" if settings.by == "value" else "largest magnitude"
     yield (
         "Settings",
@@ -43,6 +43,11 @@ def _facts(evidence: Evidence) -> Iterator[tuple[str, str]]:
         f"{settings.repeats} seeds an input; rng={settings.seed}",
     )
     yield "Made with", f"xstab {settings.xstab_version}, in {evidence.n_queries:,} model queries"
+
+
+def _noise(evidence: Evidence) -> str:
+    by_name = f"{evidence.settings.input_noise} at level {evidence.level:g}"
+    return by_name if evidence.level_words == by_name else f"{by_name}: {evidence.level_words}"
 
 
 def _inputs(evidence: Evidence) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xstab.display import html
-from xstab.display.views import TextView, View
+from xstab.display.views import View
 from xstab.metrics.pooling import compare
 from xstab.metrics.rowwise import ranking_keys
 from xstab.models.tasks import task_named
@@ -11,40 +11,31 @@ from xstab.stability.audit.records import INPUT, Arm, Record, Settings
 from xstab.stability.report.markup import Html, join, note, tag
 from xstab.stability.review.comparisons import runs_of
 from xstab.stability.review.sources import Sources
-from xstab.stability.review.words import input_words, percent, sentence_case, source_words
+from xstab.stability.review.words import input_words, percent, sentence_case, source_words, view_of
 
 # For the source that moves the scores most, and for each further one beyond the tolerance.
 _FIRST_INPUTS = 3
 _FURTHER_INPUTS = 2
+_SHOWN_VALUES = 24
 
 
 def least_stable(sources: Sources) -> Html:
     evidence = sources.evidence
     settings = evidence.settings
-    shown = sources.largest.head(max(len(sources.beyond_tolerance), 1))
+    shown = [effect for effect in sources.beyond_tolerance or sources.largest[:1] if effect.change.value]
     parts = []
-    for place, row in enumerate(shown.itertuples()):
-        arm = next(arm for arm in sources.arms if arm.source == row.source)
-        e = settings.explainers.index(row.explainer)
-        means = sources.by_input(arm)
+    for place, effect in enumerate(shown):
+        e = settings.explainers.index(effect.explainer)
+        means = sources.means_over_draws(effect.source)
         # By changed leaders first: a relative change alone would pick the inputs whose scores are all near 0.
         order = np.lexsort((-means.squared_change[e], np.nan_to_num(means.top_k_overlap[e], nan=1).round(2)))
         compared = order[~np.isnan(means.squared_change[e, order])]
         for i in compared[: _FURTHER_INPUTS if place else _FIRST_INPUTS]:
-            parts.append(_before_and_after(evidence.varying[i], arm, e, settings))
+            parts.append(_before_and_after(evidence.varying[i], sources.arms[effect.source], e, settings))
     reading = "The inputs whose leading features changed most, each with the largest change that was seen."
-    if INPUT in set(shown.source):
+    if any(effect.source == INPUT for effect in shown):
         reading += " Under input noise, the input is shown as it was given."
     return join([note(f"{reading} {_legend(evidence.varying[0], settings)}"), *parts]) if parts else Html()
-
-
-def view_of(record: Record) -> View:
-    if record.view is not None:
-        return View.from_plain(record.view)
-    # Files of version 1 hold a text, but no view.
-    if record.text is not None and record.spans is not None:
-        return TextView.of(record.text, record.spans)
-    return View(record.features)
 
 
 def _legend(record: Record, settings: Settings) -> str:
@@ -60,12 +51,10 @@ def _before_and_after(record: Record, arm: Arm, e: int, settings: Settings) -> H
     afters = runs.judged(record.clean)[e]
     each = compare(befores, afters, settings.k, settings.by)
     run = np.lexsort((-each.squared_change, np.nan_to_num(each.top_k_overlap, nan=1)))[0]
-    before, after = befores[run], afters[run]
+    before = befores[run]
+    after = afters[run]
 
-    task = task_named(settings.task)
-    about = [sentence_case(task.title(record.label, record.label_name))]
-    if np.isfinite(record.prediction):
-        about.append(f"{task.output_noun} {html.number(record.prediction)}")
+    about = [_prediction(record, settings)]
     if record.segment is not None:
         about.append(f"segment {record.segment}")
     if len(settings.explainers) > 1:
@@ -75,13 +64,33 @@ def _before_and_after(record: Record, arm: Arm, e: int, settings: Settings) -> H
 
     view = view_of(record)
     stderr = np.nan_to_num(record.clean[e]).std(axis=0, ddof=min(record.clean.shape[1] - 1, 1))
-    tops = _top(before, settings), _top(after, settings)
+    top_before = _top(before, settings)
+    top_after = _top(after, settings)
     columns = [
-        _side("Before", view, before, stderr, *tops, "drops out"),
-        _side(f"After {source_words(arm.source)}", view, after, stderr, *tops[::-1], "new"),
+        _side("Before", view, before, stderr, top_before, top_after, "drops out"),
+        _side(f"After {source_words(arm.source)}", view, after, stderr, top_after, top_before, "new"),
     ]
     title = tag("h4", input_words(record), " ", tag("small", " · ".join(about)))
-    return tag("div", title, tag("div", *columns, kind="columns two"), kind="whole")
+    return tag("div", title, tag("div", *columns, kind="columns two"), _values(view, before), kind="whole")
+
+
+def _prediction(record: Record, settings: Settings) -> str:
+    task = task_named(settings.task)
+    explained = task.title(record.label, record.label_name)
+    if np.isnan(record.prediction):  # Files of version 1 lack it.
+        return sentence_case(explained)
+    subject = f"{task.output_noun} of {explained}" if task.has_classes else explained
+    return f"{sentence_case(subject)}: {html.number(record.prediction)}"
+
+
+def _values(view: View, scores: np.ndarray) -> Html:
+    """All of a row, or of a wide one the columns that score most. A text or an image is drawn whole already."""
+    labels = view.labels
+    if not view.lists_scores or labels == view.names:
+        return Html()
+    shown = sorted(html.largest(np.nan_to_num(scores), _SHOWN_VALUES))
+    rest = [f"and {len(labels) - len(shown):,} more with smaller scores"] if len(labels) > len(shown) else []
+    return tag("p", *(tag("span", text, " ") for text in [*(labels[j] for j in shown), *rest]), kind="values")
 
 
 def _top(scores: np.ndarray, settings: Settings) -> list[int]:

@@ -22,17 +22,19 @@ STYLE = """<style>
 .xstab .review .grid tr{background:none}
 .xstab .review .grid :is(th,td):first-child{text-align:left;overflow-wrap:anywhere;min-width:7em}
 .xstab .review small{opacity:.75;font-size:.85em;font-weight:400}
+.xstab .review .values{opacity:.75;font-size:.8em;margin-top:0}
+.xstab .review .values span{display:inline-block;max-width:100%;margin-right:1.2em}
 .xstab .review .beyond{font-weight:700}
 .xstab .review dl{display:grid;grid-template-columns:max-content 1fr;gap:.15em 1.4em;margin:.5em 0}
 .xstab .review dt{opacity:.75;font-weight:400;float:none;width:auto}
 .xstab .review dd{margin:0;float:none;width:auto}
 .xstab .review .line{display:grid;grid-template-columns:11em 1fr 10.5em 10.5em;gap:0 1em;align-items:center;
  padding:.3em 0;border-bottom:1px solid #8883}
-.xstab .review .line.ranked{grid-template-columns:16em 1fr 5em 8em;padding:.1em 0}
+.xstab .review .line.ranked{grid-template-columns:16em 1fr 6.5em 8em;padding:.1em 0}
 .xstab .review .line>:nth-child(n+3){text-align:right;font-variant-numeric:tabular-nums}
 .xstab .review .line svg{display:block;width:100%;height:20px;overflow:visible}
-.xstab .review .head{font-size:.85em;opacity:.75;align-items:end}
-.xstab .review .head>*{text-align:left}
+.xstab .review .head{opacity:.75;align-items:end}
+.xstab .review .head>*{font-size:.85em}
 .xstab .review .columns{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19em,100%),1fr));gap:0 2em}
 .xstab .review .columns.two{grid-template-columns:repeat(auto-fit,minmax(min(19em,100%),1fr))}
 .xstab .review .codes li{margin:0;border-bottom:1px solid #8883}

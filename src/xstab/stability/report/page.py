@@ -4,23 +4,27 @@ from collections.abc import Iterable
 
 from xstab.display import html, plots
 from xstab.models.tasks import task_named
+from xstab.stability import ranking
+from xstab.stability.audit.blame import BLAMES
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import RESEED
 from xstab.stability.report import charts, curves
 from xstab.stability.report.facts import what_was_audited
-from xstab.stability.report.inputs import least_stable, view_of
+from xstab.stability.report.inputs import least_stable
 from xstab.stability.report.markup import STYLE, Html, items, join, note, section, table, tag, with_interval
 from xstab.stability.report.summary import Summary
-from xstab.stability.review.importance import importance
-from xstab.stability.review.words import percent
+from xstab.stability.review.importance import has_common_features
+from xstab.stability.review.words import percent, sentence_case
 
 _LEADING_FINDINGS = 3
 # In inches. Its words stay legible on a phone, and two fit side by side on paper.
 _PANEL = (4.2, 3.4)
+_LEGEND_ROW = 0.22
 
 
 def as_html(summary: Summary) -> str:
-    evidence, sources = summary.evidence, summary.sources
+    evidence = summary.evidence
+    sources = summary.sources
     leading, further = summary.leading(_LEADING_FINDINGS)
     parts = [_verdict(summary, leading)]
     if evidence.varying:
@@ -31,9 +35,10 @@ def as_html(summary: Summary) -> str:
     ]
     if evidence.varying:
         parts += [
+            section("Which explainer to use", _choice(evidence) if summary.compares_explainers else ""),
             section("By segment", charts.segments_table(sources)),
             section("The least stable inputs", least_stable(sources)),
-            section("Which features matter overall", _importance(evidence)),
+            section("Which features matter overall", _importance(summary)),
             section("Further findings", items("ul", further)),
             section("Under stronger and weaker noise", _curves(evidence), _blame(evidence)),
             section("How far the explainers agree", _agreement(evidence)),
@@ -42,23 +47,39 @@ def as_html(summary: Summary) -> str:
 
 
 def _verdict(summary: Summary, findings: list[str]) -> Html:
-    title, *more = summary.headline
-    verdict = summary.evidence.verdict
-    if summary.remedies or verdict in ("model", "explainer", "both"):
+    first, *more = summary.headline
+    title, _, details = first.partition("; ")
+    lines = [f"{details}.", *more] if details else more
+    if summary.remedies or summary.evidence.verdict in BLAMES:
         tone = "fragile"
     else:
-        tone = "steady" if verdict == "stable" else "unsettled"
-    return tag(
-        "div", tag("h2", title), *(tag("p", line) for line in more), items("ol", findings), kind=f"verdict {tone}"
+        tone = "steady" if summary.is_all_clear else "unsettled"
+    paragraphs = [tag("p", line) for line in lines]
+    return tag("div", tag("h2", title), *paragraphs, items("ol", findings), kind=f"verdict {tone}")
+
+
+def _choice(evidence: Evidence) -> Html:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    brief = ranking.brief(evidence)
+    with style.context("default"):
+        figure = Figure((_PANEL[0], _PANEL[1] + _LEGEND_ROW * len(brief)), layout="constrained")
+        ax = ranking.plot_ranking(evidence, figure.subplots())
+        ax.spines[["top", "right"]].set_visible(False)
+        picture = Html(plots.as_svg(figure))
+    reading = (
+        "An explanation is faithful if removing its leading features moves the model's output most; random rankings "
+        "score 0. The change is that under input noise and a new seed, and queries are the model calls for one "
+        f"explanation. Brackets are 95% intervals. {ranking.REMOVAL_CAVEAT}"
     )
+    columns = {sentence_case(name): brief[name] for name in brief.columns}
+    advice = tag("p", ranking.recommend(evidence).reason)
+    return join([tag("div", advice, table(columns), note(reading), kind="whole"), tag("div", picture, kind="whole")])
 
 
-def _importance(evidence: Evidence) -> Html:
-    """Only where a feature means the same in every input, as a column does."""
-    first, *others = evidence.varying
-    if not others or not view_of(first).lists_scores or any(record.features != first.features for record in others):
-        return Html()
-    return charts.importance_chart(importance(evidence))
+def _importance(summary: Summary) -> Html:
+    return charts.importance_chart(summary.importance) if has_common_features(summary.evidence) else Html()
 
 
 def _curves(evidence: Evidence) -> Html:

@@ -1,19 +1,23 @@
 """The whole audit in a few lines: the verdict on the seed and the input noise, joined with every other source."""
 
 import textwrap
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
+import pandas as pd
+
+from xstab.stability import ranking
 from xstab.stability.audit.evidence import Evidence
-from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED
-from xstab.stability.report import verdict
-from xstab.stability.review.sources import Sources
-from xstab.stability.review.words import listed, percent, sentence_case, source_words, span
+from xstab.stability.audit.records import RETRAINING
+from xstab.stability.report import findings, verdict
+from xstab.stability.review.importance import has_common_features, importance
+from xstab.stability.review.sources import Effect, Sources
+from xstab.stability.review.words import listed, percent, quoted, source_words, span
 
 _WIDTH = 100
 # With the headline and the table, this many fill a small terminal.
 _PRINTED_FINDINGS = 5
-_IN_THE_VERDICT = (RESEED, INPUT)
+_ALONE = "For the seed and the input noise alone"
 
 
 class Summary:
@@ -26,108 +30,136 @@ class Summary:
     @cached_property
     def headline(self) -> list[str]:
         """The verdict, and then whatever must never be read apart from it."""
-        own = verdict.headline(self.evidence)
+        evidence = self.evidence
+        own = verdict.headline(evidence)
         beyond = self.sources.beyond_tolerance
-        if beyond.empty:
-            return [own]
-        named = listed([f"{source_words(row.source)} ({percent(row.change)})" for row in beyond.itertuples()])
-        if self.evidence.verdict != "stable" and beyond.source.isin(_IN_THE_VERDICT).all():
-            return [own, f"Beyond the tolerance of {percent(self.evidence.settings.tolerance)}: {named}."]
-        rest = own.removeprefix("Verdict: ").removesuffix(".")
-        return [f"Verdict: fragile under {named}", f"For the seed and the input noise alone: {rest}."]
+        if any(evidence.verdict == "stable" or effect.source not in findings.IN_THE_VERDICT for effect in beyond):
+            is_sure = any(effect.change.low > evidence.settings.tolerance for effect in beyond)
+            title = f"Verdict: {'fragile' if is_sure else 'probably fragile'} under {_named(beyond)}"
+            lines = [self._with_reservations(title, "and"), own.replace("Verdict", _ALONE, 1) + "."]
+        else:
+            title, separator, details = own.partition("; ")
+            joint = "but" if evidence.verdict == "stable" else "and"
+            lines = [self._with_reservations(title, joint) + separator + details]
+            if beyond:
+                lines.append(f"Beyond the tolerance of {percent(evidence.settings.tolerance)}: {_named(beyond)}.")
+        return [*lines, *self.flags]
+
+    @cached_property
+    def flags(self) -> list[str]:
+        """The explainers that are no better than random."""
+        return ranking.flags(self.evidence)
 
     @cached_property
     def remedies(self) -> list[str]:
-        """For each source beyond the tolerance, largest first, what it does and what to do."""
-        return [
-            f"{self._effect(row)} {self._remedy(row)}".strip() for row in self.sources.beyond_tolerance.itertuples()
-        ]
-
-    @cached_property
-    def conclusions(self) -> list[str]:
-        return list(verdict.conclusions(self.evidence))
-
-    @cached_property
-    def near_misses(self) -> list[str]:
-        """Sources that are within the tolerance, but not surely. The verdict's own two have a rule of their own."""
-        tolerance = self.evidence.settings.tolerance
-        return [
-            f"{self._effect(row)} That is within the tolerance, but not surely: the change may reach "
-            f"{percent(row.change_high)}. More inputs would narrow that."
-            for row in self.sources.largest.itertuples()
-            if row.source not in _IN_THE_VERDICT and row.change <= tolerance < row.change_high
-        ]
+        return findings.remedies(self.sources)
 
     @cached_property
     def warnings(self) -> list[str]:
         return list(verdict.caveats(self.evidence))
 
+    @cached_property
+    def importance(self) -> pd.DataFrame:
+        return importance(self.evidence)
+
+    @property
+    def compares_explainers(self) -> bool:
+        return len(self.evidence.settings.explainers) > 1 and ranking.is_measured(self.evidence)
+
+    @cached_property
+    def conclusions(self) -> list[str]:
+        """On the seed and the input noise."""
+        return list(verdict.conclusions(self.evidence))
+
+    @cached_property
+    def review(self) -> list[str]:
+        """On all sources, segments and explainers, in the order in which it matters."""
+        return [
+            *self.remedies,
+            *([ranking.recommend(self.evidence).reason] if self.compares_explainers else []),
+            *findings.near_misses(self.sources),
+            *findings.segments(self.sources),
+            *self._global_ranking(),
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return [ranking.REMOVAL_CAVEAT] if self.compares_explainers else []
+
     def leading(self, n: int) -> tuple[list[str], list[str]]:
-        """The `n` findings that matter most, and the rest but the warnings. Every remedy is among the first."""
-        findings = [*self.remedies, *self.conclusions[:1], *self.near_misses, *self.conclusions[1:]]
+        """The `n` findings that matter most, or more so as to hold every remedy, and the rest."""
+        ordered = [*self.review, *self.conclusions]
         n = max(n, len(self.remedies))
-        return findings[:n], findings[n:]
+        return ordered[:n], ordered[n:]
+
+    @property
+    def is_all_clear(self) -> bool:
+        return self.evidence.verdict == "stable" and self.headline == [verdict.headline(self.evidence)]
 
     def __str__(self) -> str:
         headline = [textwrap.fill(line, _WIDTH) for line in self.headline]
         leading, further = self.leading(_PRINTED_FINDINGS)
         bullets = [
             textwrap.fill(finding, _WIDTH, initial_indent="- ", subsequent_indent="  ")
-            for finding in [*leading, *self.warnings]
+            for finding in [*leading, *self.notes, *self.warnings]
         ]
         if further:
             bullets.append(f"See .findings for {len(further)} more, and .to_html() for the full report.")
-        return "\n\n".join("\n".join(lines) for lines in (headline, self._table(), bullets) if lines)
+        blocks = (headline, self._sources_table(), self._ranking_table(), bullets)
+        return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
-    def _table(self) -> list[str]:
+    def _with_reservations(self, title: str, joint: str) -> str:
+        reservations = [
+            f"fragile under {source_words(effect.source)} in the segment {quoted(effect.group)}"
+            for effect in findings.hidden_in_segments(self.sources)
+        ]
+        if unsettled := findings.unsettled(self.sources):
+            reservations.append(f"unsettled under {_named(unsettled)}")
+        if self.evidence.verdict == "stable" and (flagged := ranking.flagged(self.evidence)):
+            is_sure = flagged == ranking.no_better_than_random(self.evidence)
+            whose = "" if len(self.evidence.settings.explainers) == 1 else f" for {listed(flagged)}"
+            reservations.append(f"{'no' if is_sure else 'hardly'} better than random{whose}")
+        return f"{title}, {joint} {listed(reservations)}" if reservations else title
+
+    def _global_ranking(self) -> list[str]:
+        evidence = self.evidence
+        is_retrained = any(effect.source == RETRAINING for effect in self.sources.overall)
+        if not is_retrained or len(evidence.settings.explainers) > 1 or not has_common_features(evidence):
+            return []
+        k = evidence.settings.k
+        return [findings.global_ranking(self.importance, k)] if k < len(self.importance) else []
+
+    def _sources_table(self) -> list[str]:
         """Each source's change, for the explainer that it moves most."""
         settings = self.evidence.settings
-        if self.sources.largest.empty:
-            return []
         rows = [["source", "change", "95% interval", f"top {settings.k} changed", "most for"]]
         rows += [
             [
-                row.source,
-                percent(row.change),
-                span(row.change_low, row.change_high),
-                percent(row.top_k_changed),
-                row.explainer if row.change else "",
+                effect.source,
+                percent(effect.change.value),
+                span(effect.change.low, effect.change.high),
+                percent(effect.top_k_changed.value),
+                effect.explainer if effect.change.value else "",
             ]
-            for row in self.sources.largest.itertuples()
+            for effect in self.sources.largest
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        aligns = "<>>><" if len(settings.explainers) > 1 else "<>>>"
-        return [
-            "".join(
-                f"  {cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths, strict=False)
-            ).rstrip()
-            for row in rows
-        ]
+        return _aligned(rows, "<>>><" if len(settings.explainers) > 1 else "<>>>") if self.sources.largest else []
 
-    def _effect(self, row: Any) -> str:
-        settings = self.evidence.settings
-        scores = f"the scores of {row.explainer}" if len(settings.explainers) > 1 else "the scores"
-        effect = f"{sentence_case(source_words(row.source))} moves {scores} by {percent(row.change)}"
-        if row.top_k_changed > 0:
-            return f"{effect}, and changes the top {settings.k} in {percent(row.top_k_changed)} of cases."
-        return f"{effect}."
+    def _ranking_table(self) -> list[str]:
+        if not self.compares_explainers:
+            return []
+        brief = ranking.brief(self.evidence)
+        return _aligned([list(brief.columns), *brief.to_numpy().tolist()], "<".ljust(brief.shape[1], ">"))
 
-    def _remedy(self, row: Any) -> str:
-        evidence = self.evidence
-        if row.source == RESEED:
-            enough = evidence.recommended_n_samples.get(row.explainer)
-            return f"Use n_samples={enough}." if enough else "Give the explainer more samples, or average several runs."
-        if row.source == INPUT:
-            return self._remedy_for_input(row.explainer)
-        if row.source == BACKGROUND and (rows := self.sources.enough_background_rows):
-            return f"Use about {rows:,} background rows instead of {evidence.settings.n_background:,}."
-        return next(note.remedy for note in evidence.settings.sources if note.name == row.source)
 
-    def _remedy_for_input(self, explainer: str) -> str:
-        blamed = self.evidence.blame("explainer").set_index("explainer").verdict[explainer]
-        remedies = {
-            "model": "Read the scores in movers() with caution, or train a smoother model.",
-            "explainer": "The explainer is the cause: give it more samples if it samples, or use another.",
-            "both": "Improve the explainer first, and then audit again.",
-        }
-        return remedies.get(blamed, "Audit more inputs to learn whether the model or the explainer is the cause.")
+def _named(effects: Sequence[Effect]) -> str:
+    return listed([f"{source_words(effect.source)} ({percent(effect.change.value)})" for effect in effects])
+
+
+def _aligned(rows: list[list[str]], aligns: str) -> list[str]:
+    """As many columns as there are `aligns`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "".join(f"  {cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths, strict=False)).rstrip()
+        for row in rows
+    ]

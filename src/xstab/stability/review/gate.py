@@ -1,10 +1,13 @@
 """A gate for continuous integration."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from xstab._checks import real_number
+from xstab.metrics.pooling import Pooled
+from xstab.stability.audit.blame import NO_SCORES, UNREACHED
 from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RETRAINING
-from xstab.stability.review.sources import Sources
+from xstab.stability.review.sources import Sources, largest_first
 from xstab.stability.review.words import count
 
 _HOW_TO_TEST = {
@@ -26,7 +29,8 @@ def require(
     if not evidence.varying:
         raise AssertionError("The model's output is constant on every input, so the audit shows nothing.")
 
-    failures = list(_missed_bounds(sources, _chosen(sources, names), most, least))
+    chosen = _chosen(sources, names)
+    failures = [*_missed_bounds(sources, chosen, most, least), *_untested_explainers(sources, chosen)]
     if evidence.failed:
         failures.append(f"{count(len(evidence.failed), 'input')} failed, and no figure covers them. See Audit.failed.")
     if failures:
@@ -34,7 +38,7 @@ def require(
 
 
 def _chosen(sources: Sources, names: str | Sequence[str] | None) -> list[str]:
-    tested = sources.overall.source.unique().tolist()
+    tested = list(dict.fromkeys(effect.source for effect in sources.overall))
     if names is None:
         return tested
     chosen = [names] if isinstance(names, str) else list(names)
@@ -48,25 +52,36 @@ def _chosen(sources: Sources, names: str | Sequence[str] | None) -> list[str]:
 
 def _missed_bounds(sources: Sources, chosen: list[str], most: float | None, least: float | None) -> Iterator[str]:
     settings = sources.evidence.settings
-    rows = sources.overall[sources.overall.source.isin(chosen)].sort_values("change", ascending=False, kind="stable")
-    for row in rows.itertuples():
-        subject = f"{row.source}, {row.explainer}" if len(settings.explainers) > 1 else row.source
+    for effect in largest_first([effect for effect in sources.overall if effect.source in chosen]):
+        subject = f"{effect.source}, {effect.explainer}" if len(settings.explainers) > 1 else effect.source
+        change = effect.change
+        overlap = effect.top_k_overlap
         # Written so that NaN fails.
-        if most is not None and not row.change_high <= most:
-            seen = _figure(row.change, row.change_low, row.change_high)
-            miss = _miss(row.change - most, row.change_high - most, f"above max_change={most:g}")
-            yield f"{subject}: the change is {seen}, {miss}"
-        if least is not None and not row.top_k_overlap_low >= least:
-            seen = _figure(row.top_k_overlap, row.top_k_overlap_low, row.top_k_overlap_high)
-            miss = _miss(least - row.top_k_overlap, least - row.top_k_overlap_low, f"below min_top_k_overlap={least:g}")
-            yield f"{subject}: the top-{settings.k} overlap is {seen}, {miss}"
+        if most is not None and not change.high <= most:
+            miss = _miss(change.value - most, change.high - most, f"above max_change={most:g}")
+            yield f"{subject}: the change is {_figure(change)}, {miss}"
+        if least is not None and not overlap.low >= least:
+            miss = _miss(least - overlap.value, least - overlap.low, f"below min_top_k_overlap={least:g}")
+            yield f"{subject}: the top-{settings.k} overlap is {_figure(overlap)}, {miss}"
 
 
-def _figure(value: float, low: float, high: float) -> str:
-    return f"{value:.3f} (95% interval {low:.3f} to {high:.3f})"
+def _untested_explainers(sources: Sources, chosen: list[str]) -> Iterator[str]:
+    """An explainer that ignores what it is given would otherwise pass every bound."""
+    evidence = sources.evidence
+    for name, blame in zip(evidence.settings.explainers, evidence.by_explainer, strict=True):
+        if blame.doubt == NO_SCORES:
+            yield f"{name} gave every feature a score of 0."
+        elif blame.doubt == UNREACHED and INPUT in chosen:
+            yield f"input: the noise moved no score of {name}, so it tested nothing. Leave it out of sources= to go on."
+
+
+def _figure(figure: Pooled) -> str:
+    return f"{figure.value:.3f} (95% interval {figure.low:.3f} to {figure.high:.3f})"
 
 
 def _miss(by_estimate: float, by_limit: float, bound: str) -> str:
     if by_estimate > 0:
         return f"which is {by_estimate:.2g} {bound}."
-    return f"and the interval reaches {by_limit:.2g} {bound}. More inputs would narrow it."
+    if not math.isfinite(by_limit):
+        return f"so it may be {bound}. Audit more inputs."
+    return f"and the interval reaches {by_limit:.2g} {bound}. More inputs or models would narrow it."

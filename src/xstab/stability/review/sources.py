@@ -1,20 +1,38 @@
 """The sources of instability, side by side."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import one_of
-from xstab.metrics.pooling import POOLED, Comparisons, pool, pooled_change
+from xstab.metrics.pooling import POOLED, Comparisons, Pooled, pool, pooled_change
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, Arm, mean_of_known
-from xstab.stability.review.comparisons import run_shares, runs_of, source_arms, stacked
+from xstab.stability.review.comparisons import by_draw, run_shares, runs_of, source_arms
 
-FIGURES = [name + suffix for name in POOLED for suffix in ("", "_low", "_high")]
-_KEYS = {None: [], "segment": ["segment"], "input": ["input", "name"]}
+_FIGURES = [name + suffix for name in POOLED for suffix in ("", "_low", "_high")]
+_GROUP_COLUMNS = {None: [], "segment": ["segment"], "input": ["input", "name"]}
+# Few inputs give an upper limit that says nothing, so advice rests on at most this multiple of the estimate.
+_MOST_CAUTION = 2
+
+
+class Effect(NamedTuple):
+    """What one source does to one explainer's scores."""
+
+    explainer: str
+    source: str
+    change: Pooled
+    top_k_overlap: Pooled
+    top_k_changed: Pooled
+    n_inputs: int
+    #: Empty for all inputs; else a segment, or an input's position and index label.
+    group: tuple[object, ...] = ()
 
 
 class Sources:
@@ -22,106 +40,138 @@ class Sources:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.arms = source_arms(evidence)
+        self.arms = {arm.source: arm for arm in source_arms(evidence)}
 
     def table(self, by: str | None = None) -> pd.DataFrame:
         """One row for each explainer, group and source. A source that cannot reach an explainer has none."""
-        groups = self._groups(one_of("by", by, tuple(_KEYS)))
+        if one_of("by", by, tuple(_GROUP_COLUMNS)) == "segment" and not self.has_segments:
+            raise ValueError('by="segment" needs segments. Pass segments= to audit, with one label for each input.')
+        effects = self.overall if by is None else self.by_segment if by == "segment" else self._by_input()
         rows = [
-            (explainer, *keys, arm.source, *figures, n_inputs)
-            for e, explainer in enumerate(self.evidence.settings.explainers)
-            for keys, inputs in groups.items()
-            for arm in self.arms
-            if (n_inputs := self._count(arm, e, inputs))
-            # One input of a segment is a sample of one. Otherwise it is the subject, and its draws are the sample.
-            for figures in [self._figures(arm, e, inputs, over_draws=len(inputs) == 1 and by != "segment")]
+            (one.explainer, *one.group, one.source, *one.change, *one.top_k_overlap, *one.top_k_changed, one.n_inputs)
+            for one in effects
         ]
-        return pd.DataFrame(rows, columns=["explainer", *_KEYS[by], "source", *FIGURES, "n_inputs"])
-
-    @cached_property
-    def overall(self) -> pd.DataFrame:
-        return self.table()
-
-    @cached_property
-    def largest(self) -> pd.DataFrame:
-        """For each source the row of the explainer that it moves most, largest change first."""
-        return self.overall.sort_values("change", ascending=False, kind="stable").drop_duplicates("source")
+        return pd.DataFrame(rows, columns=["explainer", *_GROUP_COLUMNS[by], "source", *_FIGURES, "n_inputs"])
 
     @property
-    def beyond_tolerance(self) -> pd.DataFrame:
-        return self.largest[self.largest.change > self.evidence.settings.tolerance]
+    def has_segments(self) -> bool:
+        return any(record.segment is not None for record in self.evidence.records)
+
+    @cached_property
+    def overall(self) -> list[Effect]:
+        n_inputs = len(self.evidence.varying)
+        return self._effects({(): range(n_inputs)}, over_draws=n_inputs == 1)
+
+    @cached_property
+    def by_segment(self) -> list[Effect]:
+        members = defaultdict(list)
+        for i, record in enumerate(self.evidence.varying):
+            if record.segment is not None:
+                members[record.segment].append(i)
+        groups = {(segment,): members[segment] for segment in sorted(members, key=_in_natural_order)}
+        return self._effects(groups, over_draws=False)
+
+    @cached_property
+    def largest(self) -> list[Effect]:
+        """For each source its effect on the explainer that it moves most, largest change first."""
+        return largest_of_each_source(self.overall)
+
+    @property
+    def beyond_tolerance(self) -> list[Effect]:
+        return [effect for effect in self.largest if effect.change.value > self.evidence.settings.tolerance]
 
     @cached_property
     def enough_background_rows(self) -> int | None:
         """The rows at which two backgrounds would agree within the tolerance, if the present ones do not."""
         settings = self.evidence.settings
-        for row in self.beyond_tolerance.itertuples():
+        for effect in self.beyond_tolerance:
             # The upper limit, so that the next audit does not land on the tolerance itself.
-            change = min(row.change_high, 2 * row.change)
-            if row.source == BACKGROUND and np.isfinite(change):
-                needed = settings.n_background * (change / settings.tolerance) ** 2
-                step = 10 ** max(len(str(math.ceil(needed))) - 2, 1)
-                return math.ceil(needed / step) * step
+            change = min(effect.change.high, _MOST_CAUTION * effect.change.value)
+            if effect.source == BACKGROUND and np.isfinite(change):
+                return _rounded_up(settings.n_background * (change / settings.tolerance) ** 2)
         return None
 
-    def by_input(self, arm: Arm) -> Comparisons:
-        """Means over draws, by (explainer, input)."""
-        return Comparisons(*mean_of_known(self._tables[arm][0], axis=-1))
+    def means_over_draws(self, source: str) -> Comparisons:
+        """By (explainer, input)."""
+        return Comparisons(*(mean_of_known(values, axis=-1) for values in self._tables[source][0]))
 
-    def _groups(self, by: str | None) -> dict[tuple[object, ...], list[int]]:
-        records = self.evidence.varying
-        if by is None:
-            return {(): list(range(len(records)))}
-        if by == "input":
-            return {(record.position, record.name): [i] for i, record in enumerate(records)}
-        if all(record.segment is None for record in self.evidence.records):
-            raise ValueError('by="segment" needs segments. Pass segments= to audit, with one label for each input.')
-        segments = pd.Series([str(record.segment) for record in records], dtype=object)
-        return {(segment,): inputs.tolist() for segment, inputs in segments.groupby(segments).indices.items()}
+    def _by_input(self) -> list[Effect]:
+        groups = {(record.position, record.name): [i] for i, record in enumerate(self.evidence.varying)}
+        return self._effects(groups, over_draws=True)
 
-    def _count(self, arm: Arm, e: int, inputs: Sequence[int]) -> int:
-        squared_change = self._tables[arm][0][0, e, inputs]
-        return int((~np.isnan(squared_change)).any(axis=1).sum())
+    def _effects(self, groups: dict[tuple, Sequence[int]], *, over_draws: bool) -> list[Effect]:
+        """`over_draws` is for single inputs that are the subject and not a sample, so that only their draws vary."""
+        effects = []
+        for e, explainer in enumerate(self.evidence.settings.explainers):
+            for group, inputs in groups.items():
+                for source, tables in self._tables.items():
+                    is_compared = ~np.isnan(tables[0].squared_change[e, inputs]).all(axis=1)
+                    if is_compared.any():
+                        own = [Comparisons(*(values[e, inputs] for values in table)) for table in tables]
+                        figures = self._pooled(source, own, over_draws=over_draws)
+                        effects.append(Effect(explainer, source, *figures, int(is_compared.sum()), group))
+        return effects
 
-    def _figures(self, arm: Arm, e: int, inputs: Sequence[int], *, over_draws: bool) -> list[float]:
+    def _pooled(self, source: str, tables: list[Comparisons], *, over_draws: bool) -> tuple[Pooled, Pooled, Pooled]:
+        """The first table's estimates, with intervals that hold those of all. Tables are by (input, draw)."""
         settings = self.evidence.settings
-        shares_draws = any(note.shares_draws for note in settings.sources if note.name == arm.source)
+        shares_draws = any(note.shares_draws for note in settings.sources if note.name == source)
 
-        def pooled(table: np.ndarray) -> dict[str, float]:
-            own = table[:, e, inputs]
+        def pooled(table: Comparisons) -> dict[str, float]:
             if over_draws:
-                return pool(Comparisons(*own[:, 0]), settings.k)
-            means = own if shares_draws else mean_of_known(own, axis=-1)
-            return pool(Comparisons(*means), settings.k, shares_draws=shares_draws)
+                return pool(Comparisons(*(values[0] for values in table)), settings.k)
+            if shares_draws:
+                return pool(table, settings.k, shares_draws=True)
+            return pool(Comparisons(*(mean_of_known(values, axis=1) for values in table)), settings.k)
 
-        estimates = [pooled(table) for table in self._tables[arm]]
-        widest = {"_low": min, "_high": max}
-        figures = estimates[0] | {
-            name + suffix: extreme(estimate[name + suffix] for estimate in estimates)
+        found = [pooled(table) for table in tables]
+        change, overlap, changed = (
+            Pooled(found[0][name], min(one[f"{name}_low"] for one in found), max(one[f"{name}_high"] for one in found))
             for name in POOLED
-            for suffix, extreme in widest.items()
-        }
-        return [figures[name] for name in FIGURES]
+        )
+        return change, overlap, changed
 
     @cached_property
-    def _tables(self) -> dict[Arm, list[np.ndarray]]:
-        """For each arm, `stacked` as estimated, and then at the limits of any correction that it rests on."""
-        tables = {arm: [stacked(self.evidence, arm)] for arm in self.arms}
-        if sampling := tables.get(Arm(MODEL_SAMPLING)):
-            for arm in self.arms:
-                if arm.source in (RESEED, INPUT):
-                    own_shares = self._own_shares(arm, tables[arm][0], sampling[0])
-                    tables[arm] = [stacked(self.evidence, arm, kept) for kept in own_shares]
+    def _tables(self) -> dict[str, list[Comparisons]]:
+        """For each source, `by_draw` as estimated, and then at the limits of any correction that it rests on."""
+        tables = {source: [by_draw(self.evidence, arm)] for source, arm in self.arms.items()}
+        if MODEL_SAMPLING in tables:
+            for source in {RESEED, INPUT} & set(tables):
+                arm = self.arms[source]
+                own_shares = self._own_shares(arm, tables[source][0], tables[MODEL_SAMPLING][0])
+                tables[source] = [by_draw(self.evidence, arm, kept) for kept in own_shares]
         return tables
 
-    def _own_shares(self, arm: Arm, table: np.ndarray, sampling: np.ndarray) -> np.ndarray:
+    def _own_shares(self, arm: Arm, table: Comparisons, sampling: Comparisons) -> np.ndarray:
         """The part of each explainer's change that is not the model's own sampling, and its limits: (3, explainer).
 
         Every run asks a sampling model anew, so its squared change includes that of asking again and nothing else.
         """
         runs = [runs_of(record, arm) for record in self.evidence.varying]
-        asked_again = np.array([np.nan if own is None else run_shares(own).sum(axis=0).mean() for own in runs])
-        totals = mean_of_known(table[0], axis=-1)
-        sampled = mean_of_known(sampling[0], axis=-1) * asked_again
+        asked_again = [np.nan if own is None else run_shares(own).sum() / len(set(own.draws)) for own in runs]
+        totals = mean_of_known(table.squared_change, axis=-1)
+        sampled = mean_of_known(sampling.squared_change, axis=-1) * asked_again
         ratios = np.array([pooled_change(*pair) for pair in zip(sampled, totals, strict=True)])
         return np.sqrt(1 - np.nan_to_num(ratios.T).clip(max=1) ** 2)
+
+
+def largest_first(effects: Sequence[Effect]) -> list[Effect]:
+    return sorted(effects, key=lambda effect: -effect.change.value)
+
+
+def largest_of_each_source(effects: Sequence[Effect]) -> list[Effect]:
+    found: dict[str, Effect] = {}
+    for effect in largest_first(effects):
+        found.setdefault(effect.source, effect)
+    return list(found.values())
+
+
+def _in_natural_order(text: str) -> list[str | float]:
+    """Puts "(5, 10]" before "(10, 20]"."""
+    return [float(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+(?:\.[0-9]+)?)", text))]
+
+
+def _rounded_up(number: float) -> int:
+    """To two significant digits, and at least to tens."""
+    step = 10 ** max(len(str(math.ceil(number))) - 2, 1)
+    return math.ceil(number / step) * step

@@ -1,9 +1,10 @@
-"""How a review names sources and inputs, and writes its figures."""
+"""How a review names sources, shows inputs and writes its figures."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from xstab.display.views import TextView, View
 from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, Record
 
 # Each holds the source's name in `Audit.sources`, or is close to it.
@@ -16,6 +17,15 @@ def source_words(source: str) -> str:
 
 def input_words(record: Record) -> str:
     return f"Input {record.position}" if record.name is None else f"Row {record.name}"
+
+
+def view_of(record: Record) -> View:
+    if record.view is not None:
+        return View.from_plain(record.view)
+    # Files of version 1 hold a text, but no view.
+    if record.text is not None and record.spans is not None:
+        return TextView.of(record.text, record.spans)
+    return View(record.features)
 
 
 def percent(share: float) -> str:
@@ -40,6 +50,10 @@ def count(n: int, noun: str) -> str:
 def listed(items: Sequence[str]) -> str:
     *most, last = items
     return f"{', '.join(most)} and {last}" if most else last
+
+
+def quoted(names: Sequence[object]) -> str:
+    return listed([f"“{name}”" for name in names])
 
 
 def sentence_case(text: str) -> str:
