@@ -2,7 +2,9 @@
 
     python benchmarks/review.py --data DIR [--table german_credit] [--rows 1000] [--dask] [--profile] [--html FILE]
 
-Without --data the table is generated. Times are processor seconds on one worker, and leave out the refits themselves.
+Without --data the table is generated. Times are processor seconds on one worker, after one explanation has loaded
+everything, and leave out the refits themselves. TreeSHAP is the shap package, or xstab's own kernel where shap is not
+exact, as for a large background.
 """
 
 import argparse
@@ -20,7 +22,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import shap
-from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm import Booster, LGBMClassifier, LGBMRegressor
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.model_selection import train_test_split
@@ -28,6 +30,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import xstab
+from xstab.explainers.adapters.shap.trees.leaves import LeafShap
 
 # The target, the explained class and the segments.
 TABLES = {
@@ -35,15 +38,16 @@ TABLES = {
     "telco": ("Churn", "Yes", "Contract"),
     "ames": ("SalePrice", None, "Bldg Type"),
 }
-# Where shap and the model are entered.
+# Where TreeSHAP and the model are entered.
 INSIDE = {
-    "shap": [(shap.TreeExplainer, "__init__"), (shap.TreeExplainer, "shap_values")],
+    "TreeSHAP": [(shap.TreeExplainer, "__init__"), (shap.TreeExplainer, "shap_values"), (LeafShap, "__call__")],
     "model": [
         (Pipeline, "predict_proba"),
         (Pipeline, "predict"),
         (ColumnTransformer, "transform"),
         (LGBMClassifier, "predict_proba"),
         (LGBMRegressor, "predict"),
+        (Booster, "predict"),
     ],
 }
 
@@ -127,6 +131,11 @@ def main() -> None:
     else:
         arguments = review(generated(), "german_credit", options.rows)
 
+    start = time.process_time()
+    xstab.explain(
+        arguments["model"], arguments["inputs"][:1], arguments["explainer"], background=arguments["background"]
+    )
+    print(f"The first explanation, with loading and compiling: {time.process_time() - start:.1f} s\n")
     profile = cProfile.Profile() if options.profile else ExitStack()
     start = time.process_time()
     with clocking() as seconds, profile:
@@ -134,11 +143,11 @@ def main() -> None:
     total = time.process_time() - start
     print(report)
     print(
-        f"\n{len(report.records):,} rows in {total:.1f} s: {seconds['shap'] / total:.0%} in shap and "
+        f"\n{len(report.records):,} rows in {total:.1f} s: {seconds['TreeSHAP'] / total:.0%} in TreeSHAP and "
         f"{seconds['model'] / total:.0%} in the model, together {seconds.total() / total:.0%} (target: 50%)"
     )
     if options.profile:
-        pstats.Stats(profile).sort_stats("cumulative").print_stats("xstab", 45)
+        pstats.Stats(profile).sort_stats("cumulative").print_stats("xstab", 90)
     if options.html:
         report.to_html(options.html)
         report.save(options.html.with_suffix(".json"))
