@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -261,3 +262,46 @@ def test_a_large_background_is_sampled_with_a_warning():
 def test_bad_tables_name_the_remedy(enter, x, background, message):
     with pytest.raises((TypeError, ValueError), match=message):
         enter(lambda rows: np.full(len(rows), 0.5), x, background=background)
+
+
+@pytest.mark.parametrize("kind", ["String", "Categorical", "Enum", "Boolean"])
+@pytest.mark.parametrize("steps", [[], [SimpleImputer(strategy="constant")]], ids=["encoded", "imputed"])
+def test_a_polars_null_reaches_an_encoder_as_it_does_directly(kind, steps):
+    pl = pytest.importorskip("polars")
+    values = [True, False, None, True] if kind == "Boolean" else ["b", "a", None, "b"]
+    dtype = pl.Enum(["b", "a"]) if kind == "Enum" else getattr(pl, kind)
+    table = pl.DataFrame({"plan": pl.Series(values * 2, dtype=dtype), "pay": np.arange(8) / 8})
+    encoder = make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore"))
+    model = make_pipeline(make_column_transformer((encoder, ["plan"]), remainder="passthrough"), LogisticRegression())
+    direct = model.fit(table, [0, 0, 1, 0, 0, 1, 1, 0]).predict_proba(table)[:, 1]
+    for row, others in ((2, [0, 1, 3]), (0, [1, 2, 6])):
+        found = xstab.explain(model, table[row], xstab.ExactShapley(), background=table[others], label=1)
+        assert (found.prediction, found.baseline) == pytest.approx((direct[row], direct[others].mean()))
+    report = xstab.audit(model, table[:3], xstab.ExactShapley(), background=table, label=1, **QUICK)
+    np.testing.assert_allclose([record.prediction for record in report.records], direct[:3])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+def test_the_clusters_of_shap_kmeans_count_by_their_weights(form):
+    shap = pytest.importorskip("shap")
+    table = form(pd.DataFrame(np.random.default_rng(0).exponential(size=(200, 3)), columns=[*"abc"]))
+    summary = shap.kmeans(table, 5)
+    weights = np.array([0.01, 0.02, -0.01])
+    expected = weights * (np.asarray(table)[0] - summary.weights @ summary.data)
+    assert np.abs(summary.weights @ summary.data - summary.data.mean(axis=0)).max() > 0.2
+
+    def model(rows):
+        assert isinstance(rows, type(table))
+        return 0.7 + np.asarray(rows) @ weights
+
+    for explainer in (None, xstab.ExactShapley()):
+        np.testing.assert_allclose(xstab.explain(model, table[:1], explainer, background=summary).values, expected)
+    np.testing.assert_allclose(xstab.certify(model, table[:1], k=1, background=summary).explanation.values, expected)
+    report = xstab.audit(model, table[:2], background=summary, repeats=2, rng=0)
+    np.testing.assert_allclose(report.records[0].clean[0, 0], expected)
+
+
+def test_a_shap_masker_lends_its_rows():
+    masker = pytest.importorskip("shap").maskers.Independent(PEOPLE[["age", "net pay"]])
+    background = xstab.features.feature_space(background=masker).background
+    pd.testing.assert_frame_equal(background, PEOPLE[["age", "net pay"]].astype(float))

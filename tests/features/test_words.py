@@ -5,9 +5,14 @@ import re
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import xstab
 from xstab.features import FeatureSpace, NoWords, Words
@@ -195,3 +200,35 @@ def test_too_many_features_are_refused_before_large_allocations(enter):
         assert tracemalloc.get_traced_memory()[1] < background.nbytes / 10
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("enter", [xstab.explain, xstab.certify, xstab.audit])
+@pytest.mark.parametrize("split", [None, str.split, r"\w+"])
+def test_five_million_words_are_refused_without_reading_them(enter, split):
+    text = "word " * 5_000_000
+    tracemalloc.start()
+    try:
+        for x in (text, {"text": "a", "text_pair": text}):
+            with pytest.raises(ValueError, match="limit is 5,000"):
+                enter(detector("a"), x, split=split)
+        assert tracemalloc.get_traced_memory()[1] < len(text) / 5
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("fitted_on", ["series", "frame"])
+def test_a_pipeline_that_uses_str_takes_texts_or_a_table_of_one_column(fitted_on):
+    table = pd.DataFrame({"text": ["GOOD film", "bad film", "good fun", "BAD plot"]}, index=[7, 8, 9, 10])
+    given = table if fitted_on == "frame" else table["text"]
+    lower = FunctionTransformer(lambda texts: (texts["text"] if fitted_on == "frame" else texts).str.lower())
+    model = make_pipeline(lower, CountVectorizer(lowercase=False), LogisticRegression()).fit(given, [1, 0, 1, 0])
+
+    def plain(texts):
+        return model[1:].predict_proba([text.lower() for text in texts])
+
+    expected = xstab.explain(plain, "GOOD film", xstab.ExactShapley()).values
+    for x in ("GOOD film", table[:1], table.iloc[0]):
+        np.testing.assert_allclose(xstab.explain(model, x, xstab.ExactShapley()).values, expected)
+    record = xstab.audit(model, table[["text"]], xstab.ExactShapley(), **QUICK).records[0]
+    assert (record.name, record.features) == ("7", ("GOOD", "film"))
+    np.testing.assert_allclose(record.clean[0, 0], expected)

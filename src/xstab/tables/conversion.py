@@ -57,7 +57,7 @@ def _converted(data: TableLike, name: str) -> Table:
         return _from_polars(data, name)
     if is_from(data, "shap") and "data" in vars(data):
         return _from_shap(data)
-    if isinstance(data, Mapping) and any(np.ndim(value) for value in data.values()):
+    if isinstance(data, Mapping) and any(np.ndim(value) for value in data.values() if not isinstance(value, str)):
         return pd.DataFrame(data)
     if isinstance(data, pd.Series) and data.index.has_duplicates:
         return data.to_frame().T  # A dict would drop the repeats, which are to be refused.

@@ -18,10 +18,10 @@ from xstab.features.row.one_hot import one_hot_groups
 #: A number, a date or a duration. No type covers all three and their arithmetic.
 Quantity: TypeAlias = Any
 
-# Numbers are labels if they take at most ten values, or up to twenty if each has ten rows to show that it recurs.
+# Numbers are labels if they take at most ten values, or up to twenty if each has seven rows to show that it recurs.
 _FEW = 10
 _FEW_AT_MOST = 20
-_ROWS_PER_LABEL = 10
+_ROWS_PER_LABEL = 7
 # Every float from here on is whole, whatever it measures.
 _LARGEST_EXACT_FLOAT = 2**53
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
 from xstab._checks import require
 from xstab._types import Input
-from xstab.features.protocol import MAX_FEATURES, Cutter, Features
+from xstab.features.protocol import MAX_FEATURES, Cutter, Features, check_size
 from xstab.features.text.pairs import Pairs
-from xstab.features.text.spans import Span, known_tokens
+from xstab.features.text.spans import Span, each_word, known_tokens
 from xstab.features.text.words import Texts, Words
 
 if TYPE_CHECKING:
@@ -18,11 +19,18 @@ if TYPE_CHECKING:
 
 # As many sentences as may be features, at 200 characters each. Every query is a copy of the text.
 _MAX_CHARACTERS = 200 * MAX_FEATURES
-# Wrapped prose fills its lines at least this far. A shorter line before a capital was ended on purpose.
-_FULL_LINE = 60
-_LINE = re.compile(r"[^\r\n]+")
-_LIST_MARK = re.compile(r"\d{1,3}[.)]|[^\w\s]+")
+# Wrapped prose fills its lines this far. A shorter line before a capital, or a longer one, was ended on purpose.
+_SHORTEST_WRAPPED = 60
+_LONGEST_WRAPPED = 130
+
+_LINE = re.compile(r"\S(?:[^\r\n\u2028\u2029]*\S)?")
+_LINE_BREAK = re.compile(r"\r\n|[\r\n\u2028\u2029]")
+_FULL_STOP = re.compile(r"[.!?](?!\w)|[。！？।؟]")
+_ITEM_NUMBER = re.compile(r"\d{1,3}[.)]")
 _BULLET = re.compile(r"([-*•–]|\d{1,3}[.)])\s")
+# Thai and Lao have no full stop, and end a sentence or a clause with a space. One beside a repetition mark ends none.
+_THAI_STOP = re.compile(r"(?<=[ก-ໍ])(?<![ๆໆ])\s+(?![ๆໆ])(?=[ก-ໍ])")
+_LANGUAGE_CODE = re.compile(r"[a-z]{2,3}(-\w+)?")
 
 
 class Sentences(Cutter):
@@ -44,8 +52,8 @@ class Sentences(Cutter):
     """
 
     def __init__(self, *, language: str = "en") -> None:
-        if not isinstance(language, str):
-            raise TypeError(f'language must be a code such as "en" or "de"; got {language!r}.')
+        if not isinstance(language, str) or not _LANGUAGE_CODE.fullmatch(language):
+            raise ValueError(f'language must be a code such as "en" or "de"; got {language!r}.')
         self.language = language
 
     def __repr__(self) -> str:
@@ -67,42 +75,49 @@ class Sentences(Cutter):
             )
         return Words(text, self._spans, space.mask, special_tokens=known_tokens(space.special_tokens))
 
-    def _spans(self, text: str) -> Iterator[Span]:
-        sentencex = require("sentencex", "sentences")
+    def _spans(self, text: str) -> list[Span]:
         # The library takes no lone surrogate. Each becomes one "?", so that positions are kept.
         text = text.encode(errors="replace").decode()
-        for start, end in _blocks(text):
-            opened = None
-            for piece in filter(None, map(str.strip, sentencex.segment(self.language, text[start:end]))):
-                at = text.index(piece, start)
-                start = at + len(piece)
-                opened = at if opened is None else opened
-                # The "1." of a list, or a stray quotation mark, goes with the sentence that follows.
-                if start == end or not _LIST_MARK.fullmatch(piece):
-                    yield opened, start
-                    opened = None
+        sentences = (span for block in _blocks(text) for span in self._sentences(text, *block))
+        spans = list(islice(sentences, MAX_FEATURES + 1))
+        check_size(len(spans), "sentences", r'Shorten it, or pass split=r".+" instead to score its lines.')
+        return spans
+
+    def _sentences(self, text: str, start: int, end: int) -> Iterator[Span]:
+        """The sentences of one block. The "1." of a list, or a stray quotation mark, goes with the next one."""
+        opened = None
+        for piece in self._pieces(text[start:end]):
+            at = text.index(piece, start)
+            start = at + len(piece)
+            opened = at if opened is None else opened
+            has_words = any(each_word(piece))
+            if has_words and (start == end or not _ITEM_NUMBER.fullmatch(piece)):
+                yield opened, start
+                opened = None
+
+    def _pieces(self, block: str) -> Iterator[str]:
+        for sentence in require("sentencex", "sentences").segment(self.language, block):
+            yield from filter(None, map(str.strip, _THAI_STOP.split(sentence)))
 
 
 def _blocks(text: str) -> Iterator[Span]:
     """The stretches between those line breaks that end a sentence, without space at their ends."""
-    start = end = 0
-    previous = ""
-    for match in _LINE.finditer(text):
-        line = match.group().strip()
-        if not line:
-            continue
-        at = text.index(line, match.start())
-        if not (previous and _is_wrapped(previous, text[end:at], line)):
-            if previous:
-                yield start, end
-            start = at
-        end = at + len(line)
-        previous = line
-    if previous:
-        yield start, end
+    lines = [match.span() for match in _LINE.finditer(text)]
+    # Without any full stop, as in a chat or a list, only the line breaks can end a sentence.
+    may_wrap = _FULL_STOP.search(text) is not None
+    start = None
+    for line, following in zip_longest(lines, lines[1:]):
+        start = line[0] if start is None else start
+        if following is None or not (may_wrap and _is_wrapped(text, line, following)):
+            yield start, line[1]
+            start = None
 
 
-def _is_wrapped(line: str, gap: str, following: str) -> bool:
-    if gap.count("\n") > 1 or _BULLET.match(following):
+def _is_wrapped(text: str, line: Span, following: Span) -> bool:
+    """Whether the line ends only because it is full."""
+    start, end = line
+    resumed, _ = following
+    is_paragraph_end = len(_LINE_BREAK.findall(text, end, resumed)) > 1
+    if is_paragraph_end or end - start > _LONGEST_WRAPPED or _BULLET.match(text, resumed):
         return False
-    return following[0].islower() or len(line) >= _FULL_LINE
+    return text[resumed].islower() or end - start >= _SHORTEST_WRAPPED

@@ -76,9 +76,10 @@ def word_spans(text: str, split: Splitter | None = None, special_tokens: Sequenc
 
     A text with too many words is refused as soon as that is known.
     """
-    if split is None and len(text) > _FIRST_LOOK:
-        _counted(each_word(text[:_FIRST_LOOK], None, special_tokens))
-    return _counted(each_word(text, split, special_tokens))
+    if len(text) > _FIRST_LOOK:
+        start = text[:_FIRST_LOOK]
+        _within_limit(filter(_is_piece, split(start)) if callable(split) else each_word(start, split, special_tokens))
+    return np.array(_within_limit(each_word(text, split, special_tokens)), int).reshape(-1, 2)
 
 
 def each_word(text: str, split: Splitter | None = None, special_tokens: Sequence[str] = ()) -> Iterator[Span]:
@@ -111,10 +112,14 @@ def _split(text: str, split: Splitter | None) -> Iterator[Span]:
     raise TypeError(f"split must be a regular expression or a function such as str.split; got {split!r}.")
 
 
-def _counted(spans: Iterable[Span]) -> np.ndarray:
-    first = list(islice(spans, MAX_FEATURES + 1))
+def _is_piece(word: str | Span) -> bool:
+    return not isinstance(word, str) or bool(word.strip())
+
+
+def _within_limit(words: Iterable[str | Span]) -> list[str | Span]:
+    first = list(islice(words, MAX_FEATURES + 1))
     check_size(len(first), "words", "Shorten it, or pass features=xstab.features.Sentences() for larger pieces.")
-    return np.array(first, int).reshape(-1, 2)
+    return first
 
 
 def _find_each(words: Iterable[str | Span], text: str) -> Iterator[Span]:
