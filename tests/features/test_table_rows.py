@@ -16,7 +16,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import xstab
 from xstab.features import Columns, FeatureSpace
-from xstab.features.row import capped
 
 QUICK = {"input_levels": [0.5], "output_levels": [0.01], "repeats": 2, "rng": 0}
 # The audits here run at one fixed level, which need not suit each model.
@@ -232,15 +231,6 @@ def test_texts_come_in_any_sequence(form):
 def test_rows_come_in_any_sequence(form):
     rows = [[1.0, 2.0], [3.0, 4.0]]
     assert [Columns(x, None).x.tolist() for x in FeatureSpace().inputs(form(rows))] == rows
-
-
-def test_a_large_background_is_sampled_with_a_warning():
-    table = np.arange(3000)[:, None]
-    with pytest.warns(xstab.XstabWarning, match="3,000 rows.*sample of 1,000"):
-        first, second = (capped(Columns([0], rows)).background for rows in (table, pd.DataFrame(table)))
-    np.testing.assert_array_equal(first, second)
-    assert len(np.unique(first)) == 1000
-    assert first.mean() == pytest.approx(1500, abs=100)
 
 
 @pytest.mark.parametrize("enter", [xstab.explain, xstab.certify, xstab.audit])

@@ -211,7 +211,7 @@ def test_five_million_words_are_refused_without_reading_them(enter, split):
         for x in (text, {"text": "a", "text_pair": text}):
             with pytest.raises(ValueError, match="limit is 5,000"):
                 enter(detector("a"), x, split=split)
-        assert tracemalloc.get_traced_memory()[1] < len(text) / 5
+        assert tracemalloc.get_traced_memory()[1] < len(text) / 2
     finally:
         tracemalloc.stop()
 

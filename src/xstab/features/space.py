@@ -1,7 +1,7 @@
 """The user's arguments on how inputs are cut into features, and the kinds of input that xstab knows."""
 
 import re
-from collections.abc import Iterator, MappingView, Sequence
+from collections.abc import Iterator, KeysView, Sequence, ValuesView
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,7 +63,7 @@ class FeatureSpace:
         """One input or many, as a list. A missing text becomes ""."""
         if isinstance(inputs, set | frozenset):
             raise TypeError("inputs is a set, which has no order to report results in. Pass a list.")
-        if isinstance(inputs, Iterator | MappingView):
+        if isinstance(inputs, Iterator | KeysView | ValuesView):
             inputs = list(inputs)
         cutter = self._cutter(inputs)
         # A user's cutter need not subclass Cutter.

@@ -10,10 +10,9 @@ import numpy as np
 from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed
 from xstab._types import Model, TableLike
-from xstab.features import Cutter
+from xstab.features import Cutter, Splitter
 from xstab.features.protocol import InputNoise
 from xstab.features.space import feature_space
-from xstab.features.words import Splitter
 from xstab.models import as_predictor
 from xstab.noise.probes import Probes, one_for_each_input
 from xstab.noise.sources.input import InputSource

@@ -9,10 +9,9 @@ from xstab._seeds import Rng
 from xstab._types import Label, Model, TableLike
 from xstab.explainers import SurrogateShapley
 from xstab.explainers.choice import ExplainerLike
-from xstab.features import Cutter
+from xstab.features import Cutter, Splitter
 from xstab.features.protocol import InputNoise
 from xstab.features.space import feature_space
-from xstab.features.words import Splitter
 from xstab.models import as_predictor
 from xstab.noise import Source
 from xstab.stability.audit.arguments import Arguments, Checked

@@ -52,6 +52,8 @@ def cast(values: np.ndarray, like: Cells) -> Cells:
     """Objects in the dtype of the column `like`, or else in one that holds both them and that column."""
     if isinstance(like, np.ndarray):
         return values.copy() if like.dtype == object else narrowed(_as_numbers(values), like.dtype)
+    if isinstance(like.dtype, pd.StringDtype) and all(isinstance(value, str) for value in values):
+        return pd.array(values, dtype=like.dtype)
     if len(values) == 1:
         # A row's value nearly always fits, and assigning it is many times quicker than converting it.
         with suppress(*_CAST_ERRORS):
@@ -87,10 +89,12 @@ def _cast_to_extension(values: np.ndarray, like: ExtensionArray) -> Cells:
     missing = pd.isna(values)
     dtype = like.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        unseen = pd.Index(values[~missing]).unique().difference(dtype.categories)
+        codes = dtype.categories.get_indexer(values)
+        unseen = values[(codes < 0) & ~missing]
         if len(unseen):
-            dtype = like[:0].add_categories(unseen.tolist()).dtype
-        return pd.Categorical.from_codes(dtype.categories.get_indexer(values), dtype=dtype)
+            dtype = like[:0].add_categories(pd.unique(unseen).tolist()).dtype
+            codes = dtype.categories.get_indexer(values)
+        return pd.Categorical.from_codes(codes, dtype=dtype)
     cells = pd.Series(values, dtype=object).mask(missing, None)
     with suppress(*_CAST_ERRORS):
         narrow = cells.astype(dtype)

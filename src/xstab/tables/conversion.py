@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ def _converted(data: TableLike, name: str) -> Table:
     if is_from(data, "scipy"):
         raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
     if is_frame(data):
-        return _from_polars(data, name)
+        return _from_polars(cast("pl.DataFrame", data), name)
     if is_from(data, "shap") and "data" in vars(data):
         return _from_shap(data)
     if isinstance(data, Mapping) and any(np.ndim(value) for value in data.values() if not isinstance(value, str)):
@@ -114,5 +114,5 @@ def _from_polars_column(column: pl.Series) -> pd.Series:
     if zone := getattr(column.dtype, "time_zone", None):
         return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     values = column.to_numpy()
-    # A null among texts or Booleans stays None: an encoder that was fitted on it takes NaN for another category.
-    return pd.Series(values, dtype=object if values.dtype == object and column.null_count() else None)
+    # Left to infer a dtype for texts, pandas would turn None into NaN, which an encoder takes for another category.
+    return pd.Series(values, dtype=values.dtype)

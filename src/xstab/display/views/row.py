@@ -38,7 +38,7 @@ def show(value: object) -> str:
     if pd.isna(value) is True:
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if _LARGE <= abs(value) < _HUGE else f"{value:.4g}"
+        return f"{value:.0f}" if _LARGE <= abs(float(value)) < _HUGE else f"{value:.4g}"
     if isinstance(value, pd.Timestamp) and value == value.normalize():
         return str(value.date())
     text = str(value)

@@ -108,7 +108,7 @@ class Superpixels(Kind):
         has_channels = len(shape) == 3 and (self.channel_axis, likely_channel_axis(shape)) != (None, None)
         if len(shape) == 2 or has_channels or isinstance(inputs, str) or not isinstance(inputs, Iterable):
             inputs = [inputs]
-        images = [x if is_pil(x) else pixels_of(x) for x in inputs]
+        images: list[Input] = [x if is_pil(x) else pixels_of(x) for x in inputs]
         if space.features is None and not all(self.recognises(image, space) for image in images):
             raise ValueError(
                 "inputs holds 2-D arrays, which may be tables. For grey images pass "

@@ -8,15 +8,14 @@ from numbers import Number
 import numpy as np
 import pandas as pd
 
-from xstab._checks import warn
 from xstab._types import Input
-from xstab.features.protocol import Features, is_missing
-from xstab.tables import Cells, Table, as_table, cells_of, columns_of
+from xstab.features.protocol import is_missing
+from xstab.tables import Cells, Table, as_table, cast, cells_of, columns_of
 
-# Averaging over more rows than this costs far more than it gains.
-MAX_AVERAGED_ROWS = 1000
 # More than the samples that one audit shares among its inputs.
 _REMEMBERED_SAMPLES = 64
+# More than the labels of a wide table, and a few megabytes.
+_REMEMBERED_CELLS = 10_000
 
 
 class Background:
@@ -29,6 +28,7 @@ class Background:
         self.labels: pd.Index = table.columns if isinstance(table, pd.DataFrame) else pd.RangeIndex(table.shape[1])
         self._renamed: Background | None = None
         self._taken: dict[bytes, Background] = {}
+        self._cells: dict[tuple[int, type, object], Cells] = {}
 
     def __reduce__(self) -> tuple[type[Background], tuple[Table, np.ndarray | None]]:
         return Background, (self.table, self.weights)
@@ -53,6 +53,18 @@ class Background:
         dtype, *others = set(self.table.dtypes)
         is_uniform = not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
         return self.table.to_numpy() if is_uniform else None
+
+    def cell(self, place: int, value: object) -> Cells:
+        """A column of one value, in the dtype at `place` if that can hold it. It is shared, so copy it to edit it."""
+        key = place, type(value), value
+        # Casting is slow, and labels and whole numbers come again and again.
+        recurs = isinstance(value, str | int)
+        cell = self._cells.get(key) if recurs else None
+        if cell is None:
+            cell = cast(np.fromiter([value], object), self.columns[place])
+            if recurs and len(self._cells) < _REMEMBERED_CELLS:
+                self._cells[key] = cell
+        return cell
 
     def take(self, rows: np.ndarray) -> Background:
         """Some of the rows. Inputs that ask for the same ones get the same object, and so can share work."""
@@ -118,25 +130,3 @@ def values_and_labels(row: Input) -> tuple[np.ndarray, pd.Index | None]:
     if len(table) != 1:
         raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.")
     return (cells_of(table)[0], table.columns) if isinstance(table, pd.DataFrame) else (table[0], None)
-
-
-def capped(features: Features) -> Features:
-    """The features against at most 1,000 background rows, always the same, for a method that averages over all."""
-    if features.rows_per_mask <= MAX_AVERAGED_ROWS:
-        return features
-    return features.with_rows(_fixed_sample(features.rows_per_mask))
-
-
-def as_background(background: object) -> Table | None:  # Kept until its callers use feature_space.
-    if background is None:
-        return None
-    table = as_table(background, "background")
-    return table if len(table) <= MAX_AVERAGED_ROWS else table.take(_fixed_sample(len(table)), axis=0)
-
-
-def _fixed_sample(n_rows: int) -> np.ndarray:
-    warn(
-        f"background has {n_rows:,} rows, and every mask costs one query a row; a fixed sample of "
-        f"{MAX_AVERAGED_ROWS:,} is used. To choose the rows yourself, pass fewer: 20 to 100 are usual."
-    )
-    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_AVERAGED_ROWS, replace=False))

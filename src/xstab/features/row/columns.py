@@ -16,7 +16,7 @@ from xstab.features.protocol import Features, InputNoise, Kind, check_size, is_m
 from xstab.features.row.background import Background, values_and_labels
 from xstab.features.row.noise import GaussianNoise
 from xstab.models.batches import Batch, join
-from xstab.tables import Cells, Table, as_table, cast, cells_of, conform, frame_of, rows_of
+from xstab.tables import Cells, Table, as_table, cells_of, conform, frame_of, rows_of
 from xstab.tables.casting import narrowed
 
 if TYPE_CHECKING:
@@ -95,16 +95,6 @@ class Columns(Features):
     def given_order(self) -> np.ndarray:
         return self._given_order
 
-    @cached_property
-    def pool(self) -> Table:
-        """The background and, as its last row, the row to explain."""
-        if not self.can_remove:
-            return self.original()
-        rows = np.append(np.arange(self.rows_per_mask), 0)
-        masks = np.zeros((len(rows), len(self.names)), bool)
-        masks[-1] = True
-        return self.build_against(masks, rows)
-
     def view(self) -> RowView:
         return RowView(self.names, tuple(map(show, self._values.tolist())))
 
@@ -113,7 +103,9 @@ class Columns(Features):
             return GaussianNoise(self.background)
         # One background row has no spread, and the centres of clusters have too little, so the inputs lend theirs.
         rows = [other.original() for other in others[:_LENDING_INPUTS]]
-        return GaussianNoise(join([*rows, rows_of(self.pool, 0, -1)] if self.can_remove else rows))
+        if self.can_remove:
+            rows.append(self.build(np.zeros((1, len(self.names)), bool)))
+        return GaussianNoise(join(rows))
 
     def original(self) -> Table:
         if self._block_row is not None:
@@ -153,14 +145,14 @@ class Columns(Features):
 
     def with_rows(self, rows: np.ndarray) -> Columns:
         other = copy(self)
-        vars(other).pop("pool", None)
         other._table = self._table.take(rows)
         other.rows_per_mask = len(rows)
         other.row_weights = other._table.weights
         return other
 
     def differs_from(self, other: Features) -> np.ndarray:
-        pairs = zip(values_and_labels(self.x)[0], values_and_labels(other.x)[0], strict=True)
+        noisy = other if isinstance(other, Columns) else self.like(other.x)
+        pairs = zip(self._cast_values.tolist(), noisy._cast_values.tolist(), strict=True)
         return np.array([not _is_same(mine, theirs) for mine, theirs in pairs])
 
     def conform(self, rows: Table) -> Table:
@@ -181,17 +173,25 @@ class Columns(Features):
     @cached_property
     def _cells(self) -> list[Cells]:
         """The row as columns of one cell."""
-        values = self._values.astype(object)
-        return [cast(values[j : j + 1], column) for j, column in enumerate(self._table.columns)]
+        return [self._table.cell(j, value) for j, value in enumerate(self._values.astype(object))]
+
+    @cached_property
+    def _cast_values(self) -> np.ndarray:
+        """The row's values as the model gets them."""
+        if self._block_row is not None:
+            return self._block_row
+        scalars = (cell[0] for cell in self._cells)
+        return np.fromiter((value.item() if isinstance(value, np.generic) else value for value in scalars), object)
 
     @cached_property
     def _as_row(self) -> pd.Series | np.ndarray:
-        row = self.original()
-        if isinstance(row, np.ndarray):
-            return row[0]
-        if row.dtypes.nunique() == 1:
-            return row.iloc[0]
-        return pd.Series(cells_of(row)[0], row.columns, dtype=object, name=0)
+        if not self._table.is_named:
+            return self._cast_values
+        if self._block_row is not None:
+            return pd.Series(self._block_row, self._table.labels, name=0)
+        dtype = self._cells[0].dtype
+        is_uniform = all(cell.dtype == dtype for cell in self._cells)
+        return pd.Series(self._cast_values, self._table.labels, dtype=dtype if is_uniform else object, name=0)
 
     def _is_in_order(self, other: Columns) -> bool:
         """Whether the other row has the same columns and dtypes."""
@@ -221,6 +221,9 @@ def _mixed_column(cell: Cells, column: Cells, kept: np.ndarray, rows: np.ndarray
 
 
 def _is_same(a: object, b: object) -> bool:
+    if a is b:
+        return True
     if is_missing(a) or is_missing(b):
         return is_missing(a) and is_missing(b)
-    return bool(np.all(a == b))
+    is_equal = a == b
+    return is_equal if isinstance(is_equal, bool) else bool(np.all(is_equal))

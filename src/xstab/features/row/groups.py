@@ -133,7 +133,7 @@ class GroupedColumns(Features):
         return self.columns.build_against(masks[:, self.owners], rows)
 
     def originals(self, others: Sequence[Features]) -> Batch:
-        return self.columns.originals([getattr(other, "columns", other) for other in others])
+        return self.columns.originals([_ungrouped(other) for other in others])
 
     def replaced(self, edits: Mapping[int, object]) -> GroupedColumns:
         """A group's content is a tuple with a value for each of its columns."""
@@ -150,13 +150,17 @@ class GroupedColumns(Features):
         return GroupedColumns(self.columns.with_rows(rows), self.names, self.owners)
 
     def differs_from(self, other: Features) -> np.ndarray:
-        return np.bincount(self.owners, self.columns.differs_from(other)) > 0
+        return np.bincount(self.owners, self.columns.differs_from(_ungrouped(other))) > 0
 
     def _members(self) -> list[list[int]]:
         members: list[list[int]] = [[] for _ in self.names]
         for j, owner in enumerate(self.owners.tolist()):
             members[owner].append(j)
         return members
+
+
+def _ungrouped(features: Features) -> Features:
+    return features.columns if isinstance(features, GroupedColumns) else features
 
 
 def _as_members(name: str, columns: Iterable[Hashable]) -> tuple[Hashable, ...]:

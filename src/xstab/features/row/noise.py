@@ -84,10 +84,10 @@ class GaussianNoise:
         row = self._values(features.x)
         amounts, _ = self._variables_for(model)
         extremes = {amount.place: amount.extremes(row, level) for amount in amounts if amount.reaches(row)}
-        labels = self._reference.named_like(values_and_labels(features.x)[1]).labels
+        place_of = _places_by_key(self._reference.named_like(values_and_labels(features.x)[1]))
         neighbours: list[list[object]] = []
         for columns in features.columns_of or ():
-            places = [labels.get_loc(column) if column in labels else column for column in columns]
+            places = [place_of[column] for column in columns]
             contents = [
                 tuple(value if j == moved else row[j] for j in places)
                 for moved in places
@@ -204,6 +204,12 @@ class _Draw:
         return [merged.get(j, value) for j, value in enumerate(self._clean)]
 
 
+def _places_by_key(reference: Background) -> dict[Hashable, int]:
+    """Each column's place by its position, its name and its label. Where these clash, the last wins."""
+    all_keys = (range(len(reference.labels)), reference.names, reference.labels)
+    return {key: j for keys in all_keys for j, key in enumerate(keys)}
+
+
 def _places_of(categorical: Iterable[Hashable] | None, reference: Background) -> frozenset[int]:
     if categorical is None:
         return frozenset()
@@ -211,9 +217,7 @@ def _places_of(categorical: Iterable[Hashable] | None, reference: Background) ->
     width = len(reference.labels)
     if len(columns) == width and all(isinstance(column, bool | np.bool_) for column in columns):
         return frozenset(j for j, is_chosen in enumerate(columns) if is_chosen)
-    places: dict[Hashable, int] = {}
-    for keys in (range(width), reference.names, reference.labels):
-        places.update((key, j) for j, key in enumerate(keys))
+    places = _places_by_key(reference)
     if unknown := [column for column in columns if column not in places]:
         raise ValueError(f"categorical names {unknown}, but the reference has the columns {list(reference.names)}.")
     return frozenset(places[column] for column in columns)

@@ -160,7 +160,9 @@ def _as_amount(place: int, known: pd.Series) -> Amount | None:
         return None
     low, high = known.iloc[[numbers.argmin(), numbers.argmax()]].tolist()
     spread = float(np.std(numbers - distinct[0]))
-    return Amount(place, low, high, None if step is None else step * unit, spread / (step or 1))
+    if step is None or unit is None:
+        return Amount(place, low, high, None, spread)
+    return Amount(place, low, high, step * unit, spread / step)
 
 
 def _measured(known: pd.Series) -> tuple[np.ndarray, Quantity | None] | None:

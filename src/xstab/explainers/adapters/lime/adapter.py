@@ -7,7 +7,7 @@ from xstab.explainers.adapters.lime import tables, texts
 from xstab.explainers.design import with_exact_ties
 from xstab.explainers.lime import Lime
 from xstab.explainers.protocol import Estimate
-from xstab.features.words import Splitter
+from xstab.features import Splitter
 from xstab.game import Game
 
 _FLAG = (True, False)

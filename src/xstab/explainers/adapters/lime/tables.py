@@ -9,7 +9,6 @@ import pandas as pd
 from xstab._checks import require
 from xstab.explainers.adapters.lime.weights import Weights
 from xstab.features import Features
-from xstab.features.row import capped
 from xstab.game import Game
 from xstab.metrics.peers.lime import scale_of, weights_of
 from xstab.metrics.scores import summed
@@ -22,7 +21,7 @@ _REPEATED_ROWS = 1000
 def explain(game: Game, settings: dict[str, Any], call: dict[str, object]) -> Weights:
     """The columns of one feature, such as a group, are summed."""
     game.require_background()
-    coded = CodedTable(_background_and_row(capped(game.features)), settings.pop("categorical_features", None))
+    coded = CodedTable(_background_and_row(game.averaged), settings.pop("categorical_features", None))
     training = coded.codes[:-1]
     if (training == training[0]).all():
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 from xstab._checks import require
 from xstab.explainers.adapters.lime.weights import Weights
 from xstab.explainers.foreign import scores_for
-from xstab.features.words import Splitter, word_spans
+from xstab.features.text import Splitter, word_spans
 from xstab.game import Game
 from xstab.metrics.peers.lime import weights_of
 

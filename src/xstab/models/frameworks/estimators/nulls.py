@@ -1,4 +1,4 @@
-"""An encoder that was fitted on polars knows a missing category as None. pandas holds it as NaN, another category."""
+"""An encoder that was fitted on polars knows a missing category as None, and takes pandas's NaN for another one."""
 
 import pandas as pd
 
@@ -7,32 +7,27 @@ from xstab.models.frameworks.estimators.protocol import Estimator
 
 
 def with_nulls_as_fitted(estimator: Estimator, batch: Batch) -> Batch:
-    """The batch with None for NaN in those categorical columns whose encoder was fitted on None."""
+    """The batch with None for NaN wherever the encoder was fitted on None, and the dtype cannot hold it."""
     if not isinstance(batch, pd.DataFrame):
         return batch
-    categorical = [name for name, dtype in batch.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
-    names = [name for name in _fitted_on_none(estimator) if name in categorical] if categorical else []
-    if not names:
-        return batch
-    return batch.assign(**{name: batch[name].astype(object).where(batch[name].notna(), None) for name in names})
+    columns = {name: batch[name] for name in _fitted_on_none(estimator, []) if name in batch}
+    changed = {
+        name: column.astype(object).where(column.notna(), None)
+        for name, column in columns.items()
+        if column.dtype != object and column.hasnans
+    }
+    return batch.assign(**changed) if changed else batch
 
 
-def _fitted_on_none(step: Estimator) -> list[str]:
-    """The input columns of this step that reach an encoder with None among its categories."""
+def _fitted_on_none(step: Estimator, outer_names: list[str]) -> list[str]:
+    """The step's input columns that have None among their categories. After an imputer, they have `outer_names`."""
+    names = list(getattr(step, "feature_names_in_", outer_names))
     if hasattr(step, "transformers_"):
-        return [name for _, inner, _ in step.transformers_ for name in _fitted_on_none(inner)]
+        return [name for _, inner, _ in step.transformers_ for name in _fitted_on_none(inner, [])]
     if hasattr(step, "named_steps"):
-        steps = list(step.named_steps.values())
-        # An imputer before the encoder leaves None alone, and drops the names.
-        is_unnamed = any(_knows_none(inner) and not hasattr(inner, "feature_names_in_") for inner in steps)
-        return _names(step) if is_unnamed else [name for inner in steps for name in _fitted_on_none(inner)]
-    return _names(step) if _knows_none(step) else []
-
-
-def _knows_none(encoder: Estimator) -> bool:
+        return [name for inner in step.named_steps.values() for name in _fitted_on_none(inner, names)]
+    categories = getattr(step, "categories_", ())
+    if len(categories) != len(names):
+        return []
     # scikit-learn sorts missing values last, and NaN after None.
-    return any(len(categories) and categories[-1] is None for categories in getattr(encoder, "categories_", ()))
-
-
-def _names(step: Estimator) -> list[str]:
-    return list(getattr(step, "feature_names_in_", ()))
+    return [name for name, known in zip(names, categories, strict=True) if len(known) and known[-1] is None]
