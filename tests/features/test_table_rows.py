@@ -295,3 +295,8 @@ def test_a_shap_masker_lends_its_rows():
     masker = pytest.importorskip("shap").maskers.Independent(PEOPLE[["age", "net pay"]])
     background = xstab.features.feature_space(background=masker).background
     pd.testing.assert_frame_equal(background, PEOPLE[["age", "net pay"]].astype(float))
+
+
+def test_an_edited_row_keeps_the_order_that_the_user_gave():
+    edited = Columns(PEOPLE.iloc[0, ::-1], PEOPLE).replaced({0: 99})
+    assert (edited.x["age"], edited.given_order.tolist()) == (99, [2, 1, 0])

@@ -127,6 +127,7 @@ class Columns(Features):
     def like(self, x: Input) -> Columns:
         """The same features in a perturbed row."""
         other = Columns(x, self._table)
+        other._given_order = self._given_order
         other.can_remove = self.can_remove
         other.rows_per_mask = self.rows_per_mask
         return other
