@@ -32,8 +32,8 @@ WORDS = ["not", "good", "film"]
 # Three stripes of different colours, with some grain.
 STRIPES = np.repeat(np.arange(3), 4)[None].repeat(8, axis=0)
 PICTURE = (200 * np.eye(3)[STRIPES] + np.random.default_rng(0).integers(20, size=(8, 12, 3))).astype(np.uint8)
-SEGMENTS = Superpixels(n_segments=3, fill=90)
-pytestmark = pytest.mark.filterwarnings("ignore:.*(never calls predict_proba|Setting forward)")
+SEGMENTS = Superpixels(segments=STRIPES, fill=90)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(weakest input level flips|Setting forward)")
 
 
 class Kind(NamedTuple):
@@ -82,7 +82,7 @@ def zero_shot(**options):
 
 
 def prompted():
-    model, tokenizer = tiny_language_model("llama").eval(), tiny_tokenizer("llama")
+    model, tokenizer = tiny_language_model("gpt2").eval(), tiny_tokenizer("gpt2")
 
     def value(mask):
         logits = model(tokenizer(f"the plot {kept(WORDS, mask)} is", return_tensors="pt").input_ids).logits

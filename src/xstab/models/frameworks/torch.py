@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +29,8 @@ def wrap(request: Request) -> Predictor | None:
     from xstab.models.networks import as_network
 
     found = as_network(request)
+    if found.has_users_names:
+        request = replace(request, class_names=None)
     origin = Origin(model, found.description, is_costly=True, class_names=found.class_names)
     task = None if found.task is None else task_named(found.task)
     return request.predictor(found.function, origin, batch_size=WIDE_BATCH, task=task)

@@ -41,6 +41,8 @@ class Recognised(NamedTuple):
     #: The model's own names for its outputs, and the name of its task, where it says.
     class_names: Sequence[Label] | None = None
     task: str | None = None
+    #: Whether `class_names` were made from the user's, and so stand in their place.
+    has_users_names: bool = False
 
 
 class _Head(NamedTuple):
@@ -102,7 +104,8 @@ def _from_zero_shot(request: Request, pipeline: Pipeline) -> Recognised:
     reader = ZeroShotReader(pipeline, request.class_names, multi_label=_task_name(request) == "multilabel")
     head = _classifier_head(reader.labels, reader.is_multi_label)
     network = Network(pipeline.model, reader, head.activation, request.batch_size)
-    return Recognised(network, f"{describe(pipeline.model)}, zero-shot", head.class_names, head.task)
+    has_users_names = request.class_names is not None and list(request.class_names) == reader.labels
+    return Recognised(network, f"{describe(pipeline.model)}, zero-shot", head.class_names, head.task, has_users_names)
 
 
 def _from_module(
