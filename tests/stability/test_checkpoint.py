@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from reviews import TEXTS, Counting, assert_same, drift, quick_audit, sentiment
 from scipy.special import expit
+from sklearn import model_selection
+from sklearn.linear_model import LogisticRegression
 
 import xstab
 
@@ -36,6 +38,14 @@ def model(texts):
 
 quick_audit(model, checkpoint=sys.argv[1])
 """
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The checkpoint of `quick_audit`."""
+    path = tmp_path_factory.mktemp("finished") / "run.jsonl"
+    quick_audit(checkpoint=path)
+    return path.read_bytes()
 
 
 def explained(model):
@@ -102,6 +112,11 @@ def test_a_failed_input_is_tried_again(tmp_path):
     ("change", "cause"),
     [
         ({"model": lambda texts: sentiment(texts)[:, 1] ** 1.01}, "model"),
+        ({"model": xstab.as_predictor(sentiment, class_names=["no", "yes"])}, "model"),
+        ({"retrained": [sentiment]}, "retrained"),
+        ({"label": 1}, "label"),
+        ({"segments": list("aaabbb")}, "segments"),
+        ({"features": xstab.features.Sentences()}, "features"),
         ({"inputs": TEXTS[::-1]}, "inputs"),
         ({"explainer": xstab.Lime(61)}, "explainer"),
         ({"input_noise": lambda model, x, level, rng: drift(model, x, 2 * level, rng)}, "input_noise"),
@@ -112,10 +127,9 @@ def test_a_failed_input_is_tried_again(tmp_path):
         ({"rng": 1}, "rng"),
     ],
 )
-def test_other_settings_or_another_model_are_refused(tmp_path, change, cause):
+def test_other_settings_or_another_model_are_refused(finished, tmp_path, change, cause):
     path = tmp_path / "run.jsonl"
-    quick_audit(checkpoint=path)
-    data = path.read_bytes()
+    path.write_bytes(data := finished)
     with pytest.raises(ValueError, match=f"with a different {cause}\\."):
         quick_audit(checkpoint=path, **change)
     assert path.read_bytes() == data
@@ -131,10 +145,9 @@ def test_other_settings_or_another_model_are_refused(tmp_path, change, cause):
         (lambda data: (HERE / "fixtures" / "audit-v1.json").read_bytes(), "is not an xstab checkpoint"),
     ],
 )
-def test_a_damaged_foreign_or_newer_file_is_refused_and_left_untouched(tmp_path, spoil, message):
+def test_a_damaged_foreign_or_newer_file_is_refused_and_left_untouched(finished, tmp_path, spoil, message):
     path = tmp_path / "run.jsonl"
-    quick_audit(checkpoint=path)
-    path.write_bytes(data := spoil(path.read_bytes()))
+    path.write_bytes(data := spoil(finished))
     with pytest.raises(ValueError, match=message):
         quick_audit(checkpoint=path)
     assert path.read_bytes() == data
@@ -170,13 +183,48 @@ def test_noise_scaled_by_another_table_is_refused(tmp_path):
 
     def audit(reference):
         noise = xstab.noise.GaussianNoise(reference)
-        options = {"background": rows, "input_noise": noise, "input_levels": [0.01], "checkpoint": tmp_path}
+        options = {"background": rows, "input_noise": noise, "input_levels": [0.01], "checkpoint": tmp_path / "run"}
         return quick_audit(lambda batch: expit(2 + batch.sum(axis=1) / 2), rows[:5], xstab.ExactShapley(), **options)
 
     first = audit(rows)
     assert_same(audit(rows.copy()), first)
     with pytest.raises(ValueError, match="with a different input_noise\\."):
         audit(50 * rows)
+
+
+@pytest.mark.skipif(not hasattr(model_selection, "FixedThresholdClassifier"), reason="Needs scikit-learn 1.5.")
+def test_other_retrained_models_and_another_threshold_are_refused(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    y = rows.sum(axis=1) > 0
+
+    def audit(threshold=0.5, seed=0):
+        model = model_selection.FixedThresholdClassifier(LogisticRegression(), threshold=threshold).fit(rows, y)
+        retrained = xstab.noise.refit(model, rows, y, n=2, rng=seed)
+        return xstab.audit(model, rows[:2], background=rows[:2], retrained=retrained, checkpoint=tmp_path, rng=0)
+
+    assert_same(audit(), audit())
+    with pytest.raises(ValueError, match="with a different retrained\\."):
+        audit(seed=1)
+    with pytest.raises(ValueError, match="with a different model"):
+        audit(threshold=0.2)
+
+
+def test_a_source_is_known_by_what_it_does(tmp_path):
+    class Tempering(xstab.noise.Source):
+        name = "tempering"
+        n_draws = 2
+
+        def __init__(self, power):
+            self.power = power
+
+        def perturb(self, game, draw, rng):
+            model = xstab.as_predictor(lambda texts: sentiment(texts)[:, 1] ** self.power)
+            return type(game)(model, game.features, game.label)
+
+    options = {"inputs": TEXTS[:2], "checkpoint": tmp_path}
+    assert_same(quick_audit(sources=[Tempering(2)], **options), quick_audit(sources=[Tempering(2)], **options))
+    with pytest.raises(ValueError, match="with a different sources\\."):
+        quick_audit(sources=[Tempering(3)], **options)
 
 
 def functions_that_read(hidden):
@@ -198,11 +246,11 @@ def functions_that_read(hidden):
 @pytest.mark.parametrize("name", ["explainer", "input_noise", "split"])
 def test_a_function_is_known_by_what_it_returns(tmp_path, name):
     function = functions_that_read([1])[name]
-    first = quick_audit(checkpoint=tmp_path, **{name: function})
-    rewritten = quick_audit(checkpoint=tmp_path, **{name: lambda *arguments: function(*arguments)})
+    first = quick_audit(checkpoint=tmp_path / "run", **{name: function})
+    rewritten = quick_audit(checkpoint=tmp_path / "run", **{name: lambda *arguments: function(*arguments)})
     assert_same(rewritten, first)
     with pytest.raises(ValueError, match=f"with a different {name}\\."):
-        quick_audit(checkpoint=tmp_path, **{name: functions_that_read([2])[name]})
+        quick_audit(checkpoint=tmp_path / "run", **{name: functions_that_read([2])[name]})
 
 
 def test_a_function_that_never_repeats_itself_resumes_with_a_warning(tmp_path):

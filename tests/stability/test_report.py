@@ -1,23 +1,11 @@
 import re
-from html.parser import HTMLParser
 
+import numpy as np
 import pytest
+from pages import Page
 from reviews import TEXTS, quick_audit
 
 import xstab
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(source)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_the_plot_draws_the_table():
@@ -60,6 +48,35 @@ def test_markup_and_dollars_stay_text():
     report.plot().canvas.draw()
     page = Page(xstab.certify(model, text, k=2, split=str.split, rng=0)._repr_html_())
     assert not page.tags & {"script", "s", "video"}
+
+
+def misleading(predict_proba, x, label, rng):
+    """As steady as an explainer can be, with every sign wrong."""
+    words = x.split()
+    return (
+        predict_proba([" ".join(np.delete(words, j)) for j in range(len(words))])[:, label]
+        - predict_proba([x])[0, label]
+    )
+
+
+def test_an_explainer_no_better_than_random_is_never_called_just_stable():
+    report = quick_audit(explainer=misleading, input_levels=[0.01], repeats=6)
+    assert report.verdict == "stable"
+    assert report.headline.splitlines()[0].endswith("but no better than random")
+    assert "misleading is no better than random" in report.headline
+    assert report.recommended_explainer is None
+
+
+def test_several_explainers_are_ranked_in_print_and_on_the_page():
+    report = quick_audit(explainer=[misleading, xstab.ExactShapley()], inputs=TEXTS[1:])
+    assert report.ranking().explainer.tolist() == ["ExactShapley()", "misleading"]
+    assert report.recommended_explainer == "ExactShapley()"
+    assert report.recommendation in report.findings
+    assert len(report.plot_ranking().get_legend().texts) == 2
+    for shown in (" ".join(repr(report).split()), Page(report.to_html()).text):
+        assert report.recommendation in shown
+        assert "misleading is no better than random" in shown
+        assert "favour" in shown
 
 
 def test_results_cannot_be_changed():

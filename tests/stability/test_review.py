@@ -12,6 +12,7 @@ from xstab.stability.audit.records import Arm, Omission, Outcome, Runs
 RNG = np.random.default_rng(0)
 SCORES = RNG.normal(size=(40, 1, 6)) * [4, 2, 1, 0.5, 0.1, 0]
 CLEAN = np.repeat(SCORES, 2, axis=1)
+BY_20_ROWS = replace(SETTINGS, n_background=20)
 
 
 def scaled(**changes):
@@ -91,6 +92,37 @@ def test_the_intervals_cover_both_the_inputs_and_the_models():
     assert found["ranks spanned"] < 6
 
 
+def test_the_headline_names_every_source_beyond_the_tolerance_largest_first():
+    report = audit_of(CLEAN, {"background": CLEAN * 1.2, "retraining": CLEAN * 1.5, "drift": CLEAN * 1.01}, BY_20_ROWS)
+    title, *_, first, second = report.headline.splitlines()
+    assert title == "Verdict: fragile under retraining (50%) and another background (20%)"
+    assert first.startswith("Retraining moves the scores by 50%")
+    assert second.endswith("background rows instead of 20.")
+    assert repr(report).startswith(title)
+
+
+def test_a_source_that_may_be_beyond_the_tolerance_is_in_the_headline():
+    stretch = np.array([1.01, 1.02, 1.15])[:, None]
+    report = audit_of(CLEAN, {"retraining": SCORES * stretch})
+    assert "unsettled under retraining (8.8%)" in report.headline
+
+
+def test_a_fragile_segment_is_not_hidden_by_the_rest():
+    report = audit_of(CLEAN, {"drift": CLEAN * np.where(np.arange(40) < 4, 1.2, 1.01)[:, None, None]})
+    records = tuple(replace(r, segment="(5, 10]" if r.position < 4 else "(10, 20]") for r in report.records)
+    report = xstab.Audit(report.settings, records, ())
+    assert row_of(report, "drift").change < 0.1
+    assert "fragile under drift in the segment “(5, 10]”" in report.headline
+    assert any("“(5, 10]” (4 inputs) fares worse" in finding for finding in report.findings)
+    assert report.sources("segment").segment.unique().tolist() == ["(5, 10]", "(10, 20]"]
+
+
+def test_growth_of_all_scores_alike_leaves_the_ranks_closed():
+    clean = np.tile([3.0, 2.9, 1, 0.9], (30, 2, 1))
+    ranking = audit_of(clean, {"retraining": clean * [[2], [0.5]]}).importance()
+    assert ranking.rank_low.tolist() == ranking.rank_high.tolist() == [1, 2, 3, 4]
+
+
 def test_the_gate_says_what_failed_and_by_how_much():
     report = scaled(retraining=0.3, background=0.05)
     report.require(max_change=0.31, min_top_k_overlap=0.9)
@@ -123,6 +155,5 @@ def test_the_gate_does_not_pass_on_what_was_not_measured():
 
 
 def test_enough_background_rows_follow_from_the_root_law():
-    settings = replace(SETTINGS, n_background=20)
-    assert audit_of(CLEAN, {"background": CLEAN * 1.29}, settings).recommended_background_rows == 170
-    assert audit_of(CLEAN, {"background": CLEAN * 1.05}, settings).recommended_background_rows is None
+    assert audit_of(CLEAN, {"background": CLEAN * 1.29}, BY_20_ROWS).recommended_background_rows == 170
+    assert audit_of(CLEAN, {"background": CLEAN * 1.05}, BY_20_ROWS).recommended_background_rows is None

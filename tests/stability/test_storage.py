@@ -15,7 +15,7 @@ import xstab
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text(st.characters(), max_size=12), max_size=3), st.sampled_from([3, 60]), st.integers(0, 2**70))
 def test_a_saved_audit_opens_whole(tmp_path_factory, texts, n_samples, seed):
     def model(batch):

@@ -43,6 +43,8 @@ class Call:
     def identity(self, settings: Settings) -> Identity:
         values = {**self.arguments, "inputs": list(map(input_fingerprint, self.xs)), "explainer": self.explainers}
         retrained = values.pop("retrained", None) or ()
+        values["model"] = _reading(self.predictor)
+        values["retrained"] = [_reading(model) for model in retrained] or None
         fingerprints = {name: fingerprint(value) for name, value in values.items()}
         opaque = {name for name, known in fingerprints.items() if known.opaque}
 
@@ -59,6 +61,11 @@ class Call:
             replies["sources"] = [reply for source in values["sources"] for reply in probes.source(source)]
         replies |= {name: probes.cutting() for name in ("split", "features") if name in opaque}
         return Identity(fingerprints, replies)
+
+
+def _reading(predictor: Predictor) -> object:
+    """What a model's answers cannot show: their names, and how they become a prediction, such as by a threshold."""
+    return predictor.task, predictor.class_names
 
 
 def compare(stored: Identity, current: Identity) -> Comparison:
