@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -42,6 +43,16 @@ def booster(library, kind="Classifier", **options):
     if library == "xgboost":
         return getattr(module, f"XGB{kind}")(n_estimators=8, enable_categorical=True, n_jobs=1, **options)
     return getattr(module, f"CatBoost{kind}")(8, verbose=0, thread_count=1, allow_writing_files=False, **options)
+
+
+class Unnamed(BaseEstimator):
+    """A user's own step, which keeps no column names."""
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X
 
 
 def assert_answers(model, inputs, expected):
@@ -93,7 +104,8 @@ def test_catboosts_own_threshold_decides_the_class():
 def test_boosters_get_their_columns_in_the_order_of_fitting(library):
     table = MIXED.drop(columns="owner")
     estimator = booster(library, **({"cat_features": ("city",)} if library == "catboost" else {})).fit(table, MIXED_Y)
-    for model in (estimator, estimator.predict_proba, make_pipeline(estimator), FrozenEstimator(estimator)):
+    piped = [make_pipeline(estimator), make_pipeline(Unnamed(), estimator), make_pipeline("passthrough", estimator)]
+    for model in (estimator, estimator.predict_proba, FrozenEstimator(estimator), *piped):
         assert_answers(model, table.iloc[:, ::-1], estimator.predict_proba(table))
 
 

@@ -64,46 +64,46 @@ def assert_explained_as_positive(model):
     [np.asarray, list, pd.Series, lambda p: p[:, None], np.squeeze],
     ids=["array", "list", "series", "column", "squeezed"],
 )
-def test_row_01_one_number_a_row_is_class_one(form):
+def test_one_number_a_row_is_class_one(form):
     assert_explained_as_positive(lambda texts: form(positive(texts)))
 
 
 @everywhere
 @pytest.mark.parametrize("row", [[-2.0, 3.0], [0.2, 1.01], [-0.1, -2.3], [7]])
-def test_row_02_logits_are_refused(enter, row):
+def test_logits_are_refused(enter, row):
     with pytest.raises(ValueError, match=r"outside \[0, 1\].*logits"):
         enter(lambda texts: [row] * len(texts))
 
 
 @pytest.mark.parametrize("name", ["explain", "certify", "audit"])
-def test_row_02_hard_labels_are_warned_of(name):
+def test_hard_labels_are_warned_of(name):
     with pytest.warns(XstabWarning, match="hard labels"):
         ENTRY_POINTS[name](fitted([1, 1, 0, 0, 0, 0]).predict)
 
 
 @everywhere
-def test_row_02_string_labels_from_predict_are_refused(enter):
+def test_string_labels_from_predict_are_refused(enter):
     with pytest.raises(ValueError, match="predict_proba rather than predict"):
         enter(fitted(list("ppnnnn")).predict)
 
 
-def test_row_02_rounding_and_multi_label_rows_are_tolerated():
+def test_rounding_and_multi_label_rows_are_tolerated():
     model = as_predictor(lambda texts: [[-1e-7, 1 + 1e-7, 0.8]] * len(texts))
     assert model(["a"]).tolist() == [[0, 1, 0.8]]
 
 
 @pytest.mark.parametrize("name", ["explain", "certify"])
-def test_row_02_a_constant_output_is_flagged(name):
+def test_a_constant_output_is_flagged(name):
     with pytest.warns(XstabWarning, match="constant"):
         ENTRY_POINTS[name](lambda texts: np.full(len(texts), 0.7))
 
 
 @pytest.mark.filterwarnings("ignore:.*constant")
-def test_row_02_a_constant_model_is_not_called_stable():
+def test_a_constant_model_is_not_called_stable():
     assert ENTRY_POINTS["audit"](lambda texts: np.full(len(texts), 0.7)).verdict == "constant"
 
 
-def test_row_02_softmax_is_applied_only_on_request():
+def test_softmax_is_applied_only_on_request():
     two = as_predictor(lambda texts: [[0, np.log(3)]] * len(texts), logits=True)
     one = as_predictor(lambda texts: [np.log(3)] * len(texts), logits=True)
     np.testing.assert_allclose([two(["a"])[0], one(["a"])[0]], [[0.25, 0.75]] * 2)
@@ -124,19 +124,19 @@ def test_row_02_softmax_is_applied_only_on_request():
         (lambda texts: [[0.1] * (2 + len(text)) for text in texts], "as many for each input"),
     ],
 )
-def test_row_03_rank_and_row_count_are_checked(enter, model, message):
+def test_rank_and_row_count_are_checked(enter, model, message):
     with pytest.raises(ValueError, match=message):
         enter(model)
 
 
-def test_row_03_later_batches_are_checked_too():
+def test_later_batches_are_checked_too():
     model = as_predictor(lambda texts: np.full((len(texts), 2 + ("odd" in texts)), 0.3), batch_size=1)
     with pytest.raises(ValueError, match="returned 3 classes"):
         model(["a", "b", "odd"])
 
 
 @pytest.mark.parametrize("form", [np.ndarray.tolist, pd.DataFrame, tuple, lambda p: p.astype(object)])
-def test_row_04_lists_and_frames_are_accepted(form):
+def test_lists_and_frames_are_accepted(form):
     assert_explained_as_positive(lambda texts: form(np.c_[1 - positive(texts), positive(texts)]))
 
 
@@ -145,34 +145,34 @@ def like_a_pipeline(texts, keep=None):
     return [sorted(row, key=lambda pair: -pair["score"])[:keep] for row in rows]
 
 
-def test_row_05_scores_are_placed_by_label():
+def test_scores_are_placed_by_label():
     assert_explained_as_positive(like_a_pipeline)
     np.testing.assert_allclose(as_predictor(like_a_pipeline, class_names=["yes", "no"])([TEXT]), [[0.95, 0.05]])
     with pytest.raises(ValueError, match="its own labels as class_names"):
         as_predictor(like_a_pipeline, class_names=["neg", "pos"])([TEXT])
 
 
-def test_row_05_numbered_labels_keep_the_models_order():
+def test_numbered_labels_keep_the_models_order():
     row = [{"label": f"LABEL_{j}", "score": j / 66} for j in reversed(range(12))]
     np.testing.assert_allclose(as_predictor(lambda texts: [row] * len(texts))(["a"])[0], np.arange(12) / 66)
 
 
 @everywhere
 @pytest.mark.parametrize("nested", [True, False])
-def test_row_05_the_winner_alone_is_refused(enter, nested):
+def test_the_winner_alone_is_refused(enter, nested):
     with pytest.raises(ValueError, match="top_k=None"):
         enter(lambda texts: [row if nested else row[0] for row in like_a_pipeline(texts, 1)])
 
 
 @everywhere
 @pytest.mark.parametrize("bad", [np.nan, np.inf, None])
-def test_row_10_the_input_that_gave_nan_is_named(enter, bad):
+def test_the_input_that_gave_nan_is_named(enter, bad):
     with pytest.raises(ValueError, match=r"NaN or infinity for ''.*mask="):
         enter(lambda texts: [0.7 if text else bad for text in texts])
 
 
 @everywhere
-def test_row_10_the_input_that_raised_is_named(enter):
+def test_the_input_that_raised_is_named(enter):
     with pytest.raises(ZeroDivisionError) as caught:
         enter(lambda texts: [1 / len(text) for text in texts])
     assert "failed on the input ''" in caught.value.__notes__[0]
@@ -183,7 +183,7 @@ def test_a_row_that_gave_nan_is_named():
         as_predictor(lambda rows: rows["a"])(pd.DataFrame({"a": [0.5, np.nan]}))
 
 
-def test_row_17_a_function_of_texts_gets_small_batches():
+def test_a_function_of_texts_gets_small_batches():
     text = " ".join(f"w{i}" for i in range(12)) + " good"
     for run in (
         lambda model: xstab.explain(model, text, xstab.Lime(n_samples=1000), rng=0),
@@ -195,7 +195,7 @@ def test_row_17_a_function_of_texts_gets_small_batches():
         assert max(map(len, model.batches)) == 64
 
 
-def test_row_17_each_distinct_input_is_evaluated_once():
+def test_each_distinct_input_is_evaluated_once():
     def truth(texts):
         return np.array([int(text) / 100 for text in texts])
 
@@ -210,7 +210,7 @@ def test_row_17_each_distinct_input_is_evaluated_once():
 
 @pytest.mark.parametrize("name", ["explain", "certify", "audit"])
 @pytest.mark.parametrize("perturbed", [False, True])
-def test_row_17_a_random_model_is_reported_and_not_cached(name, perturbed):
+def test_a_random_model_is_reported_and_not_cached(name, perturbed):
     rng = np.random.default_rng(0)
     model = as_predictor(lambda texts: positive(texts) + rng.uniform(0, 0.01, len(texts)))
     model = xstab.ProbabilityPerturber(model, 1e-6, rng=0) if perturbed else model

@@ -66,6 +66,59 @@ def test_boosters_get_new_seeds(library, nested):
     assert len(np.unique(answers(refit(estimator, table, Y, 3, bootstrap=False, rng=0), table), axis=0)) == 3
 
 
+def stopped_early(library):
+    """A booster whose fit was told its categories and when to stop. It draws nothing at random."""
+    module = pytest.importorskip(library)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=600), "code": rng.integers(6, size=600)})
+    y = (table.a + 2 * table.code.isin([1, 4]) + rng.normal(size=600) > 1).astype(int)
+    training, held_out = (table[:400], y[:400]), (table[400:], y[400:])
+    if library == "lightgbm":
+        estimator = module.LGBMClassifier(n_estimators=300, min_data_per_group=5, verbose=-1, n_jobs=1)
+        stop = module.early_stopping(3, verbose=False)
+        return estimator.fit(*training, eval_set=[held_out], categorical_feature=["code"], callbacks=[stop]), *training
+    if library == "xgboost":
+        estimator = module.XGBClassifier(n_estimators=300, early_stopping_rounds=3, n_jobs=1)
+        return estimator.fit(*training, eval_set=[held_out], verbose=False), *training
+    options = {"depth": 2, "use_best_model": True, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    estimator = module.CatBoostClassifier(n_estimators=100, **options)
+    return estimator.fit(*training, eval_set=held_out, cat_features=["code"], early_stopping_rounds=1), *training
+
+
+@pytest.mark.filterwarnings("ignore:The argument 'eval_set' is deprecated")
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_a_booster_is_refitted_as_it_was_fitted(library):
+    estimator, table, y = stopped_early(library)
+    for model in (estimator, make_pipeline(estimator)):
+        np.testing.assert_allclose(answers(refit(model, table, y, 1, bootstrap=False), table), answers([model], table))
+
+
+def test_catboost_keeps_its_rounds_its_rate_and_its_categories():
+    estimator, table, y = stopped_early("catboost")
+    (copy,) = refit(estimator, table, y, 1, rng=0)
+    assert copy.tree_count_ == estimator.tree_count_ < 100
+    assert (copy.learning_rate_, copy.get_cat_feature_indices()) == (estimator.learning_rate_, [1])
+
+
+def test_a_frozen_model_is_warned_of():
+    estimator, table, y = stopped_early("xgboost")
+    with pytest.warns(XstabWarning, match="frozen model is not fitted again"):
+        refit(make_pipeline(FrozenEstimator(estimator)), table, y, 1)
+
+
+def test_many_labels_are_resampled_and_none_is_lost():
+    labels = np.c_[np.random.default_rng(0).integers(2, size=(500, 20)), np.arange(500) == 0]
+    for model in refit(Recording(), np.arange(500)[:, None], labels, 10, rng=0):
+        assert model.y_.any(axis=0).all()
+        assert len(set(model.rows_)) / 500 == pytest.approx(1 - 1 / np.e, abs=0.05)
+
+
+def test_a_strict_encoder_still_knows_hundreds_of_postcodes():
+    table = pd.DataFrame({"postcode": [f"P{i % 300}" for i in range(700)]})
+    models = refit(make_pipeline(OneHotEncoder(), MultinomialNB()), table, np.arange(700) % 2, 2, rng=0)
+    assert len(np.unique(answers(models, table), axis=0)) == 2
+
+
 def test_a_bootstrap_draws_with_replacement_and_keeps_every_class():
     y = np.array(["rare"] + ["a", "b"] * 500)
     for model in refit(Recording(), np.arange(len(y))[:, None], y, 10, rng=0):

@@ -12,7 +12,7 @@ from xstab.models.batches import Batch, is_table, rows_within_bytes, take
 from xstab.models.cache import Cache
 from xstab.models.columns import Columns
 from xstab.models.digests import cache_keys
-from xstab.models.failures import Retrier
+from xstab.models.failures import ATTEMPTS, persistently
 from xstab.models.memory import in_batches
 from xstab.models.randomness import Witness
 
@@ -39,7 +39,6 @@ class FromFunction:
         self.is_random = False
         self._count = count
         self._cache = Cache()
-        self._retrier = Retrier()
         self._witness = Witness()
 
     def __call__(self, batch: Batch) -> np.ndarray:
@@ -71,11 +70,19 @@ class FromFunction:
             self._witness.examine(self, inputs, thorough)
 
     def _evaluate(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
-        answers = []
-        for part, output in self._retrier.outputs(self.function, batch, rows):
-            self._count(len(part))
-            answers.append(self.columns.read(output, part))
-        return np.concatenate(answers)
+        part, numbers = self._ask(batch, rows)
+        for _ in range(ATTEMPTS - 1):
+            # Many a function around a service returns NaN or None where the service failed.
+            missing = ~np.isfinite(numbers).all(axis=1)
+            if not missing.any():
+                break
+            _, numbers[missing] = self._ask(batch, rows[missing])
+        return self.columns.checked(numbers, part)
+
+    def _ask(self, batch: Batch, rows: np.ndarray) -> tuple[Batch, np.ndarray]:
+        part, output = persistently(self.function, batch, rows)
+        self._count(len(rows))
+        return part, self.columns.as_numbers(output, len(rows))
 
 
 class FromPredictor:

@@ -67,6 +67,12 @@ def _column_as_words(column: pd.Series) -> np.ndarray:
     dtype = getattr(column.dtype, "numpy_dtype", None)
     if dtype is not None and dtype.kind in "biuf":
         return np.where(column.isna(), _MISSING, _as_words(column.to_numpy(dtype, na_value=dtype.type(0))))
+    if pd.api.types.infer_dtype(column) == "string":  # Few distinct texts are far quicker to digest than all cells.
+        cells = column.to_numpy()
+        codes, distinct = pd.factorize(cells)
+        words = np.append(_as_words(distinct), _MISSING)[codes]
+        words[codes < 0] = _as_words(cells[codes < 0])
+        return words
     return _as_words(column.to_numpy())
 
 

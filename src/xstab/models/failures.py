@@ -1,60 +1,38 @@
 """Get past a model's passing failures, and name the input behind a lasting one."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable
 
 import numpy as np
 
 from xstab.models.batches import Batch, describe, is_table, take
-from xstab.models.memory import is_out_of_memory
+from xstab.models.memory import BatchFailed, is_out_of_memory
 
-Answered: TypeAlias = tuple[Batch, object]
-
-# A model that fails on one call in ten then loses one batch in 100,000, and a real fault still shows at once.
-_ATTEMPTS = 5
+#: A model that fails on one call in ten then loses one input in 100,000, and a real fault still shows at once.
+ATTEMPTS = 5
+_BATCH_ATTEMPTS = 3  # Fewer, since a batch's halves are tried next.
 _NOTE = "The model failed on"
 
 
-class Retrier:
-    """Asks a failed batch again, and then in halves, down to the one input that fails alone."""
-
-    def __init__(self) -> None:
-        self._has_recovered = False
-
-    def outputs(self, function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> Iterator[Answered]:
-        """Parts of the batch's `rows`, in order, each with the function's output."""
+def persistently(function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> tuple[Batch, object]:
+    """Some `rows` of the batch and the function's output for them, in a few attempts. For use inside `in_batches`."""
+    attempts_left = ATTEMPTS if len(rows) == 1 else _BATCH_ATTEMPTS
+    while True:
+        part = _own_copy(batch, rows)
         try:
-            answered = self._attempt(function, batch, rows)
+            return part, function(part)
         except Exception as error:
+            attempts_left -= 1
             if _is_final(error):
                 raise
+            if attempts_left:
+                continue
             if len(rows) == 1:
                 error.add_note(f"{_NOTE} the input {describe(batch, rows[0])}. {_advice(error, batch)}")
                 raise
-            for half in np.array_split(rows, 2):
-                yield from self.outputs(function, batch, half)
-            # A function that calls a service for each input may fail most large batches by chance. Any other has a
-            # limit, and would waste all attempts on every batch.
-            if not self._has_recovered:
-                error.add_note(f"{_NOTE} a batch of {len(rows)}. Try as_predictor(model, batch_size=1).")
-                raise
-        else:
-            yield answered
-
-    def _attempt(self, function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> Answered:
-        failures = 0
-        while True:
-            part = _own_copy(batch, rows)
-            try:
-                output = function(part)
-            except Exception as error:
-                failures += 1
-                if failures == _ATTEMPTS or _is_final(error):
-                    raise
-            else:
-                if failures:
-                    self._has_recovered = True
-                return part, output
+            raise BatchFailed(
+                f"The model raised {type(error).__name__} on a batch of {len(rows)}, but took smaller ones. "
+                f"To spare those failed calls, pass as_predictor(model, batch_size={len(rows) // 2})."
+            ) from error
 
 
 def remedy(batch: Batch) -> str:
@@ -81,5 +59,5 @@ def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:
 
 
 def _is_final(error: Exception) -> bool:
-    """Memory has a loop of its own, and a note says that a predictor inside the function has given up already."""
+    """Too little memory lasts, and a note says that a predictor inside the function has given up already."""
     return is_out_of_memory(error) or any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))

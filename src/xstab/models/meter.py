@@ -24,11 +24,11 @@ class Tally:
 class Seen:
     """What the answers that one thread got inside a ``watching()`` block had in common."""
 
-    def __init__(self) -> None:
+    def __init__(self, minds_hard_labels: bool = True) -> None:
         self.first: np.ndarray | None = None
         self.count = 0
         self.constant = True
-        self.hard_labels = True
+        self.hard_labels = minds_hard_labels
 
     def add(self, answers: np.ndarray) -> None:
         self.count += len(answers)

@@ -5,39 +5,45 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 import numpy as np
+import pandas as pd
 
 from xstab._checks import is_from
 from xstab._types import Label
 from xstab.models.batches import Batch, describe
 from xstab.models.failures import remedy
-from xstab.models.tasks import Classification, Task
+from xstab.models.tasks import Task
 
 
-def as_outputs(output: object, batch: Batch, task: Task, *, bounded: bool = True) -> np.ndarray:
-    """An (n, outputs) array of finite numbers. Unless `bounded` is False, the task checks their range."""
+def as_outputs(output: object, batch: Batch, task: Task) -> np.ndarray:
+    """An (n, outputs) array of finite numbers within the task's range."""
+    return checked(as_numbers(output, len(batch), task), batch, task, bounded=True)
+
+
+def as_numbers(output: object, n_inputs: int, task: Task) -> np.ndarray:
+    """One row of numbers for each input."""
     scores = as_array(output, task.has_classes)
-    if scores.ndim == 0 and len(batch) == 1:
+    if scores.ndim == 0 and n_inputs == 1:
         scores = scores[None]  # What squeeze() leaves of a batch of one.
     if scores.ndim not in (1, 2) or 0 in scores.shape[1:]:
         row_of = "class probabilities" if task.has_classes else "numbers"
         raise ValueError(
-            f"The model must return one row of {row_of} for each input: sent {len(batch)} inputs, "
+            f"The model must return one row of {row_of} for each input: sent {n_inputs} inputs, "
             f"got shape {scores.shape}. Pool per-token scores into one row, and return all inputs' rows."
         )
-    if len(scores) != len(batch):
+    if len(scores) != n_inputs:
         raise ValueError(
-            f"The model must return one row for each input: sent {len(batch)}, got {len(scores)}. "
+            f"The model must return one row for each input: sent {n_inputs}, got {len(scores)}. "
             "If the function handles one input at a time, loop over the batch inside it."
         )
-    scores = scores.reshape(len(batch), -1)
+    return scores.reshape(n_inputs, -1)
+
+
+def checked(scores: np.ndarray, batch: Batch, task: Task, *, bounded: bool) -> np.ndarray:
+    """Finite and complete outputs. Unless `bounded` is False, the task checks their range."""
     if not np.isfinite(scores).all():
         row = int(np.argmin(np.isfinite(scores).all(axis=1)))
         raise ValueError(f"The model returned NaN or infinity for {describe(batch, row)}. {remedy(batch)}")
     return task.complete(task.check(scores, batch) if bounded else scores)
-
-
-def as_probabilities(output: object, batch: Batch) -> np.ndarray:
-    return as_outputs(output, batch, Classification())
 
 
 def from_logits(output: object) -> np.ndarray:
@@ -49,7 +55,7 @@ def from_logits(output: object) -> np.ndarray:
 
 def as_array(output: object, has_classes: bool = True) -> np.ndarray:
     if is_from(output, "torch"):
-        return output.detach().cpu().double().numpy()  # type: ignore[attr-defined]
+        return output.detach().cpu().double().numpy().copy()  # type: ignore[attr-defined]
     if isinstance(output, list | tuple) and output and is_from(output[0], "torch"):
         output = [as_array(row) for row in output]
     try:
@@ -65,6 +71,13 @@ def as_array(output: object, has_classes: bool = True) -> np.ndarray:
             f"The model must return probabilities, as many for each input; got {got}. "
             "Pass predict_proba rather than predict, or the estimator or transformers pipeline itself."
         ) from error
+
+
+def has_named_columns(output: object) -> TypeGuard[pd.DataFrame]:
+    """Whether the output is a frame with a name for each of several columns. pandas numbers unnamed ones."""
+    if not isinstance(output, pd.DataFrame) or isinstance(output.columns, pd.RangeIndex):
+        return False
+    return output.shape[1] > 1 and output.columns.is_unique
 
 
 def has_labels(output: object) -> TypeGuard[list]:

@@ -14,11 +14,10 @@ from xstab._types import Label, Model
 from xstab.models.answers import FromFunction, FromPredictor, ModelFunction, Transform
 from xstab.models.batches import Batch, as_batch, is_table
 from xstab.models.columns import Columns
-from xstab.models.memory import is_out_of_memory
 from xstab.models.meter import Meter, Seen, Tally
 from xstab.models.tasks import Task
 
-__all__ = ["Origin", "Predictor", "Seen", "is_out_of_memory"]
+__all__ = ["Origin", "Predictor", "Seen"]
 
 Value = TypeVar("Value")
 
@@ -33,6 +32,11 @@ class Origin:
     #: Whether a query is slow, if the kind of model says so.
     is_costly: bool | None = None
     class_names: Sequence[Label] | None = None
+
+    @property
+    def may_sample(self) -> bool:
+        """Any model can hide a service that samples labels, except a network that xstab runs itself."""
+        return not self.is_costly
 
 
 class _Forwarded(Generic[Value]):
@@ -78,7 +82,8 @@ class Predictor:
     class_names : tuple or None
         The model's label for each column.
     is_random : bool
-        Whether the model was seen to give two answers for one input. Nothing is cached from then on.
+        Whether the model was seen to give two answers for one input. Nothing is cached from then on. Set it to True
+        for a model that you know to sample.
     task : Task
         What the outputs mean.
 
@@ -176,14 +181,16 @@ class Predictor:
 
     def watching(self) -> AbstractContextManager[Seen]:
         """Keep track of the answers that this thread gets inside the block."""
-        return self._meter.observed_by(Seen())
+        # A regression may well return 0 and 1, and sampled labels average out to probabilities.
+        return self._meter.observed_by(Seen(minds_hard_labels=self.task.has_classes and not self.is_random))
 
     def verify(self, inputs: Batch, *, thorough: bool = False) -> None:
         """Spend a query on what a cache would hide: a model that is random, or was refitted.
 
-        The first of `inputs` is asked twice. If its answer is a hard label, up to 24 of them are asked, and 24 again.
-        `thorough` does so with 64 for any answers of few distinct values. Inputs with features removed serve best.
+        The first of `inputs` is asked twice, or 24 times more if its answer is a hard label. With `thorough`, up to 64
+        of them are asked twice, unless the model is of a kind that cannot sample labels.
         """
+        thorough = thorough and self.origin.may_sample
         self._answers.verify(inputs, thorough)
 
     def label_index(self, label: Label, probabilities: np.ndarray) -> int:

@@ -13,11 +13,12 @@ from xstab.models.meter import are_hard_labels
 if TYPE_CHECKING:
     from xstab.models.answers import FromFunction
 
-# A sampled label that is the less likely one in 10% of calls gives itself away within these repeats in 93% and
-# 99.9% of runs, even on a single input. With several, the rare answers are asked first, and those seldom come back.
-_REPEATS = 24
-_THOROUGH_REPEATS = 64
-_BATCH_ROUNDING = 0.01  # In half precision, another batch moves a network's answer by up to this share.
+# A label that is the less likely one in 10% of calls differs within 12 pairs in 91% of runs. Within 64 pairs, so
+# does one of 2% in 92%, and one of 5% in 99.8%.
+_PAIRS = 12
+_THOROUGH_PAIRS = 64
+_FEW_PAIRS = 8  # Enough where every answer is another number, since those never come back by chance.
+_ROUNDING = 1e-5  # Sums in single precision may come out in another order.
 _RANDOM = (
     "The model is random: it gave two different answers for one input. Nothing is cached, and the scores vary with "
     "its answers; audit measures by how much. If that is not meant, turn off dropout or sampling, or fix its seed."
@@ -47,24 +48,23 @@ class Witness:
             self._known = first, answer
             if not _repeats(model, first, answer):
                 return True
-            # A continuous output never repeats by chance, but a label does so most of the time.
-            if not thorough and model.columns.task.has_classes and are_hard_labels(answer):
-                return _samples(model, inputs, _REPEATS)
-        return thorough and _samples(model, inputs, _THOROUGH_REPEATS)
+            if model.columns.task.has_classes and are_hard_labels(answer) and _samples(model, first, _PAIRS):
+                return True
+        return thorough and _samples(model, inputs, _THOROUGH_PAIRS)
 
 
-def _samples(model: FromFunction, inputs: Batch, n_repeats: int) -> bool:
-    """Ask again for answers that are few enough in kind to have repeated by chance: labels, votes, ratings."""
-    inputs = take(inputs, np.arange(min(len(inputs), n_repeats)))
-    answers = model(inputs)
-    _, kinds, counts = np.unique(answers, axis=0, return_inverse=True, return_counts=True)
-    if len(counts) > n_repeats // 2:
-        return False
-    rarest_first = np.argsort(counts[kinds.ravel()], kind="stable")
-    rows = np.resize(rarest_first, n_repeats)
-    moves = np.abs(model.afresh(inputs, rows) - answers[rows])
-    return bool(moves.max() > _BATCH_ROUNDING * np.abs(answers).max())
+def _samples(model: FromFunction, inputs: Batch, n_pairs: int) -> bool:
+    """Ask twice in the very same batches, since another batch may move a network's answer by rounding."""
+    rows = np.arange(n_pairs) % len(inputs)
+    for part in np.split(rows, [_FEW_PAIRS]):
+        batch = take(inputs, part)
+        answers = model.afresh(batch)
+        if np.abs(model.afresh(batch) - answers).max() > _ROUNDING * np.abs(answers).max():
+            return True
+        if len(np.unique(answers, axis=0)) == len(batch):
+            break
+    return False
 
 
 def _repeats(model: FromFunction, batch: Batch, answers: np.ndarray) -> bool:
-    return np.allclose(model.afresh(batch), answers, rtol=1e-5, atol=1e-9)
+    return np.allclose(model.afresh(batch), answers, rtol=_ROUNDING, atol=1e-9)

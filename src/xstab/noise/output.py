@@ -17,8 +17,6 @@ DRAWS = ("independent", "shared")
 _STREAM = 0xE9  # Any fixed number, which keeps these draws apart from others with the same seed.
 _FLOAT_BITS = 52
 
-add_noise = Classification().add_noise
-
 
 @dataclass(frozen=True)
 class OutputNoise:

@@ -9,12 +9,12 @@ from joblib import Parallel, delayed
 from xstab._checks import is_from, one_of, warn, whole_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab._types import Label, Model, TableLike
-from xstab.models.frameworks.estimators.copies import refuses_unseen_categories, reseeded, seed_names, unfitted_copy
+from xstab.models.frameworks.estimators import copies
 from xstab.models.frameworks.estimators.protocol import Estimator
 from xstab.tables import as_table, check_same_order
 
 _MOST_MODELS = 1000  # All are held in memory, and intervals gain nothing long before.
-_MOST_CATEGORIES = 100  # A column with more values is taken for a number, an identifier or a text.
+_MOST_CATEGORIES = 100  # A column with more values is taken for a quantity, if it holds numbers.
 _SEEDS, _ROWS = range(2)  # Apart, so that a model has the same seeds with and without the bootstrap.
 
 
@@ -34,7 +34,8 @@ def refit(
     ----------
     estimator : object
         A scikit-learn, XGBoost, LightGBM or CatBoost estimator, or a pipeline. It is left unchanged. Every seed among
-        its parameters is replaced, those of nested steps too.
+        its parameters is replaced, those of nested steps too. A fitted booster's copies keep the categorical columns
+        that its ``fit`` was given, and the number of rounds at which it stopped early. They get no sample weights.
     X : table or list of str
         The training inputs, as its ``fit`` takes them.
     y : sequence or table
@@ -66,18 +67,16 @@ def refit(
     _check(estimator, X, y, n)
     one_of("bootstrap", bootstrap, (True, False))
     seed = as_seed(rng)
-    template = unfitted_copy(estimator)
-    if not bootstrap and not seed_names(template):
-        warn(f"This {type(estimator).__name__} has no seed, so its refits are all alike. Pass bootstrap=True.")
-    categories = _categories(X) if bootstrap and refuses_unseen_categories(template) else []
-    has_classes = hasattr(template, "predict_proba") or hasattr(template, "decision_function")
-    strata = _strata(y) if has_classes else np.zeros(_n_rows(y), int)
+    recipe = copies.recipe_of(estimator)
+    name = type(estimator).__name__
+    if copies.holds_frozen_model(recipe):
+        warn(f"A frozen model is not fitted again, so the refits of this {name} understate retraining. Unfreeze it.")
+    elif not bootstrap and not copies.seed_names(recipe):
+        warn(f"This {name} has no seed, so its refits are all alike. Pass bootstrap=True.")
+    sampler = _Bootstrap(recipe, X, y) if bootstrap else None
     jobs = (
         delayed(_fit)(
-            reseeded(template, stream(seed, i, _SEEDS)),
-            X,
-            y,
-            _sample(strata, categories, stream(seed, i, _ROWS)) if bootstrap else None,
+            copies.reseeded(recipe, stream(seed, i, _SEEDS)), X, y, sampler and sampler.rows(stream(seed, i, _ROWS))
         )
         for i in range(n)
     )
@@ -88,7 +87,7 @@ def _check(estimator: Model, X: TableLike, y: TableLike, n: int) -> None:
     if isinstance(estimator, type) or not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
         raise TypeError(
             f"estimator must have fit and get_params, as scikit-learn's do; got a {type(estimator).__name__}. "
-            "Train other models yourself, and pass them as audit(retrained=[...])."
+            "Train other models, such as a raw Booster, yourself, and pass them as audit(retrained=[...])."
         )
     if whole_number("n", n) > _MOST_MODELS:
         raise ValueError(f"n must be at most {_MOST_MODELS}; got {n}. Eight to twenty models are usual.")
@@ -106,30 +105,43 @@ def _n_rows(data: TableLike) -> int:
     return shape[0]
 
 
-def _strata(y: TableLike) -> np.ndarray:
-    """A number for each class, or for each combination of several outputs' classes."""
-    outputs = pd.DataFrame(np.asarray(y, object))
-    return outputs.groupby(list(outputs.columns), sort=False, dropna=False).ngroup().to_numpy()
+class _Bootstrap:
+    """Draws rows with replacement, without losing a class or a category that the model cannot do without."""
+
+    def __init__(self, recipe: Estimator, X: TableLike, y: TableLike) -> None:
+        classes = _codes(np.asarray(y, object)) if copies.is_classifier(recipe) and not is_from(y, "scipy") else []
+        # Several outputs combine into strata of one row each, which would leave nothing to draw.
+        self._strata = classes[0] if len(classes) == 1 else np.zeros(_n_rows(y), int)
+        self._needed = classes + (_categories(X) if copies.refuses_unseen_categories(recipe) else [])
+
+    def rows(self, rng: np.random.Generator) -> np.ndarray:
+        """Replace each row by a random one of its own stratum, then add a row for each needed code that was lost."""
+        sizes = np.bincount(self._strata)
+        starts = sizes.cumsum() - sizes
+        places = starts[self._strata] + rng.integers(sizes[self._strata])
+        rows = np.argsort(self._strata, kind="stable")[places]
+        for codes in self._needed:
+            shuffled = rng.permutation(len(codes))
+            _, first_of_each = np.unique(codes[shuffled], return_index=True)
+            lost = np.setdiff1d(codes, codes[rows])
+            rows = np.append(rows, shuffled[first_of_each[lost]])
+        return rows
+
+
+def _codes(table: np.ndarray | pd.DataFrame) -> list[np.ndarray]:
+    """For each column, its values numbered from 0."""
+    return [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in pd.DataFrame(table).items()]
 
 
 def _categories(X: TableLike) -> list[np.ndarray]:
     """The codes of each column that may hold categories."""
     if is_from(X, "scipy") or np.ndim(X[:1]) != 2:  # type: ignore[index]
         return []
-    columns = (pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in pd.DataFrame(as_table(X, "X")).items())
-    # In a small table, a column of numbers has few values too, but hardly repeats them.
-    return [codes for codes in columns if codes.max() < min(_MOST_CATEGORIES, len(codes) / 2)]
-
-
-def _sample(strata: np.ndarray, categories: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """Replace each row by a random one of its own stratum, then add a row for each category that was lost."""
-    sizes = np.bincount(strata)
-    starts = sizes.cumsum() - sizes
-    rows = np.argsort(strata, kind="stable")[starts[strata] + rng.integers(sizes[strata])]
-    for codes in categories:
-        lost = np.setdiff1d(codes, codes[rows])
-        rows = np.append(rows, np.array([rng.choice(np.flatnonzero(codes == code)) for code in lost], int))
-    return rows
+    table = pd.DataFrame(as_table(X, "X")).infer_objects()
+    # Identifiers, texts and the quantities of a small table hardly repeat their values.
+    repeating = len(table) / 2
+    limits = [min(_MOST_CATEGORIES, repeating) if dtype.kind in "iufmM" else repeating for dtype in table.dtypes]
+    return [codes for codes, limit in zip(_codes(table), limits, strict=True) if codes.max() < limit]
 
 
 def _fit(estimator: Estimator, X: TableLike, y: TableLike, rows: np.ndarray | None) -> Estimator:

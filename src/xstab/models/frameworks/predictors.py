@@ -24,7 +24,7 @@ def wrap(request: Request) -> Predictor | None:
     is_plain = type(model) is Predictor and not isinstance(model.function, Predictor)
     origin = model.origin if same_task else replace(model.origin, class_names=None)
     names = model.class_names if same_task else None
-    return Predictor(
+    rewrapped = Predictor(
         model.function if is_plain else model,
         batch_size=request.batch_size or (model.batch_size if is_plain else WIDE_BATCH),
         class_names=names if request.class_names is None else request.class_names,
@@ -32,3 +32,5 @@ def wrap(request: Request) -> Predictor | None:
         task=model.columns.declared_task if same_task else request.task,
         origin=origin,
     )
+    rewrapped.is_random = model.is_random
+    return rewrapped

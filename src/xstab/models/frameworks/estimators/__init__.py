@@ -8,14 +8,14 @@ from xstab.models.batches import Batch
 from xstab.models.frameworks.estimators.catboost import CatBoost
 from xstab.models.frameworks.estimators.lightgbm import LightGBM
 from xstab.models.frameworks.estimators.nulls import with_nulls_as_fitted
-from xstab.models.frameworks.estimators.protocol import Estimator, Library
+from xstab.models.frameworks.estimators.protocol import Estimator, Library, reordered
 from xstab.models.frameworks.estimators.scikit_learn import ScikitLearn, deciding, wrapped
 from xstab.models.frameworks.estimators.xgboost import XGBoost
 from xstab.models.frameworks.request import Request
 from xstab.models.predictor import Origin, Predictor
 from xstab.models.tasks import Task
 
-__all__ = ["inputs_for", "wrap"]
+__all__ = ["inputs_for", "library_of", "wrap"]
 
 # scikit-learn comes last, since the others' estimators derive from its classes.
 _LIBRARIES: dict[str, Library] = {
@@ -31,9 +31,9 @@ def wrap(request: Request) -> Predictor | None:
     estimator: Estimator = request.owner
     if not any(hasattr(estimator, sign) for sign in _SIGNS_OF_AN_ESTIMATOR):
         return None
-    library = _library(estimator)
+    library = library_of(estimator)
     last = deciding(estimator)
-    task = _library(last).task(last)
+    task = library_of(last).task(last)
     if request.model is estimator:
         function = _own_function(request, library, task)
     else:
@@ -45,7 +45,7 @@ def wrap(request: Request) -> Predictor | None:
         estimator,
         description=type(estimator).__name__ + ("" if last is estimator else f" with {type(last).__name__}"),
         is_costly=False if is_known else None,
-        class_names=_library(last).class_names(last),
+        class_names=library_of(last).class_names(last),
     )
     batch_size = request.batch_size or (WIDE_BATCH if is_known else None)
     return request.predictor(request.activated(_Fed(function, estimator)), origin, batch_size=batch_size, task=task)
@@ -55,13 +55,17 @@ def inputs_for(estimator: Estimator, batch: Batch) -> Batch:
     """The batch with the column names, order and dtypes that the estimator needs."""
     batch = with_nulls_as_fitted(estimator, batch)
     inner = wrapped(estimator)
-    library = _library(estimator)
+    library = library_of(estimator)
     if inner is not None and hasattr(inner, "predict"):
         return inputs_for(inner, batch)
+    if inner is not None and not library.column_names(estimator):
+        # The user's own first step keeps no names, but the last may show the order that it needs.
+        last = deciding(estimator)
+        return reordered(batch, library_of(last).column_names(last))
     return library.inputs(estimator, batch)
 
 
-def _library(estimator: Estimator) -> Library:
+def library_of(estimator: Estimator) -> Library:
     return _LIBRARIES[next((package for package in _LIBRARIES if is_from(estimator, package)), "sklearn")]
 
 

@@ -7,12 +7,20 @@ import pandas as pd
 
 from xstab.models.answers import ModelFunction
 from xstab.models.batches import Batch
-from xstab.models.frameworks.estimators.protocol import Estimator, Library, by_name, with_numeric_booleans
+from xstab.models.frameworks.estimators.protocol import (
+    Estimator,
+    Library,
+    by_name,
+    under_given_names,
+    with_numeric_booleans,
+)
 from xstab.models.tasks import Classification, MultiLabel, Regression, Task
 
 _LOSSES_OF_LABELS = ("MultiLogloss", "MultiCrossEntropy")
 _LOSSES_OF_CLASSES = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
 _USUAL_THRESHOLD = 0.5
+_ROUNDS = ("iterations", "n_estimators", "num_boost_round", "num_trees")
+_RATE = ("learning_rate", "eta")
 
 
 class CatBoost(Library):
@@ -30,7 +38,7 @@ class CatBoost(Library):
         return super().function(estimator, task) or partial(estimator.predict, prediction_type="Probability")
 
     def inputs(self, estimator: Estimator, batch: Batch) -> Batch:
-        names = estimator.feature_names_
+        names = self.column_names(estimator)
         labels = {names[column] for column in estimator.get_cat_feature_indices()}
         if isinstance(batch, np.ndarray) and not labels:
             return batch
@@ -46,3 +54,23 @@ class CatBoost(Library):
             elif name not in labels and cells.dtype.kind in "biuf" and not isinstance(cells.dtype, np.dtype):
                 dtypes[column] = np.dtype(float)  # It knows NaN, but not pandas' NA.
         return with_numeric_booleans(batch.astype(dtypes) if dtypes else batch, except_for=labels)
+
+    def column_names(self, estimator: Estimator) -> list[str]:
+        return estimator.feature_names_
+
+    def settled_in_fit(self, estimator: Estimator) -> dict[str, object]:
+        if not estimator.is_fitted():
+            return {}
+        given = estimator.get_params()
+        kinds = {
+            "cat_features": estimator.get_cat_feature_indices(),
+            "text_features": estimator.get_text_feature_indices(),
+            "embedding_features": estimator.get_embedding_feature_indices(),
+        }
+        settled: dict[str, object] = {kind: places for kind, places in kinds.items() if places and kind not in given}
+        if estimator.get_best_iteration() is not None and "eval_fraction" not in given:
+            settled["use_best_model"] = False
+            settled |= under_given_names(_ROUNDS, given, estimator.tree_count_)
+            # Left to itself, CatBoost would choose another rate for another number of rounds.
+            settled |= under_given_names(_RATE, given, estimator.learning_rate_)
+        return settled

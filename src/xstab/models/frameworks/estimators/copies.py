@@ -6,12 +6,27 @@ from functools import partial
 import numpy as np
 
 from xstab._checks import is_from
+from xstab.models.frameworks.estimators import library_of
 from xstab.models.frameworks.estimators.protocol import Estimator
 
 _SEED_LIMIT = 2**31 - 1  # LightGBM holds a seed in a signed 32-bit integer.
 
 
-def unfitted_copy(estimator: Estimator) -> Estimator:
+def recipe_of(estimator: Estimator) -> Estimator:
+    """An unfitted copy that needs nothing but X and y, even if a booster stopped early or was told its categories."""
+    frozen = tuple(_frozen_parts(estimator))
+    settled = {
+        prefix + name: value
+        for prefix, part in _parts(estimator).items()
+        if hasattr(part, "get_params") and not prefix.startswith(frozen)
+        for name, value in library_of(part).settled_in_fit(part).items()
+    }
+    copy = _unfitted_copy(estimator)
+    copy.set_params(**settled)
+    return copy
+
+
+def _unfitted_copy(estimator: Estimator) -> Estimator:
     """As scikit-learn's clone, which refuses a CatBoost model that has a list among its parameters."""
     from sklearn.base import clone
 
@@ -33,9 +48,18 @@ def seed_names(estimator: Estimator) -> list[str]:
 
 
 def reseeded(estimator: Estimator, rng: np.random.Generator) -> Estimator:
-    copy = unfitted_copy(estimator)
+    copy = _unfitted_copy(estimator)
     copy.set_params(**{name: int(rng.integers(_SEED_LIMIT)) for name in seed_names(copy)})
     return copy
+
+
+def is_classifier(estimator: Estimator) -> bool:
+    """As scikit-learn's, which raises for estimators that lack its tags."""
+    return hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+
+
+def holds_frozen_model(estimator: Estimator) -> bool:
+    return any(hasattr(part, "predict") for part in _frozen_parts(estimator).values())
 
 
 def refuses_unseen_categories(estimator: Estimator) -> bool:
@@ -46,7 +70,14 @@ def _is_seed(name: str) -> bool:
     return name in ("random_state", "seed") or name.endswith("_seed")
 
 
+def _parts(estimator: Estimator) -> dict[str, Estimator]:
+    """The estimator and all its parameters, by the prefix that their own parameters' names have."""
+    return {"": estimator} | {f"{name}__": value for name, value in estimator.get_params().items()}
+
+
 def _catboost_parts(estimator: Estimator) -> dict[str, Estimator]:
-    """By the prefix of their parameters' names."""
-    parts = {"": estimator} | {f"{name}__": value for name, value in estimator.get_params().items()}
-    return {prefix: part for prefix, part in parts.items() if is_from(part, "catboost")}
+    return {prefix: part for prefix, part in _parts(estimator).items() if is_from(part, "catboost")}
+
+
+def _frozen_parts(estimator: Estimator) -> dict[str, Estimator]:
+    return {prefix: part for prefix, part in _parts(estimator).items() if type(part).__name__ == "FrozenEstimator"}

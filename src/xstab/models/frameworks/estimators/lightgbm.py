@@ -5,10 +5,19 @@ import pandas as pd
 
 from xstab.models.answers import ModelFunction
 from xstab.models.batches import Batch
-from xstab.models.frameworks.estimators.protocol import Estimator, Library, by_name, spelling, with_numeric_booleans
+from xstab.models.frameworks.estimators.protocol import (
+    Estimator,
+    Library,
+    by_name,
+    spelling,
+    under_given_names,
+    with_numeric_booleans,
+)
 from xstab.models.tasks import Classification, Regression, Task
 
 _OBJECTIVES_OF_CLASSES = ("binary", "multiclass", "multiclassova", "cross_entropy")
+_ROUNDS = ("n_estimators", "num_iterations", "num_iteration", "num_boost_round", "num_round", "num_rounds", "num_trees")
+_PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 
 
 class LightGBM(Library):
@@ -37,6 +46,18 @@ class LightGBM(Library):
             raise ValueError(f"The model was fitted on the columns {names}; got {list(batch.columns)}. Pass those.")
         texts = [name for name, dtype in batch.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
         return batch.astype(dict.fromkeys(texts, "category")) if texts else batch
+
+    def settled_in_fit(self, estimator: Estimator) -> dict[str, object]:
+        if not hasattr(estimator, "booster_"):
+            return {}
+        given = estimator.get_params()
+        settled: dict[str, object] = {}
+        if labels := estimator.booster_.params.get("categorical_column"):
+            settled["categorical_column"] = labels
+        if estimator.best_iteration_:
+            settled |= under_given_names(_ROUNDS, given, estimator.best_iteration_)
+            settled |= under_given_names(_PATIENCE, given, 0)
+        return settled
 
 
 def _is_booster(estimator: Estimator) -> bool:

@@ -35,14 +35,22 @@ class Library(Protocol):
 
     def class_names(self, estimator: Estimator) -> Sequence[Label] | None:
         classes = getattr(estimator, "classes_", None)
-        # One class leaves nothing to choose between, and a list of arrays stands for several outputs.
-        if classes is None or len(classes) < 2 or np.ndim(classes[0]):
+        # A list of arrays stands for several outputs.
+        if classes is None or not len(classes) or np.ndim(classes[0]):
             return None
         return np.asarray(classes).tolist()
 
     def inputs(self, estimator: Estimator, batch: Batch) -> Batch:
         """The batch as the estimator takes it."""
-        return by_name(batch, list(getattr(estimator, "feature_names_in_", ())))
+        return by_name(batch, self.column_names(estimator))
+
+    def column_names(self, estimator: Estimator) -> list[str]:
+        """The columns that the estimator was fitted on, if it knows them."""
+        return list(getattr(estimator, "feature_names_in_", ()))
+
+    def settled_in_fit(self, estimator: Estimator) -> dict[str, object]:
+        """What its ``fit`` was told or found out, as the parameters that make an unfitted copy do the same."""
+        return {}
 
 
 def by_name(batch: Batch, names: list[str]) -> Batch:
@@ -55,20 +63,28 @@ def by_name(batch: Batch, names: list[str]) -> Batch:
         return by_name(as_table(batch, "inputs"), names) if is_pair(batch[0]) else batch
     if isinstance(batch, np.ndarray):
         return pd.DataFrame(batch, columns=names).infer_objects() if batch.shape[1:] == (len(names),) else batch
-    if list(batch.columns) == names:
+    if list(batch.columns) == list(range(len(names))) and set(names) != set(map(str, batch.columns)):
+        return batch.set_axis(names, axis=1)
+    return reordered(batch, names)
+
+
+def reordered(batch: Batch, names: list[str]) -> Batch:
+    """A frame of just these columns in this order, and any other batch as it is."""
+    if not isinstance(batch, pd.DataFrame) or list(batch.columns) == names:
         return batch
     given = {spelling(column): column for column in batch.columns}
     wanted = [spelling(name) for name in names]
-    if sorted(wanted) == sorted(given):
-        return batch[[given[name] for name in wanted]]
-    if list(batch.columns) == list(range(len(names))):
-        return batch.set_axis(names, axis=1)
-    return batch
+    return batch[[given[name] for name in wanted]] if sorted(wanted) == sorted(given) else batch
 
 
 def spelling(column: Label) -> str:
     """LightGBM writes a space as an underscore."""
     return str(column).replace(" ", "_")
+
+
+def under_given_names(synonyms: Sequence[str], given: Collection[str], value: object) -> dict[str, object]:
+    """A parameter under each of its names that is in use, or else under the first."""
+    return dict.fromkeys([name for name in synonyms if name in given] or synonyms[:1], value)
 
 
 def with_numeric_booleans(batch: Batch, except_for: Collection[Label] = ()) -> Batch:

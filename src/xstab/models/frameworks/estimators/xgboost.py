@@ -45,7 +45,16 @@ class XGBoost(Library):
         # Numbers in an array are the categories' codes, which a frame would have to hold as categories.
         if isinstance(batch, np.ndarray) and batch.dtype != object:
             return batch
-        return with_numeric_booleans(by_name(batch, list(_booster(estimator).feature_names or ())))
+        return with_numeric_booleans(by_name(batch, self.column_names(estimator)))
+
+    def column_names(self, estimator: Estimator) -> list[str]:
+        return list(_booster(estimator).feature_names or ())
+
+    def settled_in_fit(self, estimator: Estimator) -> dict[str, object]:
+        if not hasattr(estimator, "best_iteration"):
+            return {}
+        callbacks = [own for own in estimator.callbacks or () if type(own).__name__ != "EarlyStopping"]
+        return {"n_estimators": estimator.best_iteration + 1, "early_stopping_rounds": None, "callbacks": callbacks}
 
 
 def _is_booster(estimator: Estimator) -> bool:
