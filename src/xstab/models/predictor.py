@@ -187,10 +187,9 @@ class Predictor:
     def verify(self, inputs: Batch, *, thorough: bool = False) -> None:
         """Spend a query on what a cache would hide: a model that is random, or was refitted.
 
-        The first of `inputs` is asked twice, or 24 times more if its answer is a hard label. With `thorough`, up to 64
-        of them are asked twice, unless the model is of a kind that cannot sample labels.
+        The first of `inputs` is asked twice. If its answer is a hard label, 12 of them are asked twice, and with
+        `thorough` up to 64, whatever the answer. Inputs with features removed serve best.
         """
-        thorough = thorough and self.origin.may_sample
         self._answers.verify(inputs, thorough)
 
     def label_index(self, label: Label, probabilities: np.ndarray) -> int:

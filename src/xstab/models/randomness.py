@@ -48,8 +48,8 @@ class Witness:
             self._known = first, answer
             if not _repeats(model, first, answer):
                 return True
-            if model.columns.task.has_classes and are_hard_labels(answer) and _samples(model, first, _PAIRS):
-                return True
+            if model.columns.task.has_classes and are_hard_labels(answer) and not thorough:
+                return _samples(model, inputs, _PAIRS)
         return thorough and _samples(model, inputs, _THOROUGH_PAIRS)
 
 

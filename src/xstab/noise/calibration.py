@@ -9,7 +9,7 @@ import numpy as np
 
 from xstab._checks import one_of, real_number
 from xstab._seeds import Rng, as_seed
-from xstab._types import Model, TableLike
+from xstab._types import Label, Model, TableLike
 from xstab.features import Cutter, Splitter
 from xstab.features.protocol import InputNoise
 from xstab.features.space import feature_space
@@ -61,6 +61,7 @@ def calibrate(
     split: Splitter | None = None,
     features: Cutter | None = None,
     rng: Rng = None,
+    label: Label = None,
 ) -> Levels:
     """The levels that ``audit(..., input_levels="calibrated")`` chooses.
 
@@ -75,7 +76,7 @@ def calibrate(
 
     Parameters
     ----------
-    model, inputs, y, background, input_noise, input_levels, clip, split, features, rng
+    model, inputs, y, background, input_noise, input_levels, clip, split, features, rng, label
         As in `audit`.
 
     Returns
@@ -92,10 +93,11 @@ def calibrate(
     predictor = as_predictor(model)
     space = feature_space(background=background, split=split, features=features)
     xs = space.inputs(inputs)
-    probes = Probes(predictor, xs, space, one_for_each_input("y", y, inputs, len(xs)), as_seed(rng))
+    truths = one_for_each_input("y", y, inputs, len(xs), allows_rows=True)
+    probes = Probes(predictor, xs, space, truths, as_seed(rng))
     source = InputSource(input_noise) if input_noise else InputSource.default(predictor, probes.features)
     given = checked_levels("input", input_levels)
-    calibration = Calibration(probes, source, N_PROBES, probes.output_unit(None))
+    calibration = Calibration(probes, source, N_PROBES, probes.output_unit(label), probes.column(label))
     chosen = calibration.input_levels() if given is None else given
     return Levels(chosen, calibration.output_levels(chosen, clip))
 
@@ -111,11 +113,12 @@ class _Effect(NamedTuple):
 class Calibration:
     """Tries levels on the probes, each of which keeps one draw of the noise."""
 
-    def __init__(self, probes: Probes, source: InputSource, n_draws: int, unit: float) -> None:
+    def __init__(self, probes: Probes, source: InputSource, n_draws: int, unit: float, column: int) -> None:
         copies = math.ceil(n_draws / len(probes.games))
         self._probes = probes
         self._source = source
         self._unit = unit
+        self._column = column
         self._task = probes.predictor.task
         self._games = probes.games * copies
         self._clean = np.tile(probes.outputs, (copies, 1))
@@ -150,14 +153,14 @@ class Calibration:
         """`noisy` is by (draw, probe, output)."""
         clean = np.tile(self._clean, (len(noisy), 1))
         after = noisy.reshape(clean.shape)
-        moved = np.abs(after - clean).mean()
-        if not self._task.has_classes:
-            return _Effect(0.0, 0.0, moved)
+        moves = np.abs(after - clean)
+        if not self._task.has_classes:  # Each output has a scale of its own.
+            return _Effect(0.0, 0.0, moves[:, self._column].mean())
         lost = 0.0
         if self._truths is not None:
             truths = np.concatenate([self._truths] * len(noisy))
             lost = np.mean(self._task.correct(clean, truths)) - np.mean(self._task.correct(after, truths))
-        return _Effect(lost, np.mean(self._task.changed(clean, after)), moved)
+        return _Effect(lost, np.mean(self._task.changed(clean, after)), moves.mean())
 
     def _match(self, target: _Effect, normal: np.ndarray, clip: bool) -> float:
         # Flips help and harm accuracy alike, so a loss within two standard errors of none says nothing.

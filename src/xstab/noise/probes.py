@@ -11,13 +11,12 @@ from xstab.features import Features, FeatureSpace
 from xstab.features.protocol import NoFeatures
 from xstab.game import Game
 from xstab.models import Predictor
+from xstab.noise.sources.sampling import look_for_sampling
 from xstab.tables import check_same_order
 
 # Enough to place a 2% share of flips.
 _MOST_INPUTS = 300
 _STREAM = 0xCA1
-_RANDOMNESS_PROBES = 64
-_MOST_VOTES = 100
 
 
 class Probes:
@@ -43,11 +42,15 @@ class Probes:
         self.games = [Game(predictor, features, 0) for features in self.features]
         self.truths = None if y is None else predictor.task.truths(y, predictor.class_names, self.outputs.shape[1])
 
+    def column(self, label: Label) -> int:
+        """The output that `label` names. Without one it is the first probe's default."""
+        return self.predictor.label_index(label, self.outputs[0])
+
     def output_unit(self, label: Label) -> float:
         """The unit of output noise. One input has no spread, so the background lends its own."""
         first = self.features[0]
         task = self.predictor.task
-        column = self.predictor.label_index(label, self.outputs[0])
+        column = self.column(label)
         if task.has_classes or not first.can_remove:
             return task.noise_unit(self.outputs[:, column])
         rows = np.arange(min(first.rows_per_mask, _MOST_INPUTS))
@@ -55,28 +58,19 @@ class Probes:
         return task.noise_unit(np.concatenate([self.outputs, emptied])[:, column])
 
 
-def one_for_each_input(name: str, values: object, inputs: object, n_inputs: int) -> list[object] | None:
-    """Labels or segments as a list, checked against the inputs."""
+def one_for_each_input(
+    name: str, values: object, inputs: object, n_inputs: int, *, allows_rows: bool = False
+) -> list[object] | None:
+    """Labels or segments as a list, checked against the inputs. A model of several outputs has a row of labels each."""
     if values is None:
         return None
     check_same_order(values, name, getattr(inputs, "index", None))
-    listed = np.array(list(values) if isinstance(values, Iterator) else values, object).ravel().tolist()
+    array = np.array(list(values) if isinstance(values, Iterator) else values, object)
+    is_row_each = allows_rows and array.ndim == 2 and len(array) == n_inputs and array.shape[1] > 1
+    listed = (array if is_row_each else array.ravel()).tolist()
     if len(listed) != n_inputs:
         raise ValueError(f"{name} must have one label for each input: got {len(listed)} for {n_inputs} inputs.")
     return listed
-
-
-def _check_for_randomness(predictor: Predictor, features: Features) -> None:
-    """A model that samples shows it where it is unsure, which it is more often with features removed."""
-    predictor.verify(features.original())
-    if predictor.is_random or not features.can_remove:
-        return
-    votes = np.outer(np.arange(1, _MOST_VOTES + 1), predictor(features.original()))
-    # Only labels, ratings and shares of a few votes can have come back by chance.
-    if np.isclose(votes, votes.round(), rtol=0, atol=1e-9).all(axis=1).any():
-        masks = stream(0, _STREAM).random((_RANDOMNESS_PROBES, len(features.names))) < 0.5
-        rows = np.arange(len(masks)) % features.rows_per_mask
-        predictor.verify(features.build_against(masks, rows), thorough=True)
 
 
 def _predict_usable(
@@ -90,9 +84,11 @@ def _predict_usable(
         except ValueError as error:
             errors.append(error)
     if usable:
+        cut = list(usable.values())
+        # Inputs that fail are sought one by one below, and reported by the audit.
         with suppress(Exception):
-            cut = list(usable.values())
-            _check_for_randomness(predictor, cut[0])
+            look_for_sampling(predictor, cut)
+        with suppress(Exception):
             return usable, predictor(cut[0].originals(cut))
     answers: dict[int, np.ndarray] = {}
     for i, features in usable.items():

@@ -51,6 +51,11 @@ class Classification(Task):
 
     def truths(self, y: Sequence[Label], names: Names, n_outputs: int) -> np.ndarray:
         """True labels as columns. They are class names if all of them can be, and column indices otherwise."""
+        if np.ndim(y) > 1:
+            raise ValueError(
+                "y must have one label for each input, but it has several columns. For one-hot columns pass "
+                'y.argmax(axis=1), and for labels that can hold at once, as_predictor(model, task="multilabel").'
+            )
         by_name: dict[Label, int] = {name: column for column, name in enumerate(names or ())}
         by_index: dict[Label, int] = {column: column for column in range(n_outputs)}
         for columns in (by_name, by_index):

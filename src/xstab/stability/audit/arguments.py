@@ -79,7 +79,7 @@ class Checked:
         self.retraining = None if given.retrained is None else Retraining(given.retrained, given.predictor)
         self.xs = given.space.inputs(given.inputs)
         self.names = given.space.labels(given.inputs)
-        self.y = one_for_each_input("y", given.y, given.inputs, len(self.xs))
+        self.y = one_for_each_input("y", given.y, given.inputs, len(self.xs), allows_rows=True)
         self.segments = _as_text(one_for_each_input("segments", given.segments, given.inputs, len(self.xs)))
 
     @property

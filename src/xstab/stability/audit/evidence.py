@@ -16,6 +16,7 @@ from xstab.stability.audit import tables
 from xstab.stability.audit.blame import MOSTLY_FAILED, Blame, Joint, Rule, blame, joint_blame
 from xstab.stability.audit.budgets import cost_needed, rounded_up
 from xstab.stability.audit.parts import Parts, parts_of
+from xstab.stability.audit.random_model import seeds_own
 from xstab.stability.audit.radius import Radius, radius
 from xstab.stability.audit.records import INPUT, Arm, Omission, Record, Settings
 
@@ -67,7 +68,7 @@ class Evidence:
         """The input level of the verdict.
 
         It is ``level=``, or the one that the noise declares. With neither, or with explicit ``input_levels`` alone,
-        it is the strongest level that flips at most 5% of the labels, or else the weakest.
+        it is the strongest level that flips at most 5% of the labels, or else (as for a regression) the weakest.
         """
         if self.settings.level is not None:
             return self.settings.level
@@ -148,9 +149,11 @@ class Evidence:
         DataFrame
             Means over inputs, with their 95% bootstrap intervals in columns ending in ``_low`` and ``_high``. A
             perturbed run keeps the seed of its clean run. The correlations cover the ``n_ranked`` inputs whose
-            scores are not all equal. A source that cannot reach an explainer has NaN.
+            scores are not all equal. A source that cannot reach an explainer has NaN. A regression has no flip
+            rate and no accuracy.
         """
-        return tables.by_input(self.settings, self.varying) if by_input else self._curves.copy()
+        table = tables.by_input(self.settings, self.varying) if by_input else self._curves
+        return tables.for_task(table, self.settings)
 
     def blame(self, by: str | list[str] = "explainer") -> pd.DataFrame:
         """The verdict, the change and the shares, for parts of the audit.
@@ -182,7 +185,7 @@ class Evidence:
                     row = {key: names[key] for key in keys if key in names}
                     row |= {"level": level, "flip_rate": flip_rate}
                     rows.append(row | joint_blame(parts, chosen, self._rule).figures._asdict())
-        return pd.DataFrame(rows)
+        return tables.for_task(pd.DataFrame(rows), self.settings)
 
     def movers(self) -> pd.DataFrame:
         """Each input's features by how far the noise moves their scores at `level`, furthest first.
@@ -213,6 +216,11 @@ class Evidence:
     def varying(self) -> tuple[Record, ...]:
         """The records of the inputs on which the model is not constant. Only these count in any figure."""
         return tuple(record for record in self.records if not record.constant)
+
+    @cached_property
+    def seeds_own(self) -> np.ndarray | None:
+        """If the model samples: the seed's own share of the squared change between runs, as `own_shares` has it."""
+        return seeds_own(self.varying)
 
     @property
     def verdict_arm(self) -> Arm:
@@ -255,7 +263,8 @@ class Evidence:
         return float(np.mean([record.outcomes[Arm(INPUT, level)].flip_rate for record in self.varying or self.records]))
 
     def _parts_at(self, level: float, records: Sequence[Record]) -> list[Parts]:
-        return [parts_of(record, self.settings, Arm(INPUT, level)) for record in records]
+        shares = None if self.seeds_own is None else self.seeds_own[0]
+        return [parts_of(record, self.settings, Arm(INPUT, level), shares) for record in records]
 
     @cached_property
     def _parts(self) -> list[Parts]:

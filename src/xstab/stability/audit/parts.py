@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.stability.audit.records import MODEL_SAMPLING, Arm, Record, Runs, Settings
+from xstab.stability.audit.records import Arm, Record, Runs, Settings
 
 
 class Squares(NamedTuple):
@@ -38,12 +38,12 @@ class Parts(NamedTuple):
     perturbed: bool
 
 
-def parts_of(record: Record, settings: Settings, arm: Arm) -> Parts:
+def parts_of(record: Record, settings: Settings, arm: Arm, seeds_own: np.ndarray | None = None) -> Parts:
+    """For a model that samples, `seeds_own` is each explainer's own share of what differs between its runs."""
     outcome = record.outcomes[arm]
     own = _squares(record.clean, outcome.runs or _unchanged(record.clean, settings))
-    repeated = record.outcomes.get(Arm(MODEL_SAMPLING))
-    if repeated and repeated.runs:
-        own = _with_model_sampling(own, record.clean, repeated.runs)
+    if seeds_own is not None:
+        own = _with_model_sampling(own, seeds_own[:, None, None])
     reference = None
     if record.reference_clean is not None and outcome.reference:
         reference = _squares(record.reference_clean, outcome.reference)
@@ -99,14 +99,11 @@ class _Groups:
         return (self.mean(shifted**2) - self.mean(shifted) ** 2) * self.sizes / np.maximum(self.sizes - 1, 1)
 
 
-def _with_model_sampling(squares: Squares, clean: np.ndarray, repeated: Runs) -> Squares:
-    """What differs between two runs with one seed is the model's own randomness, not the explainer's."""
-    scores = np.nan_to_num(np.concatenate([clean[:, :1], repeated.scores], axis=1))
-    by_model = 2 * scores.var(axis=1, ddof=1).sum(axis=1)
-    by_both = squares.reseed.sum(axis=2).mean(axis=1)
-    share = np.minimum(by_model / np.where(by_both > 0, by_both, np.inf), 1)[:, None, None]
+def _with_model_sampling(squares: Squares, seeds_own: np.ndarray) -> Squares:
+    """The rest of the difference between runs is the model's randomness, and so joins the model's part."""
     return squares._replace(
-        lasting=squares.lasting + share * squares.sampling,
-        sampling=(1 - share) * squares.sampling,
-        reseed=(1 - share) * squares.reseed,
+        lasting=squares.lasting + (1 - seeds_own) * squares.sampling,
+        sampling=seeds_own * squares.sampling,
+        fixed_seed=seeds_own * squares.fixed_seed,
+        reseed=seeds_own * squares.reseed,
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.game import Game
+from xstab.models import Task
 from xstab.noise.sources.protocol import blaming_the_noise
 from xstab.stability.audit.plan import FLIPS, OUTPUT_DRAWS, Job, Plan
 from xstab.stability.audit.records import INPUT, RESEED, Arm
@@ -20,14 +21,27 @@ class Rates(NamedTuple):
     accuracy: float
 
 
-def rates(plan: Plan, job: Job, clean: np.ndarray, perturbed: np.ndarray) -> Rates:
-    """From the clean outputs of one input, and its outputs under some draws."""
+def rates(plan: Plan, job: Job, clean: np.ndarray, perturbed: np.ndarray, deciding: Task | None = None) -> Rates:
+    """From the clean outputs of one input, and its outputs under some draws, on which `deciding` may decide instead."""
     task = plan.predictor.task
     if not task.has_classes:
         return Rates(np.nan, np.nan)
-    flipped = task.changed(np.broadcast_to(clean, perturbed.shape), perturbed)
-    correct = np.nan if job.truth is None else task.correct(perturbed, np.array([job.truth] * len(perturbed)))
+    if deciding is None or deciding == task:
+        flipped = task.changed(np.broadcast_to(clean, perturbed.shape), perturbed)
+    else:
+        flipped = task.decide(clean) != deciding.decide(perturbed)
+    truths = np.array([job.truth] * len(perturbed))
+    correct = np.nan if job.truth is None else (deciding or task).correct(perturbed, truths)
     return Rates(float(np.mean(flipped)), float(np.mean(correct)))
+
+
+def under_source(plan: Plan, job: Job, clean: np.ndarray, games: Sequence[Game], outputs: np.ndarray) -> Rates:
+    """The mean over a source's games. A retrained model may have a threshold of its own."""
+    tasks = [game.predictor.task for game in games]
+    if all(task == plan.predictor.task for task in tasks):
+        return rates(plan, job, clean, outputs)
+    each = [rates(plan, job, clean, own[None], task) for own, task in zip(outputs, tasks, strict=True)]
+    return Rates(*np.mean(each, axis=0).tolist())
 
 
 def under_noise(

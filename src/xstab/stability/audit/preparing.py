@@ -30,6 +30,7 @@ class Preparation:
         predictor = arguments.predictor
         self._probes = Probes(predictor, arguments.xs, arguments.given.space, arguments.y, arguments.seed)
         self._unit = self._probes.output_unit(arguments.given.label)
+        self._column = self._probes.column(arguments.given.label)
         widest = max(self._probes.features, key=lambda features: len(features.names))
         self.can_remove = widest.can_remove
         self._is_costly = predictor.is_costly(widest.original())
@@ -53,7 +54,7 @@ class Preparation:
         source = self._input_source
         level = self._verdict_level()
         effort = self.effort(level)
-        calibration = Calibration(self._probes, source, effort.flips, self._unit)
+        calibration = Calibration(self._probes, source, effort.flips, self._unit, self._column)
         input_levels = self._input_levels(level, calibration)
         output_levels = arguments.output_levels
         if output_levels is None:

@@ -9,13 +9,22 @@ import pandas as pd
 
 from xstab._seeds import stream
 from xstab.metrics.comparison import MEASURES, measure_many
+from xstab.models.tasks import task_named
 from xstab.stability.audit.parts import Parts
 from xstab.stability.audit.records import Record, Settings, mean_of_known
 
-QUANTITIES = (*MEASURES, "flip_rate", "accuracy")
+_RATES = ("flip_rate", "accuracy")
+QUANTITIES = (*MEASURES, *_RATES)
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
 _STREAM = 0xB007
+
+
+def for_task(table: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """A copy, without the columns that mean nothing where there are no classes."""
+    if task_named(settings.task).has_classes:
+        return table.copy()
+    return table.drop(columns=[name for name in table.columns if name.startswith(_RATES)])
 
 
 def _index(settings: Settings) -> pd.DataFrame:
