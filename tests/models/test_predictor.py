@@ -265,7 +265,20 @@ def test_a_refitted_model_is_not_explained_from_the_cache():
     np.testing.assert_allclose(ENTRY_POINTS["explain"](model).values, ENTRY_POINTS["explain"](estimator).values)
 
 
-@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        RuntimeError("CUDA out of memory. Tried to allocate 2 GiB"),
+        RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 8589934592 bytes."),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes."),
+        RuntimeError("std::bad_alloc"),
+        RuntimeError("RESOURCE_EXHAUSTED: OOM when allocating tensor with shape[64,512,768]"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        OSError(12, "Cannot allocate memory"),
+    ],
+)
 def test_batches_shrink_after_running_out_of_memory(error):
     def small(texts):
         if len(texts) > 10 or "huge" in texts:

@@ -43,7 +43,7 @@ class Columns:
         self.count = self.count or answers.shape[1]
         if answers.shape[1] != self.count:
             raise ValueError(
-                f"The model returned {answers.shape[1]} {self._plural}, where class_names or earlier batches have "
+                f"The model returned {answers.shape[1]} {self._plural}, where its names or earlier batches have "
                 f"{self.count}. Return all of them, in one order, for every input."
             )
         return answers

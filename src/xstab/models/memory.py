@@ -9,8 +9,17 @@ from xstab._checks import warn
 
 Result = TypeVar("Result")
 
-# Torch raises a plain RuntimeError on Apple GPUs and on the CPU, where each system words it differently.
-_SIGNS = ("outofmemory", "out of memory", "can't allocate memory", "not enough memory", "bad allocation", "bad_alloc")
+# Frameworks raise a plain RuntimeError or the like, which each system and device words differently.
+_SIGNS = (
+    "outofmemory",
+    "out of memory",
+    "not enough memory",
+    "allocate memory",
+    "bad allocation",
+    "bad_alloc",
+    "alloc_failed",
+    "oom when allocating",
+)
 
 
 class BatchFailed(Exception):

@@ -137,7 +137,8 @@ class Predictor:
         return answers
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(class_names={self.class_names}, n_queries={self.n_queries})"
+        what = f"class_names={self.class_names}" if self.task.has_classes else f"task={self.task.name!r}"
+        return f"{type(self).__name__}({what}, n_queries={self.n_queries})"
 
     def predict_proba(self, inputs: object) -> np.ndarray:
         """The same as calling it."""

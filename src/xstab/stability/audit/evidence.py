@@ -195,7 +195,7 @@ class Evidence:
         DataFrame
             ``movement`` is the root mean square change without sampling error, in the units of ``score``.
         """
-        return tables.movers(self.settings, self.varying, self._parts)
+        return tables.movers(self.settings, self.varying, self.parts)
 
     def agreement(self, measure: str = "kendall_tau") -> pd.DataFrame:
         """How far each two explainers agree on the clean model.
@@ -228,11 +228,11 @@ class Evidence:
 
     @cached_property
     def by_explainer(self) -> tuple[Blame, ...]:
-        return tuple(blame(self._parts, [e], self._rule) for e in range(len(self.settings.explainers)))
+        return tuple(blame(self.parts, [e], self._rule) for e in range(len(self.settings.explainers)))
 
     @cached_property
     def _joint(self) -> Joint:
-        return joint_blame(self._parts, range(len(self.settings.explainers)), self._rule)
+        return joint_blame(self.parts, range(len(self.settings.explainers)), self._rule)
 
     @property
     def deciding(self) -> list[int]:
@@ -247,7 +247,7 @@ class Evidence:
         return overall
 
     def cost_needed(self, explainer: int, costs: Sequence[float]) -> float:
-        return cost_needed(self._parts, explainer, costs, self.settings.tolerance) if self.varying else np.nan
+        return cost_needed(self.parts, explainer, costs, self.settings.tolerance) if self.varying else np.nan
 
     @property
     def _rule(self) -> Rule:
@@ -267,7 +267,8 @@ class Evidence:
         return [parts_of(record, self.settings, Arm(INPUT, level), shares) for record in records]
 
     @cached_property
-    def _parts(self) -> list[Parts]:
+    def parts(self) -> list[Parts]:
+        """The parts of each varying input's squared change, at `level`."""
         return self._parts_at(self.level, self.varying)
 
     @cached_property

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
-from xstab.stability.audit.parts import parts_of
 from xstab.stability.audit.records import mean_of_known
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def change_by_input(evidence: Evidence) -> np.ndarray:
     The change is the root of a ratio of sums, so these are the delta method's terms and not each input's own change.
     """
     shape = (-1, len(evidence.settings.explainers))
-    parts = [parts_of(record, evidence.settings, evidence.verdict_arm).own for record in evidence.varying]
+    parts = [part.own for part in evidence.parts]
     squared = np.reshape([(own.lasting + own.sampling).sum(axis=(1, 2)) for own in parts], shape)
     sizes = np.reshape([own.size.sum(axis=(1, 2)) for own in parts], shape)
     mean_size = mean_of_known(sizes)
