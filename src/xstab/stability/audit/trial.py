@@ -202,11 +202,10 @@ def _first_records(plan: Plan, subjects: Sequence[_Subject]) -> list[Record]:
     tables = predictions.under_noise(plan, jobs, games, [subject.outputs for subject in subjects])
     for source in plan.sources:
         arm = Arm(source.name)
-        perturbed = [r.perturbation.game for subject in subjects for r in subject.first_requests if r.arm == arm]
-        for subject, table, outputs in zip(
-            subjects, tables, np.split(whole_outputs(perturbed), len(jobs)), strict=True
-        ):
-            table[arm] = predictions.rates(plan, subject.job, subject.outputs, outputs)
+        perturbed = [[r.perturbation.game for r in subject.first_requests if r.arm == arm] for subject in subjects]
+        outputs = np.split(whole_outputs([game for own in perturbed for game in own]), len(jobs))
+        for subject, table, own, own_outputs in zip(subjects, tables, perturbed, outputs, strict=True):
+            table[arm] = predictions.under_source(plan, subject.job, subject.outputs, own, own_outputs)
     return [_first_record(plan, subject, table) for subject, table in zip(subjects, tables, strict=True)]
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from xstab._checks import one_of
-from xstab.metrics.pooling import POOLED, Comparisons, Pooled, pool, pooled_change
+from xstab.metrics.pooling import POOLED, Comparisons, Pooled, pool
 from xstab.stability.audit.evidence import Evidence
-from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, Arm, mean_of_known
+from xstab.stability.audit.random_model import own_shares
+from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, Arm, mean_of_known
 from xstab.stability.review.comparisons import by_draw, run_shares, runs_of, source_arms
 
 _FIGURES = [name + suffix for name in POOLED for suffix in ("", "_low", "_high")]
@@ -135,24 +136,20 @@ class Sources:
     def _tables(self) -> dict[str, list[Comparisons]]:
         """For each source, `by_draw` as estimated, and then at the limits of any correction that it rests on."""
         tables = {source: [by_draw(self.evidence, arm)] for source, arm in self.arms.items()}
-        if MODEL_SAMPLING in tables:
+        if self.evidence.seeds_own is not None:
             for source in {RESEED, INPUT} & set(tables):
                 arm = self.arms[source]
-                own_shares = self._own_shares(arm, tables[source][0], tables[MODEL_SAMPLING][0])
-                tables[source] = [by_draw(self.evidence, arm, kept) for kept in own_shares]
+                shares = self.evidence.seeds_own if source == RESEED else self._own_shares(arm, tables[source][0])
+                tables[source] = [by_draw(self.evidence, arm, kept) for kept in np.sqrt(shares)]
         return tables
 
-    def _own_shares(self, arm: Arm, table: Comparisons, sampling: Comparisons) -> np.ndarray:
-        """The part of each explainer's change that is not the model's own sampling, and its limits: (3, explainer).
-
-        Every run asks a sampling model anew, so its squared change includes that of asking again and nothing else.
-        """
-        runs = [runs_of(record, arm) for record in self.evidence.varying]
-        asked_again = [np.nan if own is None else run_shares(own).sum() / len(set(own.draws)) for own in runs]
-        totals = mean_of_known(table.squared_change, axis=-1)
-        sampled = mean_of_known(sampling.squared_change, axis=-1) * asked_again
-        ratios = np.array([pooled_change(*pair) for pair in zip(sampled, totals, strict=True)])
-        return np.sqrt(1 - np.nan_to_num(ratios.T).clip(max=1) ** 2)
+    def _own_shares(self, arm: Arm, table: Comparisons) -> np.ndarray:
+        """The share of each explainer's squared change that is not the model's sampling, and its limits."""
+        records = self.evidence.varying
+        runs = [runs_of(record, arm) for record in records]
+        asked_again = [0.0 if own is None else run_shares(own).sum() / len(set(own.draws)) for own in runs]
+        n_draws = table.squared_change.shape[-1]
+        return own_shares(records, mean_of_known(table.squared_change, axis=-1), n_draws, np.array(asked_again))
 
 
 def largest_first(effects: Sequence[Effect]) -> list[Effect]:

@@ -1,0 +1,110 @@
+"""A model that samples its answer, with a local stand-in for a hosted language model."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import xstab
+from xstab import XstabWarning, as_predictor
+from xstab.features import feature_space
+from xstab.noise.sources.sampling import beyond_sampling, look_for_sampling
+
+WEIGHTS = {"superb": 9, "good": 2, "dull": -2.5, "bad": -3, "not": -1, "fun": 1.5}
+TEXTS = ["superb good fun", "a dull plot but good acting", "not bad and fun too", "the film is good"]
+QUICK = {"level": 0.02, "input_levels": [0.02], "output_levels": [], "repeats": 4, "progress": False, "rng": 0}
+pytestmark = pytest.mark.filterwarnings("ignore:The model is random")
+
+
+def chance(texts):
+    return expit(np.array([sum(WEIGHTS.get(word, 0.1) for word in text.split()) for text in texts]))
+
+
+def voting(n_votes, seed=0):
+    rng = np.random.default_rng(seed)
+    return lambda texts: rng.binomial(n_votes, chance(texts)) / n_votes
+
+
+def is_noticed(function):
+    model = as_predictor(function)
+    look_for_sampling(model, [feature_space().of(text) for text in TEXTS])
+    return model.is_random
+
+
+ANSWERS = {
+    "a label": lambda seed: voting(1, seed),
+    "a smoothed label": lambda seed: lambda texts, label=voting(1, seed): 0.0007 + 0.9986 * label(texts),
+    "five votes": lambda seed: lambda texts, votes=voting(5, seed): votes(texts).astype(np.float32),
+    "a thousand votes": lambda seed: voting(1000, seed),
+}
+
+
+@pytest.mark.parametrize("make", ANSWERS.values(), ids=ANSWERS)
+def test_sampling_is_noticed_even_if_the_model_is_sure_of_the_first_input(make):
+    assert all(is_noticed(make(seed)) for seed in range(40))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [chance, lambda texts: chance(texts).round(), lambda texts: 0.9 * chance(texts) + 0.02 * (len(texts) > 1)],
+    ids=["probabilities", "labels", "rounding that depends on the batch"],
+)
+def test_a_steady_model_is_not_called_random(function):
+    assert not is_noticed(function)
+
+
+def test_explain_notices_sampled_labels_and_does_not_take_them_for_predict():
+    for seed in range(10):
+        with pytest.warns(XstabWarning) as caught:
+            xstab.explain(voting(1, seed), TEXTS[1], xstab.ExactShapley())
+        assert [str(warning.message)[:19] for warning in caught] == ["The model is random"]
+
+
+def test_a_model_declared_random_stays_so_when_wrapped_again():
+    model = as_predictor(voting(1))
+    model.is_random = True
+    assert len(set(as_predictor(model, batch_size=8)(["not"] * 50)[:, 1])) == 2
+
+
+@pytest.mark.parametrize("n_votes", [1, 10])
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_values_get_no_blame_for_the_models_randomness(n_votes, seed):
+    report = xstab.audit(voting(n_votes, seed), TEXTS, xstab.ExactShapley(), label=1, **QUICK)
+    changes = report.sources().set_index("source").change
+    assert (changes["reseed"], report.shares["sampling"], report.recommended_n_samples) == (0, 0, {})
+    assert changes["model sampling"] > 0.1
+    assert report.verdict not in ("explainer", "both", "stable")
+    assert "model sampling" in report.headline
+
+
+def test_the_change_is_that_of_a_plain_loop():
+    model = as_predictor(voting(10))
+    model.is_random = True
+    texts = TEXTS * 5
+    first, second = (
+        np.concatenate([xstab.explain(model, text, xstab.ExactShapley(), label=1).values for text in texts * 4])
+        for _ in range(2)
+    )
+    changes = xstab.audit(model, texts, xstab.ExactShapley(), label=1, **QUICK).sources().set_index("source").change
+    assert changes["model sampling"] == pytest.approx(np.linalg.norm(first - second) / np.linalg.norm(first), rel=0.2)
+
+
+def test_a_starved_explainer_is_still_blamed_beside_a_model_that_samples():
+    noisy, steady = (xstab.audit(model, TEXTS, xstab.SampleShapley(8), **QUICK) for model in (voting(2000), chance))
+    assert noisy.verdict == steady.verdict == "explainer"
+    assert noisy.overall.reseed_change == pytest.approx(steady.overall.reseed_change, rel=0.15)
+
+
+@pytest.mark.parametrize("true_share", [0, 0.5, 0.9])
+def test_the_share_beyond_sampling_is_covered_and_seldom_imagined(true_share):
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(6, 6)) * [3, 1, 1, 1, 0.3, 0.3]
+    scales = np.array([3, 1, 1, 0.5])[:, None, None]
+    found = []
+    for _ in range(500):
+        repeats, others = (scales * rng.normal(size=(4, n_runs, 6)) @ mixing for n_runs in (5, 4))
+        squared = 2 * others.var(axis=1, ddof=1).sum(axis=1) / (1 - true_share)
+        found.append(beyond_sampling(squared, 3, repeats))
+    share, low, high = np.transpose(found)
+    assert np.mean((low <= true_share) & (true_share <= high)) >= 0.94
+    assert np.mean(share > 0) < 0.01 or true_share
+    assert np.median(share) == pytest.approx(true_share, abs=0.02) or true_share == 0.5
