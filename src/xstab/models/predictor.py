@@ -33,11 +33,6 @@ class Origin:
     is_costly: bool | None = None
     class_names: Sequence[Label] | None = None
 
-    @property
-    def may_sample(self) -> bool:
-        """Any model can hide a service that samples labels, except a network that xstab runs itself."""
-        return not self.is_costly
-
 
 class _Forwarded(Generic[Value]):
     """An attribute that one of the predictor's parts holds."""

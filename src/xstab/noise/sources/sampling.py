@@ -16,6 +16,9 @@ from xstab.noise.sources.protocol import Source
 _PROBES = 64
 _PROBED_INPUTS = 16
 _STREAM = 0x5A3
+_DENOMINATORS = np.array([*range(1, 101), 10_000])
+_SINGLE_PRECISION = 1e-7
+_ALL_BUT_CERTAIN = 1e-5
 _INTERVAL = 0.95
 # Stricter than the interval, since rare labels give the scores heavier tails than the F distribution allows for.
 _SURE = 0.995
@@ -42,7 +45,7 @@ class ModelSampling(Source):
 def look_for_sampling(predictor: Predictor, inputs: Sequence[Features]) -> None:
     """Set ``is_random`` if the model samples. It shows that where it is unsure, as with half the features removed."""
     predictor.verify(inputs[0].original())
-    if predictor.is_random or not predictor.origin.may_sample:
+    if predictor.is_random or not _could_repeat_by_chance(predictor(inputs[0].original())):
         return
     rng = stream(0, _STREAM)
     chosen = inputs[:: max(len(inputs) // _PROBED_INPUTS, 1)][:_PROBED_INPUTS]
@@ -55,6 +58,13 @@ def look_for_sampling(predictor: Predictor, inputs: Sequence[Features]) -> None:
         else:
             probes.append(features.original())
     predictor.verify(join(probes), thorough=True)
+
+
+def _could_repeat_by_chance(answer: np.ndarray) -> bool:
+    """Labels, ratings, short decimals and shares of some votes can, and so can any answer that is all but certain."""
+    multiples = np.outer(_DENOMINATORS, answer)
+    is_round = np.abs(multiples - multiples.round()) <= _SINGLE_PRECISION * _DENOMINATORS[:, None]
+    return bool(is_round.all(axis=1).any() or np.abs(answer - answer.round()).max() < _ALL_BUT_CERTAIN)
 
 
 class Excess(NamedTuple):
@@ -82,20 +92,23 @@ def beyond_sampling(
     asked_again : ndarray or float
         For each input, the share of the pairs in which the second run was made at all.
     """
-    traces, traces_of_squares = np.array([_traces(runs) for runs in repeats]).T
-    expected = np.sum(2 * asked_again * traces)
+    variances, ranks = np.array([_variance_and_rank(runs) for runs in repeats]).T
+    by_model = 2 * asked_again * variances
+    expected = by_model.sum()
     if not expected or not squared.sum():
         return Excess(*[float(not expected)] * 3)
     # Satterthwaite's count of the independent squares in one pair of runs, over all inputs and features.
-    n_squares = np.sum(asked_again * traces) ** 2 / np.sum(asked_again**2 * traces_of_squares)
+    sizes = by_model + squared
+    n_squares = sizes.sum() ** 2 / np.sum(sizes**2 / ranks)
     tail = (1 - _INTERVAL) / 2
     by_chance = special.fdtri(n_squares * n_pairs, n_squares * (len(repeats[0]) - 1), [_SURE, 1 - tail, tail])
     surely, low, high = np.maximum(1 - by_chance * expected / squared.sum(), 0).tolist()
     return Excess(float(1 - expected / squared.sum()), low, high) if surely else Excess(0.0, 0.0, high)
 
 
-def _traces(runs: np.ndarray) -> tuple[float, float]:
-    """Of the runs' covariance and of its square. The second runs high, which errs towards blaming nobody."""
+def _variance_and_rank(runs: np.ndarray) -> tuple[float, float]:
+    """The scores' summed variance, and in how many directions it lies. That runs low, which errs towards no blame."""
     centred = runs - runs.mean(axis=0)
     products = centred @ centred.T / (len(runs) - 1)
-    return np.trace(products), np.sum(products**2)
+    variance = np.trace(products)
+    return variance, variance**2 / np.sum(products**2) if variance else 1.0

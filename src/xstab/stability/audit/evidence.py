@@ -16,8 +16,8 @@ from xstab.stability.audit import tables
 from xstab.stability.audit.blame import MOSTLY_FAILED, Blame, Joint, Rule, blame, joint_blame
 from xstab.stability.audit.budgets import cost_needed, rounded_up
 from xstab.stability.audit.parts import Parts, parts_of
-from xstab.stability.audit.random_model import seeds_own
 from xstab.stability.audit.radius import Radius, radius
+from xstab.stability.audit.random_model import seeds_own
 from xstab.stability.audit.records import INPUT, Arm, Omission, Record, Settings
 
 #: Without a fixed level, the verdict is taken where at most this share of the labels flips. The rest is round-off.
