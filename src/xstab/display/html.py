@@ -4,6 +4,7 @@ A view sets no text or background colour: it inherits the page's, and so suits l
 """
 
 import html
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -16,6 +17,12 @@ FOR = (30, 130, 220)
 AGAINST = (213, 94, 0)
 # Text must stay legible on the strongest shade, in light and dark themes.
 _STRONGEST_SHADE = 0.65
+# A cell this short, such as a number, is never broken over two lines.
+_UNBROKEN_CELL = 10
+# Of the largest score. Smaller ones get as many decimals, so that a column lines up.
+_DIGITS = 4
+# Beyond this, an exponent is easier to read.
+_MOST_DECIMALS = 8
 
 _STYLE = """<style>
 .xstab{font-family:system-ui,sans-serif;line-height:1.5;max-width:62em;overflow-wrap:break-word}
@@ -34,7 +41,8 @@ _STYLE = """<style>
 .xstab .unsure{outline:1px dashed currentColor;outline-offset:-1px}
 .xstab .scores th,.xstab .scores td{padding:.2em .4em}
 .xstab .scores .name{text-align:left;white-space:normal;overflow-wrap:anywhere}
-.xstab .scores .bar{width:min(9em,16vw);min-width:3em}
+.xstab .scores .short{white-space:nowrap}
+.xstab .scores .bar{width:min(9em,10vw);min-width:2em}
 .xstab .bar div{height:.8em}
 .xstab .bar div,.xstab .score{print-color-adjust:exact;-webkit-print-color-adjust:exact}
 .xstab svg,.xstab img{max-width:100%;height:auto}
@@ -77,12 +85,18 @@ def largest(scores: np.ndarray, k: int) -> list[int]:
 
 def largest_magnitude(scores: np.ndarray) -> float:
     """What to divide scores by for a shade or a length; never 0."""
-    return float(np.nanmax(np.abs(scores), initial=0)) or 1.0
+    return float(np.abs(scores[np.isfinite(scores)]).max(initial=0)) or 1.0
 
 
 def number(value: float, sign: str = "") -> str:
     """Three significant digits, or more where that saves an exponent."""
     return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
+
+
+def number_beside(scores: np.ndarray, value: float, sign: str = "") -> str:
+    """The value with the decimals that suit the scores."""
+    decimals = max(0, _DIGITS - 1 - math.floor(math.log10(largest_magnitude(scores))))
+    return f"{value:{sign}z,.{decimals}f}" if decimals <= _MOST_DECIMALS else number(value, sign)
 
 
 def omitted(scores: np.ndarray, n_shown: int) -> str:
@@ -91,22 +105,22 @@ def omitted(scores: np.ndarray, n_shown: int) -> str:
     if not len(rest):
         return ""
     count = "1 more feature is" if len(rest) == 1 else f"{len(rest):,} more features are"
-    total = "" if np.isnan(rest).all() else f" ({number(np.nansum(rest), '+')} in all)"
+    total = "" if np.isnan(rest).all() else f" ({number_beside(scores, np.nansum(rest), '+')} in all)"
     return f"{count} not shown{total}."
 
 
 def score_table(columns: Mapping[str, Sequence[str]], scores: np.ndarray, stderr: np.ndarray | None, k: int) -> str:
     """The `k` scores of largest magnitude with bars, after `columns` of text that wrap on a narrow page."""
     errors = stderr if stderr is not None and (stderr > 0).any() else None
-    head = [f'<th class="name">{escape(title)}</th>' for title in columns]
+    head = [f'<th class="name short">{escape(title)}</th>' for title in columns]
     head.append("<th>score</th>" if errors is None else "<th>score</th><th>± 95%</th>")
     rows = [f"<tr>{''.join(head)}<th></th></tr>"]
     scale = largest_magnitude(scores)
     for j in largest(scores, k):
-        cells = [f'<td class="name">{escape(texts[j])}</td>' for texts in columns.values()]
-        cells.append(f"<td>{number(scores[j], '+')}</td>")
+        cells = [_text_cell(texts[j]) for texts in columns.values()]
+        cells.append(f"<td>{number_beside(scores, scores[j], '+')}</td>")
         if errors is not None:
-            cells.append(f"<td>{number(float(f'{Z_95 * errors[j]:.2g}'))}</td>")
+            cells.append(f"<td>{number_beside(scores, Z_95 * errors[j])}</td>")
         rows.append(f"<tr>{''.join(cells)}{_bar(scores[j] / scale)}</tr>")
     note = paragraphs(filter(None, [omitted(scores, k)]), "note")
     return f'<table class="scores">{"".join(rows)}</table>{note}'
@@ -136,6 +150,11 @@ def scored(spans: Sequence[str], gaps: Sequence[str]) -> str:
     """A text from its `shaded` features, and the gaps before, between and after them."""
     body = "".join(span + escape(gap) for span, gap in zip(spans, gaps[1:], strict=True))
     return f'<p class="scored" dir="auto">{escape(gaps[0])}{body}</p>'
+
+
+def _text_cell(text: str) -> str:
+    kind = "name short" if len(text) <= _UNBROKEN_CELL else "name"
+    return f'<td class="{kind}">{escape(text)}</td>'
 
 
 def _bar(share: float) -> str:

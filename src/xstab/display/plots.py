@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREY = "#888888"
+#: The characters of a label that leave room for the plot beside it.
+LABEL_WIDTH = 40
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
@@ -34,7 +36,7 @@ def one_line(text: object, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def plain(text: object, width: int = 40) -> str:
+def plain(text: object, width: int = LABEL_WIDTH) -> str:
     """A user's text as a one-line label that matplotlib will not read as mathematics."""
     return one_line(text, width).replace("$", r"\$")
 
@@ -45,9 +47,11 @@ def score_bars(labels: Sequence[str], scores: np.ndarray, errors: np.ndarray, ax
     rows = np.arange(len(labels))
     blue, orange = PALETTE[:2]
     ax.barh(rows, scores, color=[orange if score < 0 else blue for score in scores])
-    ax.errorbar(scores, rows, xerr=errors, fmt="none", ecolor=ax.xaxis.label.get_color(), capsize=2, lw=1)
+    if (errors > 0).any():
+        ax.errorbar(scores, rows, xerr=errors, fmt="none", ecolor=ax.xaxis.label.get_color(), capsize=2, lw=1)
     ax.set_yticks(rows, [plain(label) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.locator_params(axis="x", nbins=5)  # Prices need the room.
     ax.axvline(0, color=GREY, lw=0.8)
     return ax
 

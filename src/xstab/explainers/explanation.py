@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 # As many features as a glance takes in.
 _LISTED = 10
+# The characters that fit across a plot, or beside the scores on a line of text.
+_LINE_WIDTH = 70
+_PRINTED_LABEL_WIDTH = 60
 _ARRAYS = {"values": float, "stderr": float, "background_stderr": float, "spans": int}
 
 
@@ -106,15 +110,50 @@ class Explanation:
         self.__post_init__()  # Pickling and copying make arrays writeable again.
 
     def top(self, k: int = 5, *, by: str = "value") -> list[tuple[str, float]]:
-        """The k highest (feature, score) pairs, by signed "value" or by "magnitude"."""
+        """The leading features.
+
+        Parameters
+        ----------
+        k : int
+            How many.
+        by : {"value", "magnitude"}
+            Rank by signed or by absolute score.
+
+        Returns
+        -------
+        list of (str, float)
+            Features with their scores, the highest first.
+        """
         return [(self.features[i], float(self.values[i])) for i in self._ranked(k, by)]
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a feature, in the input's order."""
+        """The scores as a table.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``feature``, ``value`` and ``stderr``, with one row a feature, in the input's order.
+        """
         return pd.DataFrame({"feature": self.features, "value": self.values, "stderr": self.stderr})
 
     def plot(self, k: int = 15, *, ax: Axes | None = None) -> Axes:
-        """Bars for the k scores of largest magnitude, with 95% intervals; for an image, the tinted segments."""
+        """Draw the largest scores as bars with 95% intervals, or an image with its segments tinted.
+
+        A column is shown with its value. The title gives the prediction and the baseline, and the caption how many
+        features are left out.
+
+        Parameters
+        ----------
+        k : int
+            How many bars to draw, or segments to number.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+            The plot.
+        """
         view = self._view
         ax = view.plot(self.values, self.stderr, k=whole_number("k", k), ax=ax)
         caption = f"Score for {plots.plain(self.class_title)}"
@@ -126,9 +165,8 @@ class Explanation:
                 caption += ", with 95% interval"
             caption += f"\n{html.omitted(self.values, len(shown))}"
         ax.set_xlabel(caption.strip())
-        ax.set_title(
-            f"{plots.plain(self.explainer, 45)}\n{plots.plain(self._outcome(), 60)}", loc="left", size="medium"
-        )
+        title = "\n".join(plots.plain(line, _LINE_WIDTH) for line in (self.explainer, self._outcome()))
+        ax.set_title(title, loc="right", size="medium")  # On the left, long labels would push it off the figure.
         return ax
 
     @property
@@ -137,7 +175,7 @@ class Explanation:
         return task_named(self.task).title(self.label, self.label_name)
 
     def __repr__(self) -> str:
-        labels = [plots.one_line(label, 60) for label in self._view.labels]
+        labels = self._view.short_labels(_PRINTED_LABEL_WIDTH)
         shown = self.to_frame().assign(feature=labels).iloc[self._ranked(_LISTED, "magnitude")]
         lines = [self._title(), shown.to_string(float_format="{:.4f}".format)]
         if len(self.values) > len(shown):
@@ -166,12 +204,19 @@ class Explanation:
 
     def _outcome(self) -> str:
         """The prediction, and the baseline from which the scores lead to it."""
-        outcome = f"{task_named(self.task).output_noun.capitalize()} {html.number(self.prediction)}"
+        task = task_named(self.task)
+        on_scale = partial(html.number_beside, self.values)
+        is_on_scale = self.scale in (None, task.output_noun)
+        if task.has_classes:
+            prediction = f"{self.prediction:.4f}"
+        else:
+            prediction = on_scale(self.prediction) if is_on_scale else html.number(self.prediction)
+        outcome = f"{task.output_noun.capitalize()} {prediction}"
         if np.isnan(self.baseline):
             return outcome
-        return f"{outcome}, from a baseline of {html.number(self.baseline)}" + (
-            f" in {self.scale}" if self.scale else ""
-        )
+        if not is_on_scale:
+            outcome += f"; {self.scale} {on_scale(self.baseline + np.nansum(self.values))}"
+        return f"{outcome}, from a baseline of {on_scale(self.baseline)}"
 
     def _ranked(self, k: int, by: str) -> np.ndarray:
         keys = np.abs(self.values) if one_of("by", by, RANKINGS) == "magnitude" else self.values

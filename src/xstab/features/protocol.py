@@ -28,12 +28,26 @@ class NoFeatures(ValueError):
 
 
 class Branch(NamedTuple):
-    """One case of a draw of input noise: either no discrete edit was made, or at least one."""
+    """One case of a draw of input noise: either no discrete edit was made, or at least one.
+
+    Attributes
+    ----------
+    x : object
+        The noisy input.
+    weight : float
+        The chance of this case. What the branches of a draw leave of 1 is the chance that nothing changes.
+    replaced : object or None
+        The input with only the words or labels that were replaced outright, if there are any.
+
+    Examples
+    --------
+    >>> from xstab.noise import Typos
+    >>> Typos().branches(None, "ok", 0.02, 0)
+    [Branch(x='ko', weight=0.02, replaced='ko')]
+    """
 
     x: Input
-    #: The chance of this case. What the branches of a draw leave of 1 is the chance that nothing changes.
     weight: float
-    #: The input with only the words or labels that were replaced outright, or None if there are none.
     replaced: Input | None = None
 
 
@@ -59,6 +73,16 @@ class Features(Protocol):
         Each feature's (start, end) in that text.
     fixed : str or None
         The side of a pair that no noise may touch.
+
+    Examples
+    --------
+    >>> class Bases(Features):
+    ...     def __init__(self, sequence):
+    ...         self.names = tuple(sequence)
+    ...     def build(self, masks):
+    ...         return ["".join(np.where(mask, self.names, "N")) for mask in masks]
+    >>> Bases("GATC").original()
+    ['GATC']
     """
 
     names: tuple[str, ...]
@@ -142,7 +166,17 @@ class Features(Protocol):
 
 
 class Cutter(Protocol):
-    """A way to cut inputs into features, as ``features=`` takes it. Subclass it to inherit the defaults."""
+    """A way to cut inputs into features, as ``features=`` takes it. Subclass it to inherit the defaults.
+
+    Examples
+    --------
+    >>> from xstab.features import FeatureSpace, Words
+    >>> class Clauses(Cutter):
+    ...     def cut(self, x, space):
+    ...         return Words(x, split=r"[^, ][^,]*", mask=space.mask)
+    >>> FeatureSpace(features=Clauses()).of("not long, but good").names
+    ('not long', 'but good')
+    """
 
     def cut(self, x: Input, space: FeatureSpace) -> Features:
         """The features of one input. `space` holds the user's `background`, `split` and `mask`."""

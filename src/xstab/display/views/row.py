@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from xstab.display import html
+from xstab.display import html, plots
 from xstab.display.views.view import View
 
 # A longer value, such as a free text, would crowd out the scores.
@@ -25,6 +25,15 @@ class RowView(View):
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(f"{name} = {value}" for name, value in zip(self.names, self.values, strict=True))
+
+    def short_labels(self, width: int) -> list[str]:
+        """A long name gives way, so that the value still shows."""
+        labels = []
+        for name, value in zip(self.names, self.values, strict=True):
+            ending = f" = {value}"
+            short_name = plots.one_line(name, max(width - len(ending), width // 2))
+            labels.append(plots.one_line(short_name + ending, width))
+        return labels
 
     def take(self, order: np.ndarray) -> Self:
         return replace(super().take(order), values=tuple(self.values[j] for j in order.tolist()))

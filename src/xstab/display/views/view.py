@@ -34,6 +34,10 @@ class View:
         """What to call each feature in a plot or a sentence, such as "age = 31"."""
         return self.names
 
+    def short_labels(self, width: int) -> list[str]:
+        """The labels, each on one line of at most `width` characters."""
+        return [plots.one_line(label, width) for label in self.labels]
+
     def take(self, order: np.ndarray) -> Self:
         """The view for scores in another order."""
         return replace(self, names=tuple(self.names[j] for j in order.tolist()))
@@ -52,7 +56,7 @@ class View:
         """Bars for the `k` scores of largest magnitude, with 95% intervals."""
         shown = html.largest(scores, k)
         errors = np.zeros(len(scores)) if stderr is None else html.Z_95 * stderr
-        labels = self.labels
+        labels = self.short_labels(plots.LABEL_WIDTH)
         return plots.score_bars([labels[j] for j in shown], scores[shown], errors[shown], ax)
 
     def to_plain(self) -> dict[str, object]:

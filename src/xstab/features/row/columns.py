@@ -198,7 +198,8 @@ class Columns(Features):
         """Whether the other row has the same columns and dtypes."""
         if other._table is self._table:
             return True
-        mine, theirs = self._table, other._table
+        mine = self._table
+        theirs = other._table
         return mine.labels.equals(theirs.labels) and mine.dtypes == theirs.dtypes
 
     def _from_block(self, rows: np.ndarray) -> Table:

@@ -61,6 +61,7 @@ class GaussianNoise:
         return f"GaussianNoise(categorical={names})" if names else "GaussianNoise()"
 
     def __call__(self, model: Model, x: Input, level: float, rng: Rng) -> tuple[Model, Input]:
+        """The model as it is, and the row with one draw of the noise."""
         generator = np.random.default_rng(rng)
         draw = self._draw(model, x, level, generator)
         return model, self._as_given(draw.row(generator.random(len(draw.chances)) < draw.chances), x)

@@ -49,6 +49,7 @@ class Typos:
         return "Typos()" if self._fixed is None else f"Typos(fixed={self._fixed!r})"
 
     def __call__(self, model: Model, x: Input, level: float, rng: Rng) -> tuple[Model, Input]:
+        """The model as it is, and the text or pair with one draw of typos."""
         words = self._words(model, x, level)
         luck, places = np.random.default_rng(rng).random((len(words), 2)).T
         return model, _with_typos(x, words, luck < level, places)
