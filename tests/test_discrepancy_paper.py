@@ -39,6 +39,7 @@ def test_a_tiny_run_fills_its_cells_and_a_second_run_resumes(tmp_path):
 
     results = pd.read_csv(work / "results.csv")
     assert len(results.groupby(CELL)) == 9
+    assert set(results.columns) == set(pd.read_csv(EXAMPLES / "discrepancy_paper" / "results.csv").columns)
     assert set(results.source) == {"reseed", "input", "output (independent)", "output (shared)"}
     assert results.query("model == 'cnn'").test_accuracy.min() == 1
     strongest = results.query("model == 'cnn' and scale == 'table 3' and step == 4")
@@ -77,7 +78,25 @@ def test_files_may_be_separated_by_commas_semicolons_or_tabs(tmp_path, monkeypat
     from discrepancy_paper.corpus import DATA_SETS, load_corpus
 
     rows = pd.DataFrame({"text": ["fine, warm, funny", 'dull; "slow"'], "label": ["good", "bad"]})
-    for split in ("train", "dev", "test"):
-        rows.to_csv(tmp_path / f"{split}.csv", sep=separator, index=False, encoding="utf-8-sig")
+    for name in ("train.csv.gz", "dev.csv", "test.csv"):
+        rows.to_csv(tmp_path / name, sep=separator, index=False, encoding="utf-8-sig")
     corpus = load_corpus(tmp_path, DATA_SETS["sst2"])
     assert sorted(corpus.train.itertuples(index=False, name=None)) == [("dull slow", 0), ("fine warm funny", 1)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("text;label\nfine;good\ndull\n", "row 2 after the header"),
+        ("text;label\nfine; warm;good\n", "Quote texts"),
+        ("Reviews of May\ntext,label\nfine,good\n", "in its first line"),
+        ("", "with a header"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_fault(tmp_path, monkeypatch, content, message):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from discrepancy_paper.corpus import DATA_SETS, load_corpus
+
+    (tmp_path / "train.csv").write_text(content)
+    with pytest.raises(ValueError, match=f"train.csv.*{message}"):
+        load_corpus(tmp_path, DATA_SETS["sst2"])

@@ -86,9 +86,9 @@ def _read_file(path: Path, length: int) -> pd.DataFrame:
         rows = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path} is not a UTF-8 CSV file with a header: {error}") from error
-    rows = rows.rename(columns=lambda name: name.strip().lower())
+    rows = rows.fillna("").rename(columns=lambda name: name.strip().lower())
     if not {"text", "label"} <= set(rows.columns):
-        raise ValueError(f"{path} needs the columns text and label; it has {list(rows.columns)}.")
+        raise ValueError(f"{path} needs the columns text and label in its first line; it has {list(rows.columns)}.")
     if not isinstance(rows.index, pd.RangeIndex):
         raise ValueError(f"{path} has more fields than columns. Quote texts that hold the separator.")
     rows = rows[(rows != "").any(axis="columns")]  # A spreadsheet saves an empty row as separators.

@@ -22,6 +22,12 @@ _MEASURES = [
     "chance_overlap",
     "flip_rate",
 ]
+_BLAME = [
+    "verdict",
+    *("model_share", "model_share_low", "model_share_high"),
+    *("fixed_seed_share", "fixed_seed_low", "fixed_seed_high"),
+    *("change", "reseed_change"),
+]
 
 
 def run_experiment(classifier: Classifier, corpus: Corpus, scope: Scope, precision: str, folder: Path) -> pd.DataFrame:
@@ -83,7 +89,8 @@ def _audit(model: Predictor, rows: pd.DataFrame, arms: pd.DataFrame, samples: in
     """Put all arms and explainers in one audit, so that they share the clean queries."""
     longest = int(rows.text.str.split().str.len().max())
     budgets = {name: max(samples, kind.minimum(longest)) for name, kind in EXPLAINERS.items()}
-    is_input, clip = arms.source == "input", bool(arms["clip"].all())
+    is_input = arms.source == "input"
+    clip = bool(arms["clip"].all())
     name = "clipped" if clip else "unclipped"
     audit = xstab.audit(
         model,
@@ -108,7 +115,8 @@ def _audit(model: Predictor, rows: pd.DataFrame, arms: pd.DataFrame, samples: in
     counts = audit.to_frame(by_input=True).groupby(keys).kendall_tau.count().rename("n_ranked")
     curves = audit.to_frame()[[*keys, "n_inputs", *_MEASURES]].join(counts, on=keys)
     if clip:
-        blame = audit.blame(by=["explainer", "level"]).drop(columns="flip_rate")
+        # With explicit levels, the verdict is taken at the strongest that flips at most 5% of the labels.
+        blame = audit.blame(by=["explainer", "level"])[["explainer", "level", *_BLAME]]
         curves = curves.merge(blame.assign(source="input", at_verdict=blame.level == audit.level), "left", keys)
     curves["explainer"] = curves.explainer.map(dict(zip(audit.settings.explainers, EXPLAINERS, strict=True)))
     curves.insert(1, "n_samples", curves.explainer.map(budgets))

@@ -1,6 +1,6 @@
 """Gaussian noise on a model's outputs: for probabilities, Eq. 1 of Tang, Chen and Ji."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -11,11 +11,11 @@ from xstab._types import Model
 from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, digests
-from xstab.models.tasks import Classification, Task
+from xstab.models.tasks import Task
 
 DRAWS = ("independent", "shared")
 _STREAM = 0xE9  # Any fixed number, which keeps these draws apart from others with the same seed.
-_FLOAT_BITS = 52
+_FLOAT_BITS = 52  # As many as a float holds exactly, with one to spare for a half.
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,14 @@ class OutputNoise:
     draw: str
     clip: bool
     seed: int
-    task: Task = field(default_factory=Classification)
+    task: Task
 
     def __call__(self, keys: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         if self.variance == 0:
             return outputs
         salts = stream(self.seed, _STREAM).integers(2**64, size=outputs.shape[1], dtype=np.uint64)
         bits = scramble(keys[:, None] + salts) if self.draw == "independent" else salts
-        uniform = ((bits >> np.uint64(64 - _FLOAT_BITS)) + 0.5) / 2**_FLOAT_BITS
-        return self.task.add_noise(outputs, np.sqrt(self.variance) * special.ndtri(uniform), self.clip)
+        return self.task.add_noise(outputs, np.sqrt(self.variance) * _as_normal(bits), self.clip)
 
     def on_batch(self, batch: Batch, outputs: np.ndarray) -> np.ndarray:
         return self(digests(batch), outputs)
@@ -44,6 +43,13 @@ class OutputNoise:
 
     def fingerprint(self) -> tuple[object, ...]:
         return "OutputNoise", self.variance, self.draw, self.clip, self.seed, self.task.fingerprint()
+
+
+def _as_normal(bits: np.ndarray) -> np.ndarray:
+    """Standard normal numbers from 64 random bits each."""
+    steps = bits >> np.uint64(64 - _FLOAT_BITS)
+    uniform = (steps + 0.5) / 2**_FLOAT_BITS  # The middle of each step, since 0 and 1 would give infinities.
+    return special.ndtri(uniform)
 
 
 class ProbabilityPerturber(Predictor):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 #: The κ up to which the paper, after Goldstein, calls a system well conditioned.
 WELL_CONDITIONED = 30
+_SINGULAR = 1e14  # Beyond this, double precision cannot tell κ from infinity.
+_MOST_RUNS = 10**6  # Already minutes of work, and far more than a histogram can show.
+_N_EDGES = 50
+_WIDE_RANGE = 10  # κ that spans more than this factor gets a log axis.
+_HATCHES = ("", "//", "..", "xx")
 
 Sampler = Callable[[int, int, np.random.Generator], np.ndarray]
 Weighting = Callable[[np.ndarray], np.ndarray]
@@ -34,6 +40,23 @@ def condition_number(explanation: Explanation) -> float:
     """κ of the system that an explanation really solved; infinite if it is singular.
 
     For `Lime` that is the centred masks, each scaled by the root of its weight, before the ridge.
+
+    Parameters
+    ----------
+    explanation : Explanation
+        From `Lime` or `KernelShap`.
+
+    Returns
+    -------
+    float
+        Up to `WELL_CONDITIONED`, small changes in the model's answers stay small in the scores.
+
+    Examples
+    --------
+    >>> import xstab
+    >>> model = lambda texts: [0.5 + 0.25 * ("good" in text) for text in texts]
+    >>> condition_number(xstab.explain(model, "a good film", xstab.Lime(), rng=0)) < WELL_CONDITIONED
+    True
     """
     if not isinstance(explanation, Explanation) or np.isnan(explanation.condition_number):
         raise ValueError(
@@ -65,41 +88,77 @@ def simulate(
     weighting : {"distance", "lime", "none"} or callable
         The cosine distance from the whole text, lime's kernel of it, equal weights, or ``weighting(masks)``.
     runs : int
-        Systems for each length.
+        Systems for each length, at most a million.
+    rng : int or Generator, optional
+        The seed of the masks.
 
     Returns
     -------
     DataFrame
         Columns ``length`` and ``kappa``, one row a run. κ is infinite for a singular system.
+
+    Examples
+    --------
+    >>> round(simulate(20, runs=50, rng=0).kappa.median())
+    6
     """
     draw = sampler if callable(sampler) else _SAMPLERS[one_of("sampler", sampler, _SAMPLERS)]
     weigh = weighting if callable(weighting) else _WEIGHTINGS[one_of("weighting", weighting, _WEIGHTINGS)]
-    n_samples, runs, seed = whole_number("n_samples", n_samples), whole_number("runs", runs), as_seed(rng)
-    rows = []
-    for length in [whole_number("lengths", length) for length in np.atleast_1d(lengths)]:
+    n_samples = whole_number("n_samples", n_samples)
+    if whole_number("runs", runs) > _MOST_RUNS:
+        raise ValueError(f"runs must be at most {_MOST_RUNS:,}; got {runs:,}. A few hundred show the distribution.")
+    checked = [whole_number("lengths", length) for length in np.atleast_1d(lengths)]
+    for length in checked:
         check_budget(Lime(), length, n_samples, 1)
+    seed = as_seed(rng)
+    rows = []
+    for length in checked:
         generator = stream(seed, length)
-        for _ in range(runs):
-            masks = draw(length, n_samples, generator)
-            kappa = np.linalg.cond(weigh(masks)[:, None] * masks) if length <= n_samples else np.inf
-            rows.append((length, kappa if kappa < 1e14 else np.inf))
+        rows += [(length, _kappa(draw(length, n_samples, generator), weigh)) for _ in range(runs)]
     return pd.DataFrame(rows, columns=["length", "kappa"])
 
 
+def _kappa(masks: np.ndarray, weigh: Weighting) -> float:
+    n_samples, length = masks.shape
+    if length > n_samples:
+        return np.inf
+    kappa = np.linalg.cond(weigh(masks)[:, None] * masks)
+    return kappa if kappa < _SINGULAR else np.inf
+
+
 def plot(simulation: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The distribution of κ for each length in a result of `simulate`, like the paper's Fig. 3."""
+    """The distribution of κ for each length, like the paper's Fig. 3.
+
+    Parameters
+    ----------
+    simulation : DataFrame
+        A result of `simulate`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        One histogram for each length. Its legend gives the share of singular systems.
+
+    Examples
+    --------
+    >>> plot(simulate([20, 40], runs=50, rng=0)).get_xlabel()
+    'Condition number κ'
+    """
     ax = plots.axes(ax)
     finite = simulation.kappa[np.isfinite(simulation.kappa)]
     low, high = (finite.min(), finite.max()) if len(finite) else (1, WELL_CONDITIONED)
-    wide = high > 10 * low
-    bins = (np.geomspace if wide else np.linspace)(0.99 * low, 1.01 * high, 50).tolist()
-    for i, (length, kappas) in enumerate(simulation.groupby("length").kappa):
+    is_wide = high > _WIDE_RANGE * low
+    spaced = np.geomspace if is_wide else np.linspace
+    edges = spaced(0.99 * low, 1.01 * high, _N_EDGES).tolist()  # The margin gives equal values a bin.
+    by_length = simulation.groupby("length").kappa
+    for (length, kappas), colour, hatch in zip(by_length, cycle(plots.PALETTE), cycle(_HATCHES)):
         singular = np.isinf(kappas)
-        label = f"{length} words" + f" ({singular.mean():.0%} singular)" * int(singular.any())
-        colour, hatch = plots.PALETTE[i % len(plots.PALETTE)], ("", "//", "..", "xx")[i % 4]
-        ax.hist(kappas[~singular], bins, histtype="stepfilled", color=colour, hatch=hatch, alpha=0.6, label=label)
+        label = f"{length} words ({singular.mean():.0%} singular)" if singular.any() else f"{length} words"
+        ax.hist(kappas[~singular], edges, histtype="stepfilled", color=colour, hatch=hatch, alpha=0.6, label=label)
     if high > WELL_CONDITIONED:
         ax.axvline(WELL_CONDITIONED, color=plots.GREY, ls="--", label=f"limit of {WELL_CONDITIONED}")
-    ax.set(xlabel="Condition number κ", ylabel="Runs", xscale="log" if wide else "linear")
+    ax.set(xlabel="Condition number κ", ylabel="Runs", xscale="log" if is_wide else "linear")
     ax.legend(frameon=False)
     return ax
