@@ -81,7 +81,7 @@ def test_files_may_be_separated_by_commas_semicolons_or_tabs(tmp_path, monkeypat
     for name in ("train.csv.gz", "dev.csv", "test.csv"):
         rows.to_csv(tmp_path / name, sep=separator, index=False, encoding="utf-8-sig")
     corpus = load_corpus(tmp_path, DATA_SETS["sst2"])
-    assert sorted(corpus.train.itertuples(index=False, name=None)) == [("dull slow", 0), ("fine warm funny", 1)]
+    assert sorted(corpus.train.itertuples(index=False, name=None)) == [("dull slow", 0), ("fine , warm , funny", 1)]
 
 
 @pytest.mark.parametrize(
