@@ -128,5 +128,6 @@ def values_and_labels(row: Input) -> tuple[np.ndarray, pd.Index | None]:
         return row.to_numpy(object), row.index
     table = as_table(row, "x")
     if len(table) != 1:
-        raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.")
+        if_grey = " For a grey image pass features=xstab.features.Superpixels()." if isinstance(row, np.ndarray) else ""
+        raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.{if_grey}")
     return (cells_of(table)[0], table.columns) if isinstance(table, pd.DataFrame) else (table[0], None)

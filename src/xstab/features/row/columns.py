@@ -101,6 +101,11 @@ class Columns(Features):
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
         if self.rows_per_mask > 1 and self.row_weights is None:
             return GaussianNoise(self.background)
+        if not self.can_remove and len(others) == 1:
+            raise ValueError(
+                "A table row needs background=: noise is scaled by each column's spread, which takes at least two "
+                "rows. For two texts pass features=xstab.features.Pairs()."
+            )
         # One background row has no spread, and the centres of clusters have too little, so the inputs lend theirs.
         rows = [other.original() for other in others[:_LENDING_INPUTS]]
         if self.can_remove:
