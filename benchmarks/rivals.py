@@ -28,7 +28,7 @@ from xstab.game import Game
 remembered = joblib.Memory(Path(__file__).resolve().parents[1] / ".cache" / "rivals", verbose=0).cache
 # Tuning used the models of seeds 0 and 1.
 MODEL_SEEDS = (2, 3, 4, 5)
-REFERENCE_MASKS = 100_000
+REFERENCE_MASKS = 60_000  # At 60 columns, its error is a few percent of the best estimate's.
 RIVALS = ("ShaplEIG", "OddSHAP", "RegressionMSR")
 
 
@@ -49,15 +49,13 @@ def timed(work: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
 
 
 @remembered
-def run_rival(name: str, family: str, d: int, model_seed: int, budget: int, seed: int) -> tuple[np.ndarray, float]:
+def run_rival(name: str, family: str, d: int, model_seed: int, budget: int, seed: int, refit_every: int | None) -> tuple[np.ndarray, float]:
     import shapiq.approximator
 
-    options = {
-        # Its own schedule for fewer refits, without which a run takes minutes. That makes it a harder rival in time.
-        "ShaplEIG": {"refit": "decaying", "warmstart": True, "show_progress": False},
-        "RegressionMSR": {"index": "SV"},
-    }
+    options = {"ShaplEIG": {"warmstart": True, "show_progress": False}, "RegressionMSR": {"index": "SV"}}
     rival = getattr(shapiq.approximator, name)(d, random_state=seed, **options.get(name, {}))
+    if refit_every:
+        rival._refit_scheduled = lambda iteration: iteration % refit_every == 0
     game = game_of(family, d, model_seed)
 
     def approximate() -> np.ndarray:
@@ -72,10 +70,10 @@ def run_ours(family: str, d: int, model_seed: int, budget: int, seed: int) -> tu
     return timed(lambda: xstab.SurrogateShapley(budget).explain(game, np.random.default_rng(seed)).values)
 
 
-def measure(method: str, family: str, d: int, model_seed: int, budget: int, n_seeds: int) -> dict[str, object]:
+def measure(method: str, family: str, d: int, model_seed: int, budget: int, n_seeds: int, refit_every: int) -> dict[str, object]:
     case = (family, d, model_seed)
     runs = [
-        run_rival(method, *case, budget, seed) if method in RIVALS else run_ours(*case, budget, seed)
+        run_rival(method, *case, budget, seed, refit_every if method == 'ShaplEIG' else None) if method in RIVALS else run_ours(*case, budget, seed)
         for seed in range(1 if method == "ShaplEIG" else n_seeds)
     ]
     scores, seconds = zip(*runs, strict=True)
@@ -87,10 +85,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", type=int, default=3, help="for each family and width, at most 4")
     parser.add_argument("--seeds", type=int, default=4, help="runs a case; ShaplEIG gets one")
+    parser.add_argument(
+        "--refit-every", type=int, default=25, help="queries between ShaplEIG's fits; its own 1 takes minutes a run"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # The rivals' fits warn of jitter and of small budgets.
     settings = product(("xstab", *RIVALS), ("forest", "boosting"), (14, 60), MODEL_SEEDS[: options.models], (100, 200))
-    runs = pd.DataFrame([measure(*setting, options.seeds) for setting in settings])
+    runs = pd.DataFrame([measure(*setting, options.seeds, options.refit_every) for setting in settings])
     means = runs.groupby(["family", "d", "queries", "method"], sort=False).agg(lambda x: np.exp(np.log(x).mean()))
     errors, seconds = means.error.unstack(), means.seconds.unstack()
     table = errors[list(RIVALS)].div(errors.xstab, axis=0).round(2)

@@ -289,7 +289,12 @@ def test_posterior_matches_gaussian_conditioning():
     points = kernel.embed(masks[40:])
     mean = kernel.between(points, process.points) @ process.precision @ targets
     np.testing.assert_allclose(mean, gain @ targets, atol=1e-4)
-    deviations = np.hstack([process.deviations(points, np.random.default_rng(seed)) for seed in range(200)])
+    blocks = list(kernel.blocks(points, process.points))
+    rough_mean, rough_variance = process.rough_moments(points, targets)
+    np.testing.assert_allclose(rough_mean, mean, atol=1e-4)
+    np.testing.assert_allclose(rough_variance, np.diag(joint[40:, 40:] - gain @ joint[:40, 40:]), atol=1e-4)
+    np.testing.assert_allclose(kernel.rough_product(gain.T, points, process.points), gain.T @ joint[40:, :40], atol=1e-4)
+    deviations = np.hstack([process.deviations(points, blocks, np.random.default_rng(seed)) for seed in range(200)])
     np.testing.assert_allclose(np.cov(deviations), joint[40:, 40:] - gain @ joint[:40, 40:], atol=0.05)
 
     gain = np.linalg.solve(joint[1:40, 1:40], joint[1:40, 0])

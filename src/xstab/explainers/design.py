@@ -17,6 +17,7 @@ from xstab.game import Game, queries_per_mask
 
 MAX_MASKS = 2**21
 MAX_CELLS = 10**8
+_UNSEEN_STEPS = 1.5  # With it, a 95% interval around no hit reaches about as far as Poisson's does.
 
 
 class Native(Explainer, OffersDesign, Protocol):
@@ -125,6 +126,16 @@ def with_exact_ties(scores: np.ndarray, scale: float) -> np.ndarray:
     merged = scores.copy()
     merged[listed] = means[tie[:-1]]
     return merged
+
+
+def unseen_step_variance(deviations: np.ndarray) -> float:
+    """What to add to each score's variance, from the steps' deviations from their means, by (sample, feature).
+
+    Steps are heavy-tailed, and a feature that has not yet met its large one looks precise. So each is credited
+    with a few steps of the size that carries the variance of all features together.
+    """
+    squares = np.square(deviations / (scale := np.abs(deviations).max() or 1.0))
+    return _UNSEEN_STEPS * scale**2 * np.vdot(squares, squares) / (squares.sum() or 1.0)
 
 
 def effective_count(squares: np.ndarray) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from xstab._seeds import scramble
-from xstab.explainers.design import Sampler, root_condition
+from xstab.explainers.design import Sampler, effective_count, root_condition
 from xstab.explainers.enumeration import ExactDesign
 from xstab.explainers.protocol import Design, Estimate
 from xstab.game import mask_keys
@@ -129,7 +129,8 @@ class KernelDesign(Design):
         target = (values[2 : 2 + n] - values[2 + n :]) / 2 - (self._kept - 0.5) * total
         scores = self._projection @ target
         residuals = target - self._rows @ scores
-        return Estimate(scores + total / d, self._projection * (residuals * self._inflation), n - d + 1)
+        dof = min(n - d + 1, effective_count(np.square(residuals)))
+        return Estimate(scores + total / d, self._projection * (residuals * self._inflation), dof)
 
     def condition_number(self) -> float:
         return root_condition(self._gram)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab.explainers.design import Sampler
+from xstab.explainers.design import Sampler, unseen_step_variance
 from xstab.explainers.enumeration import ExactDesign
 from xstab.explainers.protocol import Design, Estimate
 
@@ -59,11 +59,6 @@ class PermutationDesign(Design):
         scores = contributions.mean(axis=0)
         if n == 1:
             return Estimate(scores, np.full((len(scores), 1), np.nan))
-        factor = (contributions - scores).T / np.sqrt(n * (n - 1))
-        # Contributions are heavy-tailed, and a feature that has not yet met its big one looks precise. Two
-        # orders' worth of the features' mean variance keeps its interval honest.
-        prior = np.sqrt(np.mean(factor**2) * 2) * np.eye(len(scores))
-        return Estimate(scores, np.hstack([factor, prior]), n - 1)
-
-    def condition_number(self) -> float:
-        return np.nan  # Averages of differences: no system is solved.
+        errors = (contributions - scores) / np.sqrt(n * (n - 1))
+        unseen = np.sqrt(unseen_step_variance(errors)) * np.eye(len(scores))
+        return Estimate(scores, np.hstack([errors.T, unseen]), n - 1)

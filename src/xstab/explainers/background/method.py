@@ -8,7 +8,7 @@ import numpy as np
 
 from xstab.explainers.background.controls import Controls, controls_for
 from xstab.explainers.background.walks import RowAverage, Walks
-from xstab.explainers.design import Sampler, check_budget, effective_count, largest_budget
+from xstab.explainers.design import Sampler, check_budget, effective_count, largest_budget, unseen_step_variance
 from xstab.explainers.enumeration import ExactDesign
 from xstab.explainers.protocol import Design, Estimate
 from xstab.explainers.threads import one_thread
@@ -18,8 +18,6 @@ from xstab.game import Game
 DEFAULT_QUERIES = 40_000  # What the default for a cheap model costs against 20 rows.
 DEFAULT_WALKS = 200  # If that is more.
 MIN_WALKS = 4  # Fewer say next to nothing of their own error.
-# A feature that has not yet met its large step looks precise, so it gets this many walks' worth of the mean variance.
-PRIOR_WALKS = 2
 
 
 @dataclass(frozen=True)
@@ -146,7 +144,7 @@ class WalkDesign(Design):
         covariance += errors.T @ errors
         # A feature that never made a step in so many walks is taken for idle.
         is_active = contributions.any(axis=0)
-        covariance += np.diag(is_active * PRIOR_WALKS * covariance.diagonal().mean() / n)
+        covariance += np.diag(is_active * unseen_step_variance(errors))
         dof = min(self._average.dof, effective_count(np.square(errors).sum(axis=1)) / 3)
         estimate = Estimate.from_covariance(scores, covariance, max(dof, MIN_WALKS - 1))
         return estimate._replace(baseline=values[0] - scores.sum(), row_spread=self._average.row_spread(contributions))

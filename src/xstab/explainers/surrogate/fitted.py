@@ -13,7 +13,7 @@ from xstab.explainers.surrogate.pool import Pool
 from xstab.explainers.threads import one_thread
 
 # A process costs the cube of its masks. Later ones correct it by a regression on its residuals.
-MAX_FITTED_MASKS = 1500
+MAX_FITTED_MASKS = 1024
 MAX_TUNED_MASKS = 550
 N_FINAL_STEPS = 4
 MAX_KEPT_CELLS = 5_000_000  # Of the covariance with the pool; a larger one is computed anew for each solve.
@@ -21,6 +21,9 @@ MAX_KEPT_CELLS = 5_000_000  # Of the covariance with the pool; a larger one is c
 BLEND_SHARPNESS = 4
 # The jackknife repeats part of the posterior's doubt. This share of it covered all the families used in tuning.
 JACKKNIFE_SHARE = 0.5
+# A surrogate that predicts no mask left out is no better than a difference of two means, whose variance is this
+# many times that of one.
+BLIND_SHARE = 4
 _TINY = 1e-100
 
 
@@ -90,11 +93,11 @@ class _Surrogate:
         kernel = fit_kernel(pool.masks[queried[tuned]], targets[tuned], start, N_FINAL_STEPS)
         self._process = Posterior(kernel, pool.masks[self._fitted])
         self._points = kernel.embed(pool.masks)
-        self._deviations = self._process.deviations(self._points, np.random.default_rng(seed))
-        self._variance = np.mean(np.square(self._deviations, dtype=float), axis=1)
         self._kept: list[tuple[slice, np.ndarray]] = []
         if len(self._points) * len(self._fitted) <= MAX_KEPT_CELLS:
             self._kept = list(self._with_fitted())
+        self._deviations = self._process.deviations(self._points, self._with_fitted(), np.random.default_rng(seed))
+        self._variance = np.mean(np.square(self._deviations, dtype=float), axis=1)
 
         # A queried mask beyond the fitted ones stands for those of its size that were not queried.
         sizes = pool.masks.sum(axis=1)
@@ -140,14 +143,16 @@ class _Surrogate:
             posterior @ posterior.T * max(1, squares.sum() / foreseen)
             + JACKKNIFE_SHARE * jackknife @ jackknife.T
             + on_pool.factor @ on_pool.factor.T
-            + self._floor(squares)
+            + self._floor(squares, values)
         )
         return _Member(scores, covariance, squares.sum() + foreseen, effective_count(squares))
 
-    def _floor(self, squares: np.ndarray) -> np.ndarray:
+    def _floor(self, squares: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A miss on one mask may hint at features that the kernel takes for idle, so each gets a share of it."""
         d = len(self._exposure)
-        return JACKKNIFE_SHARE * self._unqueried_share * squares.mean() / len(squares) * (np.eye(d) - 1 / d)
+        unexplained = min(squares.mean() / (values.var() + _TINY), 1)
+        share = JACKKNIFE_SHARE + (BLIND_SHARE - JACKKNIFE_SHARE) * unexplained
+        return share * self._unqueried_share * squares.mean() / len(squares) * (np.eye(d) - 1 / d)
 
     def _with_fitted(self) -> Iterable[tuple[slice, np.ndarray]]:
         return self._kept or self._process.kernel.blocks(self._points, self._process.points)

@@ -7,7 +7,7 @@ For masks x and z coded as ±1/2, with r the relevances, the covariance is
 so a relevant feature has both a larger effect of its own and larger interactions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ RELEVANCE_VARIANCE = 2.0
 N_DRAWS = 32
 N_WAVES = 256
 ROWS_AT_ONCE = 256  # Blocks of this many masks stay in the processor's cache.
+_LEAST_EXPONENT = -40  # Smaller numbers add nothing, and their products would be slow subnormal ones.
 
 
 class Kernel(NamedTuple):
@@ -69,6 +70,26 @@ class Kernel(NamedTuple):
         covariance += OFFSET
         return covariance
 
+    def rough_interacting(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The interacting covariance in single precision, which is several times faster."""
+        exponent = (2 * points).astype(np.float32) @ others.T.astype(np.float32)
+        exponent += np.float32(np.log(self.interacting) - self.relevance.sum() / 2)
+        if np.log(self.interacting) - self.relevance.sum() < _LEAST_EXPONENT:
+            exponent.clip(min=_LEAST_EXPONENT, out=exponent)
+        return np.exp(exponent, out=exponent)
+
+    def rough_product(self, weights: np.ndarray, points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """``weights @ between(points, others)``, to single precision."""
+        product = self.additive * (weights @ points) @ others.T + OFFSET * weights.sum(axis=1, keepdims=True)
+        # Scaling keeps tiny weights, as a sure model gives, within single precision's range.
+        scale = np.abs(weights).max() or 1.0
+        single = (weights / scale).astype(np.float32)
+        single[np.abs(single) < np.exp(_LEAST_EXPONENT)] = 0
+        for start in range(0, len(points), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            product += scale * (single[:, rows] @ self.rough_interacting(points[rows], others))
+        return product
+
     def blocks(self, points: np.ndarray, others: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """`between`, for a few of `points` at a time."""
         for start in range(0, len(points), ROWS_AT_ONCE):
@@ -78,7 +99,8 @@ class Kernel(NamedTuple):
     def whitening(self, signal: np.ndarray) -> np.ndarray:
         """W such that W'W is the inverse covariance of observations, given that without the noise."""
         covariance = signal + (self.noise + JITTER) * np.eye(len(signal))
-        return linalg.lapack.dtrtri(linalg.cholesky(covariance, lower=True), lower=True)[0]
+        root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+        return linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
 
 
 def fit_kernel(masks: np.ndarray, targets: np.ndarray, start: Kernel, n_steps: int) -> Kernel:
@@ -114,19 +136,13 @@ def _likelihood_slopes(kernel: Kernel, masks: np.ndarray, targets: np.ndarray) -
     slope = kernel.additive + 2 * interacting
     half = kernel.relevance / 2
     shared = np.vdot(misfit, interacting)
-    gradient = np.r_[
+    gradient = np.append(
         np.einsum("ij,ij->j", points, (misfit * slope) @ points) - half * shared,
-        np.vdot(misfit, additive),
-        shared,
-        kernel.noise * np.trace(misfit),
-    ]
+        [np.vdot(misfit, additive), shared, kernel.noise * np.trace(misfit)],
+    )
     fitted = interacting @ weights
-    moves = np.c_[
-        points * (slope @ (points * weights[:, None])) - np.outer(fitted, half),
-        additive @ weights,
-        fitted,
-        kernel.noise * weights,
-    ]
+    by_relevance = points * (slope @ (points * weights[:, None])) - np.outer(fitted, half)
+    moves = np.column_stack([by_relevance, additive @ weights, fitted, kernel.noise * weights])
     return gradient / 2, moves.T @ precision @ moves / 2
 
 
@@ -144,8 +160,24 @@ class Posterior:
         variance = 1 / self.precision.diagonal()
         return targets - variance * (self.precision @ targets), variance
 
-    def deviations(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def rough_moments(self, points: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance on new points, to single precision."""
+        kernel = self.kernel
+        whitening = self.whitening.T
+        # Whitening keeps small variances accurate, as a product with the precision would not.
+        white = kernel.rough_interacting(points, self.points) @ whitening.astype(np.float32)
+        white += points.astype(np.float32) @ (kernel.additive * self.points.T @ whitening).astype(np.float32)
+        white += (OFFSET * whitening.sum(axis=0)).astype(np.float32)
+        mean = white @ (targets @ whitening).astype(np.float32)
+        variance = kernel.variance - np.einsum("ij,ij->i", white, white).astype(float)
+        return mean.astype(float), variance.clip(min=JITTER)
+
+    def deviations(
+        self, points: np.ndarray, with_known: Iterable[tuple[slice, np.ndarray]], rng: np.random.Generator
+    ) -> np.ndarray:
         """`N_DRAWS` joint draws of the deviation from the mean on new points, one a column.
+
+        `with_known` holds the blocks of their covariance with the known masks.
 
         A prior draw, made of random waves, less its own prediction from the known masks is a draw of the
         deviation (Wilson et al., 2020). The cost is linear in the new points.
@@ -165,6 +197,6 @@ class Posterior:
 
         weights = self.precision @ draw_prior(self.points)
         deviations = np.empty((len(points), N_DRAWS), np.float32)
-        for rows, covariance in kernel.blocks(points, self.points):
+        for rows, covariance in with_known:
             deviations[rows] = draw_prior(points[rows]) - covariance @ weights
         return deviations

@@ -22,7 +22,7 @@ MAX_FEATURES = 400
 MIN_POOL_PAIRS = 4096
 MAX_POOL_CELLS = 4_000_000
 # None of these may depend on the budget, or a larger budget would not extend a smaller one's masks.
-N_SELECTION_PAIRS = 2048
+N_SELECTION_PAIRS = 1024
 N_FIRST_MASKS = 32  # The fewest from which a kernel says anything.
 GROWTH = 1.5  # From one round's total to the next.
 MAX_CHOSEN_MASKS = 550  # Beyond, choosing takes longer than most models do.

@@ -1,5 +1,7 @@
 """Choose the next masks from the values seen so far."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from xstab.explainers.surrogate.gaussian_process import JITTER, Kernel, Posterior, fit_kernel
@@ -7,8 +9,8 @@ from xstab.explainers.surrogate.link import MARGINS, Link
 from xstab.explainers.surrogate.pool import Pool
 
 # The candidates of a round: the pool's earliest, which hold the weighty masks of few features, and some at random.
-N_EARLIEST_PAIRS = 200
-N_RANDOM_PAIRS = 200
+N_EARLIEST_PAIRS = 150
+N_RANDOM_PAIRS = 150
 # Each round's kernel starts from the one before, so few steps suffice.
 STEPS_A_ROUND = 2
 
@@ -27,21 +29,22 @@ class Selector:
         process, link = self._best_fit(self._masks[queried], values)
         kernel = process.kernel
         points = kernel.embed(self._masks)
-        with_known = np.concatenate([block for _, block in kernel.blocks(points, process.points)])
-        # Whitening keeps small variances accurate, as a product with the precision would not.
-        known = with_known @ process.whitening.T
-        variance = (kernel.variance - np.einsum("ij,ij->i", known, known)).clip(min=JITTER)
         # Where the link is flat the model is sure of itself, and its latent matters little.
-        sensitivity = self._influence * link.slope(known @ (process.whitening @ link.targets), variance)
+        sensitivity = self._influence * link.slope(*process.rough_moments(points, link.targets))
         sensitivity[:, queried] = 0
 
         candidates = self._candidates(queried)
-        with_scores = sum(sensitivity[:, rows] @ block for rows, block in kernel.blocks(points, points[candidates]))
+        offered = points[candidates]
+        white = kernel.between(offered, process.points) @ process.whitening.T
+        with_scores = kernel.rough_product(sensitivity, points, offered)
         with_scores += sensitivity[:, candidates] * kernel.noise
-        with_scores -= sensitivity @ known @ known[candidates].T
-        among = kernel.between(points[candidates], points[candidates]) - known[candidates] @ known[candidates].T
-        np.fill_diagonal(among, variance[candidates])
-        return candidates[_greedy(with_scores, among, n_masks, in_pairs)]
+        with_scores -= kernel.rough_product(sensitivity, points, process.points) @ process.whitening.T @ white.T
+        variance = (kernel.variance - np.einsum("ij,ij->i", white, white)).clip(min=JITTER)
+
+        def with_others(pick: int) -> np.ndarray:
+            return kernel.between(offered[pick], offered) - white @ white[pick]
+
+        return candidates[_greedy(with_scores, variance, with_others, n_masks, in_pairs)]
 
     def _best_fit(self, masks: np.ndarray, values: np.ndarray) -> tuple[Posterior, Link]:
         fits = []
@@ -65,9 +68,14 @@ class Selector:
         return places[is_free[places]]
 
 
-def _greedy(with_scores: np.ndarray, among: np.ndarray, n_masks: int, in_pairs: bool) -> np.ndarray:
+def _greedy(
+    with_scores: np.ndarray,
+    variance: np.ndarray,
+    with_others: Callable[[int], np.ndarray],
+    n_masks: int,
+    in_pairs: bool,
+) -> np.ndarray:
     """Condition on one candidate after another, given their covariance with the scores and among themselves."""
-    variance = among.diagonal().copy()
     root = np.empty((n_masks, len(variance)))
     picks = np.empty(n_masks, int)
     for turn in range(n_masks):
@@ -80,7 +88,7 @@ def _greedy(with_scores: np.ndarray, among: np.ndarray, n_masks: int, in_pairs: 
             pick = np.argmax(gain >= gain.max() * (1 - 1e-6))
         picks[turn] = pick
         deviation = np.sqrt(variance[pick])
-        root[turn] = (among[pick] - root[:turn, pick] @ root[:turn]) / deviation
+        root[turn] = (with_others(pick) - root[:turn, pick] @ root[:turn]) / deviation
         with_scores -= np.outer(with_scores[:, pick] / deviation, root[turn])
         variance = (variance - root[turn] ** 2).clip(min=JITTER)
     return picks
