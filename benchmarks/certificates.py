@@ -1,56 +1,112 @@
-"""On tables with known answers: certify's false claims and yield, and the coverage of standard errors."""
+"""On the zoo, whose exact scores are known: certify's false claims and yield, and the coverage of standard errors.
+
+Every explainer runs at its default budget. The certificates on DistilBERT's games get 1,000 queries.
+"""
 
 import argparse
-from dataclasses import replace
+import warnings
+from collections.abc import Iterator
+from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from games import count_words, load_games
+import zoo
+from games import count_words, look_up
 
 import xstab
+from xstab.explainers import Explainer
+from xstab.explainers.enumeration import ExactDesign
 
-EXPLAINERS = (xstab.SurrogateShapley(), xstab.KernelShap(), xstab.SampleShapley(), xstab.Lime())
-
-
-def as_model(game: np.ndarray) -> tuple[object, str]:
-    """The table as a text model whose words are powers of two, so that a text's sum is its row."""
-    model = xstab.as_predictor(lambda texts: game[[sum(map(int, text.split())) for text in texts]], batch_size=2**14)
-    return model, " ".join(str(2**j) for j in range(count_words(game)))
-
-
-def limit(game: np.ndarray, explainer: object) -> np.ndarray:
-    """The scores that the explainer reaches with unlimited samples."""
-    if isinstance(explainer, xstab.Lime):
-        return xstab.Lime(10**9).exhaustive(count_words(game)).solve(game).values
-    return xstab.explain(*as_model(game), xstab.ExactShapley(), label=1).values
+K = 5
+GAME_QUERIES = 1000
+EXPLAINERS = {
+    "default": None,
+    "SurrogateShapley": xstab.SurrogateShapley(),
+    "KernelShap": xstab.KernelShap(),
+    "SampleShapley": xstab.SampleShapley(),
+    "Lime": xstab.Lime(),
+}
 
 
-def study(games: list[np.ndarray], n_seeds: int) -> pd.DataFrame:
-    rows = []
-    for explainer in EXPLAINERS:
-        for g, game in enumerate(games):
-            truth = limit(game, explainer)
-            top = set(np.argsort(-truth)[:5].tolist())
-            for seed in range(
-                1000 * g, 1000 * g + n_seeds // (4 if isinstance(explainer, xstab.SurrogateShapley) else 1)
-            ):
-                result = xstab.certify(*as_model(game), explainer, k=5, max_queries=1000, label=1, rng=seed)
-                certain, undecided = set(result.certain), set(result.undecided)
-                row = {"explainer": type(explainer).__name__, "false claim": not certain <= top <= certain | undecided}
-                row |= {"certified": len(certain), "queries": result.n_queries}
-                for budget in (200, 1000):
-                    run = xstab.explain(*as_model(game), replace(explainer, n_samples=budget), label=1, rng=seed)
-                    row[f"coverage at {budget}"] = np.mean(np.abs(run.values - truth) <= 1.96 * run.stderr)
-                rows.append(row)
-    grouped = pd.DataFrame(rows).groupby("explainer", sort=False)
-    return grouped.mean().assign(runs=grouped.size())
+def as_arguments(table: np.ndarray) -> dict[str, object]:
+    """A table of values as a model of a row of ones against a row of zeros, which is far quicker than the real one."""
+    d = count_words(table)
+    return {"model": lambda rows: look_up(table, rows), "x": np.ones(d), "background": np.zeros((1, d)), "label": 1}
+
+
+def limit(table: np.ndarray, explainer: Explainer | None, n_samples: int = 10**9) -> np.ndarray:
+    """The scores that the explainer's runs scatter around. Only `Lime`'s depend on `n_samples`, through its ridge."""
+    d = count_words(table)
+    design = xstab.Lime(n_samples).exhaustive(d) if isinstance(explainer, xstab.Lime) else ExactDesign(d)
+    return design.solve(table).values
+
+
+def is_false(certificate: xstab.Certificate, truth: np.ndarray) -> bool:
+    """Whether a feature that is below the top was called certain, or one in it was ruled out. Ties may go either way."""
+    ordered = np.sort(truth)[::-1]
+    slack = 1e-6 * np.abs(truth).max()
+    ruled_out = np.delete(truth, [*certificate.certain, *certificate.undecided])
+    is_too_low = truth[list(certificate.certain)] < ordered[certificate.k - 1] - slack
+    return bool(is_too_low.any() or (ruled_out > ordered[certificate.k] + slack).any())
+
+
+def known_cases(family: str, data: Path | None) -> Iterator[tuple[dict[str, object], np.ndarray]]:
+    """The real model's arguments and its table: for each game, or for two inputs of each of two models."""
+    is_games = family.startswith("games")
+    cases = zoo.cases(family, data=data) if is_games else [*zoo.cases(family, 2), *zoo.cases(family, 3)]
+    for case in cases:
+        for position in range(1 if is_games else 2):
+            real = {"model": case.model, "x": case.inputs[position], "background": case.background, "label": case.label}
+            yield real, case.table(position)
+
+
+def run(real: dict[str, object], table: np.ndarray, explainer: Explainer | None, cap: int | None, seed: int) -> dict:
+    arguments = real if explainer is None else as_arguments(table)
+    certificate = xstab.certify(explainer=explainer, k=K, max_queries=cap, rng=seed, **arguments)
+    result = xstab.explain(explainer=explainer, rng=seed, **arguments)
+    centre = limit(table, explainer, xstab.Lime().budget(count_words(table)))
+    return {
+        "false": is_false(certificate, limit(table, explainer)),
+        "certified": len(certificate.certain),
+        "coverage": np.mean(np.abs(result.values - centre) <= 1.96 * result.stderr + 1e-12),
+    }
+
+
+def study(family: str, data: Path | None, n_runs: dict[str, int]) -> Iterator[dict[str, object]]:
+    cases = list(known_cases(family, data))
+    is_games = family.startswith("games")
+    for name, count in n_runs.items() if cases else ():
+        if is_games and name == "SurrogateShapley":
+            continue  # It is the default there.
+        runs = pd.DataFrame(
+            run(*case, EXPLAINERS[name], GAME_QUERIES if is_games else None, seed)
+            for seed, case in enumerate(islice(cycle(cases), count))
+        )
+        yield {
+            "family": family,
+            "explainer": name,
+            "false": f"{runs['false'].sum()}/{count}",
+            "certified": round(runs.certified.mean(), 2),
+            "coverage": f"{runs.coverage.mean():.1%}",
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder with games/*.npz; without it the games are skipped")
+    parser.add_argument("--families", nargs="+", default=zoo.families(), choices=zoo.families())
+    parser.add_argument("--explainers", nargs="+", default=list(EXPLAINERS), choices=list(EXPLAINERS))
+    parser.add_argument("--runs", type=int, default=20, help="for each family and explainer")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", xstab.XstabWarning)  # Some families give hard labels.
+    for family in options.families:
+        for row in study(family, options.data, dict.fromkeys(options.explainers, options.runs)):
+            print(
+                "{family:15} {explainer:17} false {false:7} certified {certified:<5} coverage {coverage}".format(**row),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help="a folder with games/*.npz")
-    parser.add_argument("--seeds", type=int, default=40, help="a game; SurrogateShapley gets a quarter")
-    arguments = parser.parse_args()
-    if not (tables := load_games(arguments.data)):
-        parser.error(f"{arguments.data} has no games/*.npz")
-    print(study(tables, arguments.seeds).round(3).to_string())
+    main()

@@ -49,7 +49,9 @@ def timed(work: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
 
 
 @remembered
-def run_rival(name: str, family: str, d: int, model_seed: int, budget: int, seed: int, refit_every: int | None) -> tuple[np.ndarray, float]:
+def run_rival(
+    name: str, family: str, d: int, model_seed: int, budget: int, seed: int, refit_every: int | None
+) -> tuple[np.ndarray, float]:
     import shapiq.approximator
 
     options = {"ShaplEIG": {"warmstart": True, "show_progress": False}, "RegressionMSR": {"index": "SV"}}
@@ -70,10 +72,14 @@ def run_ours(family: str, d: int, model_seed: int, budget: int, seed: int) -> tu
     return timed(lambda: xstab.SurrogateShapley(budget).explain(game, np.random.default_rng(seed)).values)
 
 
-def measure(method: str, family: str, d: int, model_seed: int, budget: int, n_seeds: int, refit_every: int) -> dict[str, object]:
+def measure(
+    method: str, family: str, d: int, model_seed: int, budget: int, n_seeds: int, refit_every: int
+) -> dict[str, object]:
     case = (family, d, model_seed)
     runs = [
-        run_rival(method, *case, budget, seed, refit_every if method == 'ShaplEIG' else None) if method in RIVALS else run_ours(*case, budget, seed)
+        run_rival(method, *case, budget, seed, refit_every if method == "ShaplEIG" else None)
+        if method in RIVALS
+        else run_ours(*case, budget, seed)
         for seed in range(1 if method == "ShaplEIG" else n_seeds)
     ]
     scores, seconds = zip(*runs, strict=True)

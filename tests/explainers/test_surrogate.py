@@ -293,7 +293,9 @@ def test_posterior_matches_gaussian_conditioning():
     rough_mean, rough_variance = process.rough_moments(points, targets)
     np.testing.assert_allclose(rough_mean, mean, atol=1e-4)
     np.testing.assert_allclose(rough_variance, np.diag(joint[40:, 40:] - gain @ joint[:40, 40:]), atol=1e-4)
-    np.testing.assert_allclose(kernel.rough_product(gain.T, points, process.points), gain.T @ joint[40:, :40], atol=1e-4)
+    np.testing.assert_allclose(
+        kernel.rough_product(gain.T, points, process.points), gain.T @ joint[40:, :40], atol=1e-4
+    )
     deviations = np.hstack([process.deviations(points, blocks, np.random.default_rng(seed)) for seed in range(200)])
     np.testing.assert_allclose(np.cov(deviations), joint[40:, 40:] - gain @ joint[:40, 40:], atol=0.05)
 

@@ -25,7 +25,9 @@ def test_claims_are_true_and_not_empty(explainer, by):
         game = network_game(seed)
         truth = certificates.limit(game, explainer)
         top = set(np.argsort(-(np.abs(truth) if by == "magnitude" else truth))[:4].tolist())
-        result = xstab.certify(*certificates.as_model(game), explainer, k=4, by=by, max_queries=600, label=1, rng=seed)
+        result = xstab.certify(
+            explainer=explainer, k=4, by=by, max_queries=600, rng=seed, **certificates.as_arguments(game)
+        )
         false += not set(result.certain) <= top <= {*result.certain, *result.undecided}
         certified += len(result.certain)
     assert false <= runs // 20
@@ -64,8 +66,10 @@ def test_a_tie_among_sampled_scores_is_not_guessed(explainer):
     game = (game + game[swapped]) / 2  # Features 0 and 1 are now alike.
     truth = certificates.limit(game, explainer)
     k = int((truth > truth[0] + 1e-9).sum()) + 1
-    model, text = certificates.as_model(game)
-    results = [xstab.certify(model, text, explainer, k=k, max_queries=500, label=1, rng=seed) for seed in range(20)]
+    results = [
+        xstab.certify(explainer=explainer, k=k, max_queries=500, rng=seed, **certificates.as_arguments(game))
+        for seed in range(20)
+    ]
     assert sum({0, 1} <= set(result.undecided) for result in results) >= 19
 
 

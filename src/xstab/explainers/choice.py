@@ -20,7 +20,7 @@ from xstab.models import Predictor
 
 ExplainerLike: TypeAlias = Explainer | Callable[..., Attributions]
 
-# Up to 11 features this is exact. Beyond, two seeds differ by a few percent on trees and networks.
+# Up to 11 features this is exact. Beyond, two seeds differ by a few percent on models of texts.
 CHEAP_MASKS = 2048
 # A larger background is sampled. Up to here, a user has most likely chosen each row.
 MAX_CHOSEN_ROWS = 100
@@ -46,7 +46,10 @@ def default_method(predictor: Predictor, features: Features, max_queries: float 
     if features.rows_per_mask > MAX_CHOSEN_ROWS or _is_starved(features, max_queries):
         return BackgroundShapley()
     is_scarce = max_queries < queries_per_mask(features) * min(SCARCE_MASKS, 2 ** len(features.names))
-    return SurrogateShapley() if is_scarce or predictor.is_costly(features.original()) else KernelShap()
+    if is_scarce or predictor.is_costly(features.original()):
+        return SurrogateShapley()
+    is_sampled_table = features.background is not None and 2 ** len(features.names) > CHEAP_MASKS
+    return BackgroundShapley() if is_sampled_table else KernelShap()
 
 
 def within(

@@ -44,6 +44,12 @@ def solve(design: Design, values: np.ndarray) -> Estimate:
     return estimate._replace(values=with_exact_ties(estimate.values, np.abs(values).max()))
 
 
+def scores_of(design: Design, values: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
+    """The scores of `solve` without their errors, for the background's own shares or for `row_weights`."""
+    scores_only = getattr(type(design), "scores_only", Design.scores_only)  # A user's design need not subclass Design.
+    return with_exact_ties(scores_only(design, values, row_weights), np.abs(values).max())
+
+
 @dataclass(frozen=True)
 class Budgeted:
     """Settings with a cap on the number of masks."""

@@ -17,9 +17,9 @@ class ExactDesign(Design):
         self.masks = all_masks(n_features)
 
     def solve(self, values: np.ndarray) -> Estimate:
-        return Estimate.exact(self.scores(values[:, None])[:, 0])
+        return Estimate.exact(self.scores_by_game(values[:, None])[:, 0])
 
-    def scores(self, values: np.ndarray) -> np.ndarray:
+    def scores_by_game(self, values: np.ndarray) -> np.ndarray:
         """By (feature, game), from values by (mask, game)."""
         d = self.masks.shape[1]
         weight = (1 / (d * special.comb(d - 1, np.arange(d))))[np.minimum(self.masks.sum(axis=1), d - 1)]

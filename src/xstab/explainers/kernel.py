@@ -1,6 +1,7 @@
 """Kernel SHAP: Shapley values as a weighted regression on complementary pairs of masks."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from xstab.explainers.design import Sampler, effective_count, root_condition
 from xstab.explainers.enumeration import ExactDesign
 from xstab.explainers.protocol import Design, Estimate
 from xstab.game import mask_keys
+
+_MAX_DRAWS = 200  # Near the minimum, a draw may fail to tell two features apart.
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,15 @@ class KernelShap(Sampler):
         self.validate(n_features)
         if budget == 2**n_features:
             return ExactDesign(n_features)
-        for _ in range(200):
-            try:
-                # The empty mask, the full mask and the check for a random model take three queries.
-                return KernelDesign(*draw_pairs(n_features, (budget - 3) // 2, rng))
-            except linalg.LinAlgError:
-                continue  # Near the minimum, a draw may fail to tell two features apart.
-        raise ValueError(f"No {budget} masks were found that tell all features apart. Raise n_samples.")
+        # The empty mask, the full mask and the check for a random model take three queries.
+        return draw_design(n_features, (budget - 3) // 2, rng)
+
+
+def draw_design(d: int, n_pairs: int, rng: np.random.Generator) -> "KernelDesign":
+    for _ in range(_MAX_DRAWS):
+        with suppress(linalg.LinAlgError):
+            return KernelDesign(*draw_pairs(d, n_pairs, rng))
+    raise ValueError(f"No {2 * n_pairs} masks were found that tell all features apart. Raise n_samples.")
 
 
 def draw_pairs(d: int, n_pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,14 +128,23 @@ class KernelDesign(Design):
         leverage = np.einsum("ij,ji->i", self._rows, self._projection)
         self._inflation = np.sqrt(unsampled) / np.maximum(1 - leverage, 1e-3) ** 0.75
 
+    def scores_by_game(self, values: np.ndarray) -> np.ndarray:
+        """By (feature, game), from values by (mask, game)."""
+        return self._projection @ self._targets(values) + (values[1] - values[0]) / self.masks.shape[1]
+
     def solve(self, values: np.ndarray) -> Estimate:
         n, d = self._rows.shape
-        total = values[1] - values[0]
-        target = (values[2 : 2 + n] - values[2 + n :]) / 2 - (self._kept - 0.5) * total
-        scores = self._projection @ target
-        residuals = target - self._rows @ scores
+        targets = self._targets(values[:, None])[:, 0]
+        scores = self._projection @ targets
+        residuals = targets - self._rows @ scores
+        factor = self._projection * (residuals * self._inflation)
         dof = min(n - d + 1, effective_count(np.square(residuals)))
-        return Estimate(scores + total / d, self._projection * (residuals * self._inflation), dof)
+        return Estimate(scores + (values[1] - values[0]) / d, factor, dof)
+
+    def _targets(self, values: np.ndarray) -> np.ndarray:
+        """Half of each pair's gap, less what equal scores would explain."""
+        n = len(self._rows)
+        return (values[2 : 2 + n] - values[2 + n :]) / 2 - (self._kept - 0.5)[:, None] * (values[1] - values[0])
 
     def condition_number(self) -> float:
         return root_condition(self._gram)

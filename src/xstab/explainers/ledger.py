@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from xstab.explainers.design import scores_of
 from xstab.explainers.protocol import Design
 from xstab.game import Game, mask_keys
 
@@ -93,7 +94,7 @@ class Ledger(Game):
         if self.n_groups < 2 or self.features.row_weights is not None or design.rows is not None:
             return np.full(self.n_features, np.nan)  # Centres of clusters are no sample.
         without_each = self._averaged.numbers[self._averaged.places(design.masks), 1:]
-        scores = [design.solve(values).values for values in without_each.T]
+        scores = [scores_of(design, values) for values in without_each.T]
         return np.sqrt((self.n_groups - 1) * np.var(scores, axis=0))
 
     def _page(self, masks: np.ndarray, rows: np.ndarray | None) -> tuple[_Page, np.ndarray]:

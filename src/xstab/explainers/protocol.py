@@ -99,6 +99,13 @@ class Design(Protocol):
 
     def solve(self, values: np.ndarray) -> Estimate: ...
 
+    def scores_only(self, values: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
+        """The scores of `solve`, for a design that can save time on their errors.
+
+        A design with `rows` may be given other shares for the background's rows. NaN says that it cannot use them.
+        """
+        return self.solve(values).values if row_weights is None else np.full(self.masks.shape[1], np.nan)
+
     def condition_number(self) -> float:
         """κ of the linear system that `solve` solves, or NaN if there is none."""
         return np.nan

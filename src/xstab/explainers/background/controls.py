@@ -15,11 +15,11 @@ from xstab.features import Features
 N_FOLDS = 5
 MAX_TERMS = 400  # Of one model. The fit costs their square.
 MAX_TERMS_A_COLUMN = 12
-MAX_FITTED_QUERIES = 6000
+MAX_FITTED_QUERIES = 4000
 # The models' own walks. Their number does not depend on the table's size, so neither does the cost.
-N_FREE_WALKS = 16_384
+N_FREE_WALKS = 12_000
 MAX_FREE_CELLS = 2_000_000
-N_LOGISTIC_STEPS = 5
+N_LOOSE_STEPS = 3
 # Penalties on the squared coefficients. A feature's level and slope are nearly free; its bends are not.
 LOOSE_RIDGE = 1e-3
 BEND_RIDGE = {"linear": 10.0, "logistic": 0.1}
@@ -39,6 +39,7 @@ class _Terms:
     """For some background rows, each feature's basis functions: a level, then a slope and bends or labels a column."""
 
     def __init__(self, features: Features, rows: np.ndarray, n_a_column: int) -> None:
+        rows, self._places = np.unique(rows, return_inverse=True)
         table = pd.DataFrame(features.background.take(rows, axis=0))  # type: ignore[union-attr]
         self.by_feature = []
         is_loose = []
@@ -52,14 +53,15 @@ class _Terms:
 
     def design(self, masks: np.ndarray) -> np.ndarray:
         """By (walk, step, term), for the first rows. Only a removed feature shows the row's value."""
-        terms = np.hstack([own[: len(masks)] for own in self.by_feature])
-        removed = ~masks[:, :, self.owners] * terms[:, None]
-        return np.concatenate([np.ones((*masks.shape[:2], 1)), removed], axis=2)
+        terms = np.hstack([own[self._places[: len(masks)]] for own in self.by_feature])
+        design = np.ones((*masks.shape[:2], 1 + len(self.owners)))
+        np.multiply((~masks).take(self.owners, axis=2), terms[:, None], out=design[:, :, 1:])
+        return design
 
     def effects(self, coefficients: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """By (row, feature), each row under the coefficients of its fold."""
         by_fold = (own @ coefficients[:, 1:][:, self.owners == j].T for j, own in enumerate(self.by_feature))
-        return np.column_stack([np.take_along_axis(effects, folds[:, None], axis=1) for effects in by_fold])
+        return np.column_stack([effects[self._places, folds] for effects in by_fold])
 
 
 def _basis(column: pd.Series, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +105,9 @@ def controls_for(features: Features, walks: Walks, values: np.ndarray, rng: np.r
     for kind, link in _LINKS.items():
         ridge = np.where(terms.is_loose, LOOSE_RIDGE, BEND_RIDGE[kind])
         weights, working = (
-            _linearised(design, targets, ridge) if kind == "logistic" else (np.ones_like(targets), targets)
+            _linearised(design, targets, ridge, terms.is_loose)
+            if kind == "logistic"
+            else (np.ones_like(targets), targets)
         )
         coefficients = _without_each_fold(design, weights, working, ridge, folds[:n_fitted])
         level = coefficients[folds, 0]
@@ -118,18 +122,23 @@ def controls_for(features: Features, walks: Walks, values: np.ndarray, rng: np.r
 _LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"linear": np.asarray, "logistic": special.expit}
 
 
-def _linearised(design: np.ndarray, targets: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _linearised(
+    design: np.ndarray, targets: np.ndarray, ridge: np.ndarray, is_loose: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The weights and targets of the least squares that a logistic regression on soft labels comes to."""
-    chances = 0.02 + 0.96 * targets  # A start that is off the flat ends.
-    latent = special.logit(chances)
-    for step in range(N_LOGISTIC_STEPS):
-        weights = chances * (1 - chances) + 1e-6
-        working = latent + (targets - chances) / weights
-        if step < N_LOGISTIC_STEPS - 1:
-            gram, moments = _normal_equations(design, weights, working)
-            latent = design @ linalg.cho_solve(linalg.cho_factor(gram + np.diag(ridge)), moments)
-            chances = special.expit(latent)
-    return weights, working
+    latent = special.logit(0.02 + 0.96 * targets)  # A start that is off the flat ends.
+    # A step costs the square of its terms, so only the last has the bends.
+    steps = [(design.compress(is_loose, axis=2), ridge[is_loose])] * N_LOOSE_STEPS + [(design, ridge)]
+    for terms, penalties in steps:
+        gram, moments = _normal_equations(terms, *_working(latent, targets))
+        latent = terms @ linalg.cho_solve(linalg.cho_factor(gram + np.diag(penalties)), moments)
+    return _working(latent, targets)
+
+
+def _working(latent: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    chances = special.expit(latent)
+    weights = chances * (1 - chances) + 1e-6
+    return weights, latent + (targets - chances) / weights
 
 
 def _without_each_fold(

@@ -52,6 +52,7 @@ class RowAverage:
     """Averages over walks such that each background row has its due weight."""
 
     def __init__(self, rows: np.ndarray, features: Features) -> None:
+        self._walked = rows
         self._rows = rows
         counts = np.bincount(rows, minlength=features.rows_per_mask)
         # Once every row has been walked twice, rows are strata, and only the spread within each is an error.
@@ -71,6 +72,14 @@ class RowAverage:
         counts = self._counts[self._rows]
         deviations = values - self._by_stratum(values)[self._rows]
         return deviations * (self._shares * np.sqrt(counts / (counts - 1)))[:, None]
+
+    def shift(self, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+        """As large a move of `mean` as other shares for the rows would cause over the whole table."""
+        shares = self._shares * row_weights[self._walked]
+        if not shares.any():
+            return np.zeros(values.shape[1])
+        # A sample of the rows moves further than all would, by the root of their ratio.
+        return (shares / shares.sum() - self._shares) @ values * np.sqrt(min(len(values) / len(row_weights), 1))
 
     def row_spread(self, values: np.ndarray) -> np.ndarray:
         """The standard deviation from row to row. Short of strata it includes that from order to order."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.explainers.design import solve
+from xstab.explainers.design import scores_of, solve
 from xstab.explainers.protocol import Design, Estimate, Explainer, ExplainsBatches, OffersDesign
-from xstab.game import Game, mask_keys, play
+from xstab.game import Game, mask_keys, play, queries_per_mask
 from xstab.noise.sources.protocol import blaming_the_noise
 from xstab.stability.audit.plan import OUTPUT_DRAWS, Request
 from xstab.stability.audit.records import INPUT
@@ -107,19 +107,22 @@ def _solve_designs(sheet: Sheet, cells: Sequence[_Cell], explainers: Mapping[int
     # Games that one set of queries serves are played together, on all their explainers' and seeds' masks at once.
     together: dict[tuple[Game, bool], list[_Cell]] = defaultdict(list)
     for cell in cells:
-        game = cell.game
+        asked = cell.game.shortcut.game if cell.game.shortcut else cell.game
         samples_rows = designs[cell.explainer, cell.seed].rows is not None
-        # Such a design draws its own background rows, so a new seed covers their choice.
-        if not samples_rows or game.features.rows_per_mask == sheet.game.features.rows_per_mask:
-            together[game.shortcut.game if game.shortcut else game, samples_rows].append(cell)
+        # Such a design names rows of the clean background, which a background of another size lacks.
+        if not samples_rows or asked.features.rows_per_mask == sheet.game.features.rows_per_mask:
+            together[asked, samples_rows].append(cell)
     for group in sorted(together.values(), key=lambda group: group[0].slot):
         with sheet.blaming(group[0].slot):
             values = _play_together(group, designs)
         for cell, own in zip(group, values, strict=True):
             design = designs[cell.explainer, cell.seed]
-            estimate = solve(design, own)
-            cell.write(estimate.values)
+            shortcut = cell.game.shortcut
+            # A design that names its rows has their values apart, and so is the one to give them other shares.
+            row_weights = shortcut.row_weights if shortcut and design.rows is not None else None
+            cell.write(scores_of(design, own, row_weights))
             if cell.slot == 0 and cell.explainer not in sheet.facts:
+                estimate = solve(design, own)
                 cost = _cost(design, sheet.game)
                 sheet.facts[cell.explainer] = Facts(estimate.values, estimate.scale, cost, design.condition_number())
 
@@ -139,7 +142,7 @@ def _play_together(cells: Sequence[_Cell], designs: dict[tuple[int, int], Design
 def _cost(design: Design, game: Game) -> int:
     if design.rows is not None:
         return len(design.rows)
-    return len(np.unique(mask_keys(design.masks))) * game.features.rows_per_mask
+    return len(np.unique(mask_keys(design.masks))) * queries_per_mask(game.features)
 
 
 def _run_opaque(explainer: Explainer, cells: Sequence[_Cell]) -> None:

@@ -16,6 +16,7 @@ _DEFAULT_MASKS = 4000
 _DEFAULT_ROWS = 100  # What each of those masks may cost, for an explainer that samples the background.
 # A smaller round misses so many rules that it could not end the search.
 _FIRST_MASKS = 256
+_FIRST_MASKS_A_FEATURE = 10
 _MIN_WALKS = 20  # With fewer, errors are estimated too poorly to test with.
 _MIN_REPLICATES = 8
 _MAX_ATTEMPTS = 8
@@ -67,7 +68,8 @@ class Refining:
         most = int(min(ledger.max_queries // self._each, self._n_all, largest_budget(d)))
         if ledger.max_queries < least * self._each:
             raise TooFewQueries(least * self._each)
-        first = explainer.n_samples or max(2 * least + 48, _FIRST_MASKS if averages_background else _DEFAULT_MASKS)
+        first_masks = max(_FIRST_MASKS, _FIRST_MASKS_A_FEATURE * d)
+        first = explainer.n_samples or first_masks * (1 if averages_background else min(n_rows, _DEFAULT_ROWS))
         self.sizes = _doubling(max(least, first), most)
 
     def design(self, size: int) -> Design:
