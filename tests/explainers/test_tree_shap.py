@@ -153,7 +153,8 @@ CATEGORICAL = [
 def test_splits_by_category_equal_brute_force(name, options):
     model = make(name, 2, **options).fit(MIXED, Y[2])
     reordered = MIXED.assign(count=MIXED["count"].cat.reorder_categories(TOWNS))
-    for table in (MIXED, reordered):
+    # XGBoost itself takes names beyond ASCII in one order only.
+    for table in (MIXED,) if name == "XGB" else (MIXED, reordered):
         check_against_brute_force(model, table, 20)
 
 
@@ -164,7 +165,7 @@ def test_splits_by_category_equal_brute_force(name, options):
         ("LGBM", {"zero_as_missing": True}),
         ("XGB", {"booster": "dart", "rate_drop": 0.5}),
         ("XGB", {"missing": 0, "num_parallel_tree": 2}),
-        ("XGB", {"tree_method": "exact", "gamma": 2}),
+        ("XGB", {"tree_method": "exact", "gamma": 2, "enable_categorical": False}),
         ("CatBoost", {"grow_policy": "Lossguide", "nan_mode": "Max"}),
     ],
 )
@@ -339,7 +340,7 @@ def test_wrappers_are_seen_through_and_scales_named():
     logged = TransformedTargetRegressor(make("DecisionTree", 1), func=np.log1p, inverse_func=np.expm1)
     counts = make("HistGradientBoosting", 1, loss="poisson")
     scales = [estimates(model.fit(X, Y[1]), X[:1], X[:9], 0)[0].scale for model in (logged, counts, make("XGB", 1))]
-    assert scales == ["transformed target", "log", None]
+    assert scales == ["the trees' raw units", "log units", None]
 
 
 def test_a_batch_of_mixed_games_equals_one_at_a_time():

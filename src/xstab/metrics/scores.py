@@ -14,6 +14,7 @@ from xstab._checks import is_from
 PeerObject: TypeAlias = Any
 
 PROBABILITY = "probability"
+LOG_ODDS = "log-odds"
 SLOPES = "slope per standard deviation"
 
 

@@ -46,6 +46,7 @@ class ShapAdapter(Adapter):
         self.algorithm = one_of("algorithm", algorithm, [*masks.ALGORITHMS, _TREE])
         allowed = _TREE_OPTIONS if self.reads_estimator else masks.ALGORITHMS[algorithm].options
         super().__init__(n_samples, shap_options, allowed)
+        self.averages_background = not self.reads_estimator
         whole_number("min_samples_per_feature", shap_options.get("min_samples_per_feature", 2), 2)
         if self.reads_estimator and n_samples is not None:
             raise ValueError('ShapAdapter("tree") is exact and draws no samples. Leave n_samples out.')
@@ -71,14 +72,18 @@ class ShapAdapter(Adapter):
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         """One score for each of the game's features."""
-        return self.explain_many([game], [rng])[0]
+        if self.reads_estimator:
+            from xstab.explainers.adapters.shap import trees  # It loads much of scikit-learn.
+
+            return trees.explain_one(game, self._model_output)
+        return self._explain_by_masks(game, rng)
 
     def explain_many(self, games: Sequence[Game], rngs: Sequence[np.random.Generator]) -> list[Estimate]:
         """What `explain` gives for each game. "tree" takes the games of one model and background in one call."""
         if self.reads_estimator:
-            from xstab.explainers.adapters.shap.trees import explain_trees  # It loads much of scikit-learn.
+            from xstab.explainers.adapters.shap import trees
 
-            return explain_trees(games, str(self.options.get("model_output", "raw")))
+            return trees.explain_many(games, self._model_output)
         return [self._explain_by_masks(game, rng) for game, rng in zip(games, rngs, strict=True)]
 
     def _explain_by_masks(self, game: Game, rng: np.random.Generator) -> Estimate:
@@ -109,6 +114,10 @@ class ShapAdapter(Adapter):
         if in_log_odds:
             return estimate._replace(scale="log-odds", baseline=float(special.logit(baseline)))
         return estimate._replace(baseline=baseline)
+
+    @property
+    def _model_output(self) -> str:
+        return str(self.options.get("model_output", "raw"))
 
     def _settings(self) -> dict[str, object]:
         return {"algorithm": self.algorithm, **super()._settings()}

@@ -1,5 +1,9 @@
-"""TreeSHAP on the user's own columns and the explained class, for many games at once."""
+"""TreeSHAP on the user's own columns and the explained class.
 
-from xstab.explainers.adapters.shap.trees.batches import explain_trees
+`batches` turns games into tables, `fitted` reads a model through `pipeline` and `libraries`, and `engine` scores
+its trees: by shap in `thresholds`, or in `leaves` where shap cannot.
+"""
 
-__all__ = ["explain_trees"]
+from xstab.explainers.adapters.shap.trees.batches import explain_many, explain_one
+
+__all__ = ["explain_many", "explain_one"]

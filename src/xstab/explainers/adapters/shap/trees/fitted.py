@@ -1,8 +1,7 @@
-"""One fitted model or pipeline, read once, which then scores batches of the user's own rows."""
+"""One output of a fitted model or pipeline, read once, which then scores batches of the user's own rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,21 +9,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from xstab.explainers.adapters.shap.trees.engine import Interventional, Method, Rows, method_for
 from xstab.explainers.adapters.shap.trees.forest import Forest
 from xstab.explainers.adapters.shap.trees.libraries import as_tree_model
-from xstab.explainers.adapters.shap.trees.libraries.protocol import Encoded, Fitted
+from xstab.explainers.adapters.shap.trees.libraries.protocol import Encoded, by_output
 from xstab.explainers.adapters.shap.trees.pipeline import Lineage, taken_apart, traced, transformed
-from xstab.explainers.adapters.shap.trees.thresholds import ThresholdShap
+from xstab.metrics.scores import LOG_ODDS, PROBABILITY
+from xstab.models import Predictor
+from xstab.models.frameworks.estimators import inputs_for
 from xstab.tables import Table
 
-LOG_ODDS = "log-odds"
-PROBABILITY = "probability"
 # Enough rows to see what a step of the user's own does with each column.
 _TRIED_ROWS = 64
-# More than an audit has: the background and its samples, for a few classes.
-_KEPT_ENGINES = 64
+# More than an audit has: the background and its samples.
+_KEPT_BACKGROUNDS = 32
 # XGBoost and shap add up in 32 bits, and a wrong branch is off by far more.
 _ROUNDING = 1e-4
+_SMALLEST_FLOAT32_STEP = 1e-7
 
 
 class Background(NamedTuple):
@@ -42,79 +43,111 @@ class TreeScores(NamedTuple):
 
 
 class FittedTrees:
-    """`sample` holds rows in the user's own form, with which the model is tried."""
+    """The trees behind one `column` of a model's outputs. `sample` holds rows with which the model is tried.
 
-    def __init__(self, estimator: Fitted, sample: Table, has_classes: bool) -> None:
-        self._estimator = estimator
-        self._parts = taken_apart(estimator)
+    Attributes
+    ----------
+    scale : str or None
+        The units of the scores, or None for those of a regression's prediction.
+    """
+
+    def __init__(self, predictor: Predictor, column: int, sample: Table, model_output: str) -> None:
+        self._estimator = predictor.estimator
+        self._column = column
+        self._parts = taken_apart(self._estimator, column)
         self._model = as_tree_model(self._parts.model)
-        self._state = _fitted_state(estimator)
-        self._forests: dict[int, Forest] = {}
-        self._engines: dict[tuple[int, bytes | None], _Engine] = {}
-
-        first = [*self._parts.steps, self._parts.model][0]
-        self._names = getattr(first, "feature_names_in_", None)
-        self._order = _order_of(sample, self._names if self._parts.steps else self._model.names)
+        self._state = self._fitted_state()
+        self._engines: dict[bytes, Interventional] = {}
         self._sample = sample.take(np.unique(np.linspace(0, len(sample) - 1, _TRIED_ROWS, dtype=int)), axis=0)
-        encoded = self._encoded(self._sample)
-        raw = self._model.raw(encoded)
-        self.n_outputs = raw.shape[1]
+
+        raw = self._model.raw(self._encoded(self._sample))
+        has_classes = predictor.task.has_classes
+        # Two classes share one output, which speaks for the second and so against the first.
+        self._is_opposed = has_classes and raw.shape[1] == 1 and self._parts.column == 0
+        self._output = min(self._parts.column, raw.shape[1] - 1)
         self._typical_size = np.abs(raw).max()
-        self.scale = _scale(raw, self._model.predictions(encoded), has_classes)
-        if self._parts.transforms_target:
-            self.scale = "transformed target"
+
+        predictions = by_output(predictor.function(self._sample))
+        # A booster with two classes predicts only the second.
+        own = predictions[:, min(1 if self._is_opposed else column, predictions.shape[1] - 1)]
+        self.scale = _scale(raw, self._output, own, has_classes)
+        self._in_probability = model_output == PROBABILITY and self.scale != PROBABILITY
+        if self._in_probability:
+            if not has_classes or not _are_equal(special.expit(raw[:, self._output]), own):
+                raise ValueError(
+                    'model_output="probability" is for forests, and for boosting with two classes. Leave it out, or '
+                    "use xstab.KernelShap(), which explains any model's own output."
+                )
+            self.scale = PROBABILITY
 
     @cached_property
     def lineages(self) -> list[Lineage]:
         """For each of the last step's columns, the user's columns that it is made of."""
-        found = traced(self._parts.steps, self._in_order(self._sample))
-        return [one._replace(sources=frozenset(self._order[list(one.sources)].tolist())) for one in found]
+        given = inputs_for(self._estimator, self._sample)
+        places = _places(given, self._sample)
+        found = traced(self._parts.steps, given)
+        return [one._replace(sources=frozenset(places[list(one.sources)].tolist())) for one in found]
 
     def is_current(self) -> bool:
         """False if the estimator has been fitted again."""
-        return list(map(id, _fitted_state(self._estimator))) == list(map(id, self._state))
+        return list(map(id, self._fitted_state())) == list(map(id, self._state))
 
-    def scores(self, rows: Table, output: int, background: Background | None, *, as_probability: bool) -> TreeScores:
+    def scores(self, rows: Table, background: Background | None) -> TreeScores:
+        """Without a background they are path-dependent."""
         encoded = self._encoded(rows)
-        raw = self._model.raw(encoded)[:, output]
-        if background is None and (own := self._model.path_dependent(encoded)) is not None:
-            scores = TreeScores(own[:, :-1, output], np.arange(own.shape[1] - 1), own[:, -1, output])
-        else:
-            engine = self._engine(output, background)
-            numbers = self._model.numbers(encoded, engine.forest.columns)
-            if as_probability:
-                scores = engine.rescaled(numbers, raw)
-                raw = special.expit(raw)
-            else:
-                scores = engine.scores(numbers, raw)
-        self._check_sums(scores, raw)
-        return scores
+        if background is None:
+            raw = self._model.raw(encoded)[:, self._output]
+            return self._finished(self._path_dependent(encoded, raw), raw)
+        engine = self._engine(background)
+        seen = self._as_seen(encoded)
+        baselines = np.full(len(rows), background.weights @ engine.baselines)
+        return self._finished(TreeScores(engine.scores(seen), self._forest.inputs, baselines), seen.raw)
 
-    def _engine(self, output: int, background: Background | None) -> _Engine:
-        key = (output, background and background.key)
-        if (engine := self._engines.get(key)) is None:
-            if output not in self._forests:
-                self._forests[output] = Forest.of(self._model.trees(output))
-            forest = self._forests[output]
-            known = None
-            if background is not None:
-                encoded = self._encoded(background.rows)
-                numbers = self._model.numbers(encoded, forest.columns)
-                known = _Known(numbers, self._model.raw(encoded)[:, output], background.weights)
-            engine = _Engine(forest, self._model.model_columns(forest.columns), known)
-            self._engines = dict([*self._engines.items(), (key, engine)][-_KEPT_ENGINES:])
+    def scores_by_background_row(self, row: Table, background: Background) -> TreeScores:
+        """The scores of one row against each background row alone."""
+        engine = self._engine(background)
+        seen = self._as_seen(self._encoded(row))
+        values = engine.scores_by_background_row(seen)
+        return self._finished(TreeScores(values, self._forest.inputs, engine.baselines), seen.raw)
+
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest.of(self._model.trees(self._output), self._model.model_columns)
+
+    @cached_property
+    def _path_method(self) -> Method:
+        return method_for(self._forest, None, None)
+
+    def _path_dependent(self, rows: Encoded, raw: np.ndarray) -> TreeScores:
+        if self._in_probability:
+            raise ValueError('model_output="probability" needs background=, as shap does. Pass one, or leave it out.')
+        if (own := self._model.path_dependent(rows)) is not None:
+            return TreeScores(own[:, :-1, self._output], np.arange(own.shape[1] - 1), own[:, -1, self._output])
+        values = self._path_method(self._model.numbers(rows, self._forest.columns))
+        # The model's constant is not among its trees, so the baseline is what the scores leave, for every row alike.
+        return TreeScores(values, self._forest.inputs, np.full(len(raw), raw[0] - values[0].sum()))
+
+    def _engine(self, background: Background) -> Interventional:
+        if (engine := self._engines.get(background.key)) is None:
+            rows = self._as_seen(self._encoded(background.rows))
+            engine = Interventional(self._forest, rows, background.weights, in_probability=self._in_probability)
+            self._engines = dict([*self._engines.items(), (background.key, engine)][-_KEPT_BACKGROUNDS:])
         return engine
 
-    def _in_order(self, rows: Table) -> Table:
-        """The columns under the names, and in the order, that the model was fitted on."""
-        if isinstance(rows, pd.DataFrame) and list(rows.columns) != list(range(rows.shape[1])):
-            return rows if (np.diff(self._order) > 0).all() else rows.iloc[:, self._order]
-        if self._names is None or len(self._names) != rows.shape[1]:
-            return rows
-        return pd.DataFrame(rows).infer_objects().set_axis(self._names, axis=1)
-
     def _encoded(self, rows: Table) -> Encoded:
-        return transformed(self._parts.steps, self._in_order(rows))
+        return transformed(self._parts.steps, inputs_for(self._estimator, rows))
+
+    def _as_seen(self, rows: Encoded) -> Rows:
+        return Rows(self._model.numbers(rows, self._forest.columns), self._model.raw(rows)[:, self._output])
+
+    def _finished(self, scores: TreeScores, raw: np.ndarray) -> TreeScores:
+        """The scores, checked, with the sign of the explained class."""
+        self._check_sums(scores, special.expit(raw) if self._in_probability else raw)
+        if not self._is_opposed:
+            return scores
+        both_classes = 1.0 if self.scale == PROBABILITY else 0.0
+        # Unlike negation, subtraction leaves no -0.
+        return scores._replace(values=0 - scores.values, baselines=both_classes - scores.baselines)
 
     def _check_sums(self, scores: TreeScores, outputs: np.ndarray) -> None:
         """The model's own outputs vouch for how its trees were read."""
@@ -126,80 +159,30 @@ class FittedTrees:
                 "it is more than a sum of trees with constant leaves. Use xstab.KernelShap()."
             )
 
-
-class _Known(NamedTuple):
-    """A background, as the trees see it."""
-
-    numbers: np.ndarray
-    raw: np.ndarray
-    weights: np.ndarray
+    def _fitted_state(self) -> list[object]:
+        """Objects that fitting again replaces."""
+        steps, model, _ = taken_apart(self._estimator, self._column)
+        return [value for part in (*steps, model) for value in getattr(part, "__dict__", {}).values()]
 
 
-class _Engine:
-    """One output's trees against one background: by shap where that is exact, and otherwise leaf by leaf."""
-
-    def __init__(self, forest: Forest, model_columns: np.ndarray, background: _Known | None) -> None:
-        self.forest = forest
-        self._background = background
-        self._columns, self._players = np.unique(model_columns, return_inverse=True)
-
-    def scores(self, numbers: np.ndarray, raw: np.ndarray) -> TreeScores:
-        values = self._compute(numbers)[:, : len(self._columns)]
-        if self._background is not None:
-            baseline = self._background.weights @ self._background.raw
-            return TreeScores(values, self._columns, np.full(len(raw), baseline))
-        # The model's constant is not among its trees, so the baseline is what the scores leave, for every row alike.
-        baselines = raw - values.sum(axis=1)
-        return TreeScores(values, self._columns, np.full(len(raw), baselines[0]))
-
-    def rescaled(self, numbers: np.ndarray, raw: np.ndarray) -> TreeScores:
-        """As shap does it: the log-odds scores against each background row, stretched to the change in probability."""
-        from xstab.explainers.adapters.shap.trees.leaves import LeafShap
-
-        assert self._background is not None
-        others, others_raw, weights = self._background
-        probabilities = special.expit(others_raw)
-        values = np.zeros((len(raw), len(self._columns)))
-        for i, own_raw in enumerate(raw):
-            gaps = own_raw - others_raw
-            tangent = probabilities * (1 - probabilities)
-            slopes = np.divide(special.expit(own_raw) - probabilities, gaps, out=tangent, where=np.abs(gaps) > 1e-8)
-            scores = LeafShap(self.forest, self._players, others, weights * slopes)(numbers[i : i + 1])
-            values[i] = scores[0, : len(self._columns)]
-        return TreeScores(values, self._columns, np.full(len(raw), weights @ probabilities))
-
-    @cached_property
-    def _compute(self) -> Callable[[np.ndarray], np.ndarray]:
-        numbers, _, weights = self._background or (None, None, None)
-        if len(self._columns) == len(self._players) and ThresholdShap.suits(self.forest, weights):
-            by_forest_column = ThresholdShap(self.forest, numbers)
-            return lambda rows: by_forest_column(rows)[:, np.argsort(self._players)]
-        from xstab.explainers.adapters.shap.trees.leaves import LeafShap  # numba takes a second to load.
-
-        return LeafShap(self.forest, self._players, numbers, weights)
-
-
-def _fitted_state(estimator: Fitted) -> list[object]:
-    """Objects that fitting again replaces."""
-    steps, model, _ = taken_apart(estimator)
-    return [value for part in (*steps, model) for value in getattr(part, "__dict__", {}).values()]
-
-
-def _order_of(rows: Table, names: Sequence[str] | None) -> np.ndarray:
-    """For each of the model's columns, its place in `rows`. LightGBM writes a space in a name as an underscore."""
-    given = [str(label).replace(" ", "_") for label in getattr(rows, "columns", ())]
-    wanted = [str(name).replace(" ", "_") for name in (() if names is None else names)]
-    if wanted and sorted(given) == sorted(wanted) and len(set(given)) == len(given):
-        return pd.Index(given).get_indexer(wanted)
+def _places(given: Table, rows: Table) -> np.ndarray:
+    """For each column that the model is `given`, its place in the user's `rows`."""
+    if isinstance(given, pd.DataFrame) and isinstance(rows, pd.DataFrame) and set(given.columns) == set(rows.columns):
+        return rows.columns.get_indexer(given.columns)
     return np.arange(rows.shape[1])
 
 
-def _scale(raw: np.ndarray, predictions: np.ndarray, has_classes: bool) -> str | None:
-    """The units of the raw outputs, by how the model turns them into predictions."""
+def _scale(raw: np.ndarray, output: int, predictions: np.ndarray, has_classes: bool) -> str | None:
+    """The units of one raw output, by how the model turns it into its `predictions`."""
+    own = raw[:, output]
     with np.errstate(over="ignore"):
         if has_classes:
-            links = [(PROBABILITY, raw), (LOG_ODDS, special.expit(raw)), (LOG_ODDS, special.softmax(raw, axis=1))]
+            softmax = special.softmax(raw, axis=1)[:, output]
+            links = [(PROBABILITY, own), (LOG_ODDS, special.expit(own)), (LOG_ODDS, softmax)]
         else:
-            links = [(None, raw), ("log", np.exp(raw))]
-    last = predictions[:, -raw.shape[1] :]  # A single output is the second class's.
-    return next((name for name, linked in links if np.allclose(linked, last, rtol=_ROUNDING, atol=1e-7)), "raw")
+            links = [(None, own), ("log units", np.exp(own))]
+    return next((name for name, linked in links if _are_equal(linked, predictions)), "the trees' raw units")
+
+
+def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.allclose(a, b, rtol=_ROUNDING, atol=_SMALLEST_FLOAT32_STEP)

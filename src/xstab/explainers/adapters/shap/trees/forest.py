@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,18 +43,28 @@ class Forest(NamedTuple):
     #: For a split by category its row of `goes_left`, and otherwise -1.
     category_row: np.ndarray
     goes_left: np.ndarray  # (split by category, code)
-    #: The model's columns that any split reads.
+    #: The trees' columns that any split reads.
     columns: np.ndarray
+    #: The model's input columns behind those, which are the players.
+    inputs: np.ndarray
+    #: For each of `columns`, its place in `inputs`.
+    players: np.ndarray
+    #: The most splits on a path.
+    depth: int
 
     @classmethod
-    def of(cls, trees: Sequence[Tree]) -> Forest:
+    def of(cls, trees: Sequence[Tree], model_columns: Callable[[np.ndarray], np.ndarray]) -> Forest:
+        """`model_columns` gives the input columns behind the trees' own."""
+
         def joined(name: str, dtype: type) -> np.ndarray:
             return np.concatenate([getattr(tree, name) for tree in trees]).astype(dtype)
 
         starts = np.cumsum([0, *(len(tree.left) for tree in trees)])
         left = joined("left", np.int64)
+        right = joined("right", np.int64)
         column = np.zeros_like(left)
         columns, column[left >= 0] = np.unique(joined("column", np.int64)[left >= 0], return_inverse=True)
+        inputs, players = np.unique(model_columns(columns), return_inverse=True)
 
         zero_missing = np.zeros(len(left), bool)
         by_category: dict[int, Sequence[int]] = {}
@@ -71,7 +81,7 @@ class Forest(NamedTuple):
         return cls(
             starts=starts,
             left=left,
-            right=joined("right", np.int64),
+            right=right,
             column=column,
             threshold=joined("threshold", float),
             missing_left=joined("missing_left", bool),
@@ -81,18 +91,22 @@ class Forest(NamedTuple):
             category_row=category_row,
             goes_left=goes_left,
             columns=columns,
+            inputs=inputs,
+            players=players,
+            depth=_depth(starts, left, right),
         )
 
     @property
     def has_only_thresholds(self) -> bool:
-        return not len(self.goes_left) and not self.zero_missing.any()
+        """Whether every split compares one of the model's own input columns with a number."""
+        return not len(self.goes_left) and not self.zero_missing.any() and len(self.inputs) == len(self.columns)
 
-    @property
-    def depth(self) -> int:
-        roots = np.repeat(self.starts[:-1], np.diff(self.starts))
-        nodes = self.starts[:-1]
-        depth = 0
-        while len(nodes := nodes[self.left[nodes] >= 0]):
-            nodes = np.concatenate([roots[nodes] + self.left[nodes], roots[nodes] + self.right[nodes]])
-            depth += 1
-        return depth
+
+def _depth(starts: np.ndarray, left: np.ndarray, right: np.ndarray) -> int:
+    roots = np.repeat(starts[:-1], np.diff(starts))
+    nodes = starts[:-1]
+    depth = 0
+    while len(nodes := nodes[left[nodes] >= 0]):
+        nodes = np.concatenate([roots[nodes] + left[nodes], roots[nodes] + right[nodes]])
+        depth += 1
+    return depth

@@ -1,4 +1,4 @@
-"""Exact TreeSHAP leaf by leaf, for what shap cannot do: splits by category, weights and large backgrounds.
+"""Exact TreeSHAP leaf by leaf, for what shap cannot do (splits by category, weights) or does slowly (many rows).
 
 All that a leaf needs to know of a row is which of the columns on its path the row fails: a pattern of bits. A
 background has few patterns, however many rows it has, so they are counted once and the rows cost nothing more.
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import special
 
+from xstab._compiled import compiled
 from xstab.explainers.adapters.shap.trees.forest import Forest
 
 # A pattern is one signed 64-bit integer.
@@ -45,25 +45,19 @@ class _Counts(NamedTuple):
 
 
 class LeafShap:
-    """Scores by (row, player), against a weighted background or else path-dependent.
+    """Scores by (row, player), against a weighted background or else path-dependent."""
 
-    `players` gives the player of each of ``forest.columns``, and rows hold a number for each of those columns.
-    """
-
-    def __init__(
-        self, forest: Forest, players: np.ndarray, background: np.ndarray | None, weights: np.ndarray | None
-    ) -> None:
+    def __init__(self, forest: Forest, background: np.ndarray | None, weights: np.ndarray | None) -> None:
         self._forest = forest
-        self._players = players
-        self._n_players = int(players.max(initial=0)) + 1
-        self._bits = max(1, min(forest.depth, self._n_players, _MAX_BITS))
-        self._background = background
+        self._bits = max(1, min(forest.depth, len(forest.inputs), _MAX_BITS))
+        self._background = None if background is None else np.ascontiguousarray(background)
         self._weights = weights
         self._kept: dict[tuple[int, int], _Counts] = {}
         self._n_kept = 0
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scores = np.zeros((len(rows), self._n_players))
+        rows = np.ascontiguousarray(rows)  # Each other layout would be compiled anew.
+        scores = np.zeros((len(rows), len(self._forest.inputs)))
         sizes = np.arange(self._bits + 1)
         # The share of all orders in which one of a given players comes last of them, and before b others.
         shapley = special.beta(np.maximum(sizes, 1)[:, None], sizes + 1)
@@ -95,7 +89,7 @@ class LeafShap:
         return [slice(start, start + step) for start in range(0, n_rows, step)]
 
     def _leaves(self, tree: int, rows: np.ndarray) -> _Leaves:
-        leaves = _Leaves(*_walk(self._forest, tree, self._players, self._bits, rows))
+        leaves = _Leaves(*_walk(self._forest, tree, self._bits, rows))
         if leaves.length.max() > self._bits:
             raise ValueError(
                 f"A path of these trees splits on more than {_MAX_BITS} columns, which is too deep for TreeSHAP. "
@@ -104,8 +98,8 @@ class LeafShap:
         return leaves
 
 
-@njit(nogil=True)
-def _walk(forest: Forest, tree: int, players: np.ndarray, n_bits: int, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+@compiled()
+def _walk(forest: Forest, tree: int, n_bits: int, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """The fields of `_Leaves`. A node's left child takes over its place in them, and the right one gets a copy."""
     root = forest.starts[tree]
     most = (forest.starts[tree + 1] - root + 1) // 2
@@ -123,7 +117,7 @@ def _walk(forest: Forest, tree: int, players: np.ndarray, n_bits: int, rows: np.
             value[here] = forest.value[node]
             here += 1
             continue
-        player = players[forest.column[node]]
+        player = forest.players[forest.column[node]]
         bit = 0
         while bit < length[here] and on_path[here, bit] != player:
             bit += 1
@@ -160,7 +154,7 @@ def _walk(forest: Forest, tree: int, players: np.ndarray, n_bits: int, rows: np.
     return value[:n_leaves], length[:n_leaves], on_path, passing, failed
 
 
-@njit(nogil=True)
+@compiled()
 def _distinct(patterns: np.ndarray, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """As np.unique with return_inverse, but by hashing: sorting would take most of the time."""
     table_bits = 1
@@ -183,7 +177,7 @@ def _distinct(patterns: np.ndarray, n_bits: int) -> tuple[np.ndarray, np.ndarray
     return found[:n_found], places
 
 
-@njit(nogil=True)
+@compiled()
 def _count(leaves: _Leaves, row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = np.zeros(len(leaves.value) + 1, np.int64)
     patterns = np.empty(leaves.failed.size, np.int64)
@@ -200,7 +194,7 @@ def _count(leaves: _Leaves, row_weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return starts, patterns[: starts[-1]].copy(), weights[: starts[-1]].copy()
 
 
-@njit(nogil=True)
+@compiled()
 def _add_interventional(leaves: _Leaves, counts: _Counts, shapley: np.ndarray, scores: np.ndarray) -> None:
     """A mix of two rows reaches a leaf if it keeps what the background row fails, and removes what the row fails."""
     for leaf in range(len(leaves.value)):
@@ -224,7 +218,7 @@ def _add_interventional(leaves: _Leaves, counts: _Counts, shapley: np.ndarray, s
                 scores[row, leaves.players[leaf, bit]] += leaves.value[leaf] * shares[places[row], bit]
 
 
-@njit(nogil=True)
+@compiled()
 def _add_path_dependent(leaves: _Leaves, points: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
     """The chance of reaching a leaf is a product over players, whose Shapley values are integrals of its slopes."""
     for leaf in range(len(leaves.value)):
@@ -240,7 +234,7 @@ def _add_path_dependent(leaves: _Leaves, points: np.ndarray, weights: np.ndarray
                     scores[row, leaves.players[leaf, bit]] += product * slope / (passing[bit] + points[i] * slope)
 
 
-@njit(nogil=True)
+@compiled()
 def _count_bits(pattern: int) -> int:
     count = 0
     while pattern:

@@ -10,13 +10,14 @@ import pandas as pd
 from scipy import sparse
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer
 from sklearn.utils import _safe_indexing
 
 from xstab._checks import is_from
 from xstab.explainers.adapters.shap.trees.libraries.protocol import Encoded, Fitted
+from xstab.models.frameworks.estimators.scikit_learn import wrapped
 from xstab.tables import as_table
 
 # Stands for an input's name while a step names its outputs. Real names may be parts of one another.
@@ -36,22 +37,21 @@ Lineages: TypeAlias = list[Lineage]
 class Parts(NamedTuple):
     steps: list[Fitted]
     model: Fitted
-    #: Whether the model predicts a function of the target, such as its logarithm.
-    transforms_target: bool = False
+    #: Which of that model's outputs is explained.
+    column: int
 
 
-def taken_apart(model: Fitted) -> Parts:
-    """The steps that prepare the rows, and the model after them, through searches and other thin wrappers."""
-    if isinstance(model, FrozenEstimator):
-        return taken_apart(model.estimator)
+def taken_apart(model: Fitted, column: int) -> Parts:
+    """The steps that prepare the rows, and the model behind one output, through searches and other thin wrappers."""
     if isinstance(model, Pipeline):
-        rest = taken_apart(model[-1])
+        rest = taken_apart(model[-1], column)
         return rest._replace(steps=_transforming([step for _, step in model.steps[:-1]]) + rest.steps)
-    if isinstance(model, TransformedTargetRegressor):
-        return taken_apart(model.regressor_)._replace(transforms_target=True)
-    if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
-        return taken_apart(getattr(model, "estimator_", model.estimator))
-    return taken_apart(model.best_estimator_) if hasattr(model, "best_estimator_") else Parts([], model)
+    if isinstance(model, MultiOutputRegressor):
+        return taken_apart(model.estimators_[column], 0)
+    if isinstance(model, MultiOutputClassifier) and all(len(classes) == 2 for classes in model.classes_):
+        return taken_apart(model.estimators_[column], 1)
+    inner = model.regressor_ if isinstance(model, TransformedTargetRegressor) else wrapped(model)
+    return Parts([], model, column) if inner is None else taken_apart(inner, column)
 
 
 def transformed(steps: Sequence[Fitted], rows: Encoded) -> Encoded:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import catboost
 import numpy as np
-import pandas as pd
 
 from xstab.explainers.adapters.shap.trees.forest import Tree
 from xstab.explainers.adapters.shap.trees.libraries.protocol import (
@@ -32,7 +31,6 @@ def read(model: Fitted) -> TreeModel:
 class _Model(TreeModel):
     def __init__(self, model: Fitted) -> None:
         self._model = model
-        self.names = model.feature_names_
         self._width = len(model.feature_names_)
 
     def trees(self, output: int) -> list[Tree]:
@@ -58,17 +56,12 @@ class _Model(TreeModel):
     def raw(self, rows: Encoded) -> np.ndarray:
         return by_output(self._model.predict(self._pool(rows), prediction_type="RawFormulaVal"))
 
-    def predictions(self, rows: Encoded) -> np.ndarray:
-        return by_output(getattr(self._model, "predict_proba", self._model.predict)(self._pool(rows)))
-
     def path_dependent(self, rows: Encoded) -> np.ndarray:
         values = self._model.get_feature_importance(self._pool(rows), type="ShapValues")
         return values.reshape(len(values), -1, self._width + 1).swapaxes(1, 2)
 
     def _pool(self, rows: Encoded) -> Fitted:
         categorical = self._model.get_cat_feature_indices()
-        if categorical and isinstance(rows, np.ndarray) and rows.dtype.kind == "f":
-            rows = pd.DataFrame(rows).astype(dict.fromkeys(categorical, int))  # CatBoost refuses codes as floats.
         return catboost.Pool(
             rows, cat_features=categorical, text_features=self._model.get_text_feature_indices() or None
         )

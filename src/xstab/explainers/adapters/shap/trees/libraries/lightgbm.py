@@ -25,7 +25,6 @@ def read(model: Fitted) -> TreeModel:
 class _Booster(TreeModel):
     def __init__(self, booster: Fitted) -> None:
         self._booster = booster
-        self.names = booster.feature_name()
 
     def trees(self, output: int) -> list[Tree]:
         dump = self._booster.dump_model()
@@ -39,9 +38,6 @@ class _Booster(TreeModel):
 
     def raw(self, rows: Encoded) -> np.ndarray:
         return by_output(self._predict(rows, raw_score=True)) * self._share
-
-    def predictions(self, rows: Encoded) -> np.ndarray:
-        return by_output(self._predict(rows))
 
     def path_dependent(self, rows: Encoded) -> np.ndarray:
         values = self._predict(rows.toarray() if sparse.issparse(rows) else rows, pred_contrib=True)

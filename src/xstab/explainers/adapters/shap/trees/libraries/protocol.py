@@ -20,9 +20,6 @@ Encoded: TypeAlias = pd.DataFrame | np.ndarray | sparse.spmatrix | sparse.sparra
 class TreeModel(Protocol):
     """A fitted model whose raw outputs are sums of trees."""
 
-    #: The names of the model's columns, if it knows them.
-    names: Sequence[str] | None = None
-
     def trees(self, output: int) -> list[Tree]:
         """The trees that add up to one raw output, but for a constant."""
 
@@ -31,9 +28,6 @@ class TreeModel(Protocol):
 
     def raw(self, rows: Encoded) -> np.ndarray:
         """The model's own raw outputs, by (row, output)."""
-
-    def predictions(self, rows: Encoded) -> np.ndarray:
-        """What the model makes of the raw outputs: probabilities, or a regression's values."""
 
     def model_columns(self, columns: np.ndarray) -> np.ndarray:
         """Which of the model's input columns each of the trees' `columns` stands for."""
@@ -71,5 +65,6 @@ def categorical_positions(rows: Encoded) -> list[int]:
     return [position for position, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
 
 
-def by_output(outputs: np.ndarray) -> np.ndarray:
+def by_output(outputs: Fitted) -> np.ndarray:
+    """By (row, output), also where there is one."""
     return np.asarray(outputs, float).reshape(len(outputs), -1)

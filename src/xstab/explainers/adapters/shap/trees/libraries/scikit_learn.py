@@ -35,7 +35,6 @@ class _Averaged(TreeModel):
 
     def __init__(self, model: Fitted) -> None:
         self._model = model
-        self.names = getattr(model, "feature_names_in_", None)
 
     def trees(self, output: int) -> list[Tree]:
         members = getattr(self._model, "estimators_", [self._model])
@@ -45,13 +44,14 @@ class _Averaged(TreeModel):
         return chosen_columns(rows, columns, np.float32)
 
     def raw(self, rows: Encoded) -> np.ndarray:
-        return self.predictions(rows)
-
-    def predictions(self, rows: Encoded) -> np.ndarray:
         if not is_classifier(self._model):
             return by_output(self._model.predict(rows))
         probabilities = self._model.predict_proba(rows)
         if isinstance(probabilities, list):  # One array a label.
+            if set(self._model.n_classes_) != {2}:
+                raise ValueError(
+                    "TreeSHAP reads a forest of several outputs only if each has two classes. Use xstab.KernelShap()."
+                )
             return np.column_stack([label[:, 1] for label in probabilities])
         return probabilities
 

@@ -2,7 +2,7 @@
 
 import json
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import xgboost
@@ -35,7 +35,6 @@ class _Booster(TreeModel):
     def __init__(self, booster: Fitted, missing: float) -> None:
         self._booster = booster
         self._missing = missing
-        self.names = booster.feature_names
 
     def trees(self, output: int) -> list[Tree]:
         model = self._dump.get("gbtree", self._dump)["model"]
@@ -58,9 +57,6 @@ class _Booster(TreeModel):
     def raw(self, rows: Encoded) -> np.ndarray:
         return by_output(self._predict(rows, output_margin=True))
 
-    def predictions(self, rows: Encoded) -> np.ndarray:
-        return by_output(self._predict(rows))
-
     def path_dependent(self, rows: Encoded) -> np.ndarray:
         return self._predict(rows, pred_contribs=True, strict_shape=True).swapaxes(1, 2).astype(float)
 
@@ -71,12 +67,17 @@ class _Booster(TreeModel):
     def _categories(self, rows: Fitted, position: int) -> list[object]:
         """From version 3.1 a model keeps its categories. An earlier one takes the frame's codes as they come."""
         kept = self._dump.get("gbtree", self._dump)["model"].get("cats", {}).get("enc")
+        given = list(rows.dtypes.iloc[position].categories)
         if not kept or not kept[position]["values"]:
-            return list(rows.dtypes.iloc[position].categories)
+            return given
         if "offsets" not in kept[position]:
             return kept[position]["values"]
         text = np.array(kept[position]["values"]).astype(np.uint8).tobytes()
-        return [text[start:end].decode(errors="replace") for start, end in pairwise(kept[position]["offsets"])]
+        offsets = kept[position]["offsets"]
+        # XGBoost cuts bytes at counts of characters. That garbles names beyond ASCII, which it then takes in one order.
+        if offsets == [0, *accumulate(map(len, given))] and "".join(given).encode().startswith(text):
+            return given
+        return [text[start:end].decode(errors="replace") for start, end in pairwise(offsets)]
 
     @cached_property
     def _dump(self) -> dict[str, Fitted]:
