@@ -16,6 +16,7 @@ from explainer_cases import (
 
 import xstab
 from xstab import LimeAdapter, ShapAdapter
+from xstab.features import Groups, Pairs, Sentences, Superpixels
 
 pytest.importorskip("shap")
 lime_text = pytest.importorskip("lime.lime_text")
@@ -91,7 +92,7 @@ def test_the_logit_link():
 
 
 @pytest.mark.parametrize(("algorithm", "minimum"), list(zip(ALGORITHMS, [28, 30, 15, 14], strict=True)))
-def test_row_28_shap_keeps_within_its_budget_and_refuses_too_little(algorithm, minimum):
+def test_shap_keeps_within_its_budget_and_refuses_too_little(algorithm, minimum):
     with pytest.raises(ValueError, match=f"at least {minimum} for 7 features"):
         xstab.explain(text_model, TEXT, ShapAdapter(algorithm, minimum - 1))
     for n_samples in (minimum, minimum + 1, 61):
@@ -109,7 +110,7 @@ def test_a_singular_draw_of_kernel_shap_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("explainer", [ShapAdapter(), LimeAdapter(), xstab.KernelShap(), xstab.Lime()], ids=repr)
-def test_row_25_no_real_effect_is_selected_away(explainer):
+def test_no_real_effect_is_selected_away(explainer):
     slopes = np.linspace(0.005, 0.04, 15) * 1e-5
 
     def model(texts):
@@ -119,7 +120,7 @@ def test_row_25_no_real_effect_is_selected_away(explainer):
     np.testing.assert_allclose(xstab.explain(model, text, explainer, rng=0).values, slopes, atol=0.3 * slopes[0])
 
 
-def test_row_25_features_that_lime_is_asked_to_drop_are_unknown():
+def test_features_that_lime_is_asked_to_drop_are_unknown():
     explainer = LimeAdapter(100, num_features=3, feature_selection="highest_weights")
     result = xstab.explain(text_model, TEXT, explainer, rng=0)
     assert np.isfinite(result.values).sum() == len(result.top(5)) == 3
@@ -175,7 +176,7 @@ def test_lime_adapter_gives_the_model_its_own_columns_and_categories():
     np.testing.assert_allclose(result.values, [0, 0.3, 0, 0, 0], atol=0.02)
 
 
-def test_row_08_a_bag_of_words_weight_is_divided_among_its_positions():
+def test_a_bag_of_words_weight_is_divided_among_its_positions():
     result = xstab.explain(says_good, "good, not good at all", LimeAdapter(1000, bow=True), rng=0)
     assert result.features == ("good", "not", "good", "at", "all")
     assert result.values[0] == result.values[2] == pytest.approx(0.1, abs=0.005)
@@ -211,3 +212,112 @@ def test_lime_options_choose_the_words(options, features):
 def test_options_that_cannot_be_honoured_are_errors(explainer, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         xstab.explain(**{"model": text_model, "x": TEXT, **arguments}, explainer=explainer)
+
+
+def test_lime_explains_a_text_of_one_word():
+    result = xstab.explain(says_good, "good", LimeAdapter(20), rng=0)
+    assert result.features == ("good",)
+    assert result.values[0] > 0
+
+
+def test_in_an_audit_limes_own_cut_changes_no_explainers_numbers():
+    text = "it isn't good, don't go"
+    explainers = [xstab.Lime(60), LimeAdapter(60, split_expression=r"\W+")]
+    (both,) = small_audit(says_good, text, explainers).records
+    assert both.features == ("it", "isn't", "good", "don't", "go")
+    for position, explainer in enumerate(explainers):
+        (alone,) = small_audit(says_good, text, explainer).records
+        np.testing.assert_array_equal(both.clean[position], alone.clean[0])
+
+
+def test_limes_own_pieces_are_summed_into_an_audits_words(monkeypatch):
+    lime_seed(monkeypatch, lime_text.LimeTextExplainer)
+    explainer = LimeAdapter(60, split_expression=r"\W+")
+    pieces = xstab.explain(says_good, "so good's fine", explainer).values
+    (record,) = small_audit(says_good, "so good's fine", explainer).records
+    np.testing.assert_allclose(record.clean[0, 0], [pieces[0], pieces[1] + pieces[2], pieces[3]])
+
+
+def test_lime_without_bins_records_that_its_scores_are_slopes():
+    arguments = CASES["table"][0] | {"rng": 0}
+    exact = xstab.explain(**arguments, explainer=xstab.ExactShapley())
+    slopes = xstab.explain(**arguments, explainer=LimeAdapter(100, discretize_continuous=False))
+    assert "slopes" in xstab.discrepancy(slopes, exact).notes[0]
+    assert xstab.discrepancy(xstab.explain(**arguments, explainer=LimeAdapter(100)), exact).notes == ()
+
+
+@pytest.mark.parametrize("n_copies", [None, 5])
+def test_lime_refuses_a_background_without_spread(n_copies):
+    table = BACKGROUND[["age", "pay"]]
+    background = table.median() if n_copies is None else pd.DataFrame([table.median()] * n_copies)
+    with pytest.raises(ValueError, match="background's spread"):
+        xstab.explain(lambda rows: rows["age"] / 100, table.iloc[0], LimeAdapter(100), background=background)
+
+
+def test_lime_counts_its_own_samples_against_max_queries():
+    result = xstab.explain(**CASES["table"][0], explainer=LimeAdapter(100), max_queries=120, rng=0)
+    assert result.n_queries <= 120
+
+
+def of_pairs(pairs):
+    return [0.3 + 0.2 * ("who" in pair["text"]) + 0.4 * ("Lima" in pair["text_pair"]) for pair in pairs]
+
+
+def of_images(images):
+    p = 0.1 + np.asarray(images)[:, 0, :, 0] @ [0.1, 0.0, 0.4, 0.3]
+    return np.c_[1 - p, p]
+
+
+STRIPES = np.tile(np.arange(4), (2, 1))
+KINDS = {
+    "pair": (of_pairs, {"text": "who won", "text_pair": "Lima won"}, None, [0.2, 0, 0.4, 0]),
+    "one side": (of_pairs, {"text": "who won", "text_pair": "Lima won"}, Pairs(fixed="text"), [0.4, 0]),
+    "sentences": (says_good, "It is good, good. It is long. So good!", Sentences(), [0.2, 0, 0.1]),
+    "image": (of_images, np.ones((2, 4, 3)), Superpixels(segments=STRIPES, fill=0), [0.1, 0, 0.4, 0.3]),
+}
+
+
+@pytest.mark.parametrize("explainer", [ShapAdapter(), ShapAdapter("sampling", 60), LimeAdapter(600)], ids=repr)
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_additive_model_is_recovered_on_any_kind_of_input(kind, explainer):
+    if kind == "sentences":
+        pytest.importorskip("sentencex")
+    model, x, features, effects = KINDS[kind]
+    result = xstab.explain(model, x, explainer, features=features, label=1, rng=0)
+    np.testing.assert_allclose(result.values, effects, atol=0.03 if isinstance(explainer, LimeAdapter) else 1e-9)
+
+
+def test_on_groups_shap_removes_a_group_whole_and_lime_sums_its_columns():
+    arguments = CASES["table"][0] | {"features": Groups({"money": ["age", "pay"]}), "rng": 0}
+    exact = xstab.explain(**arguments, explainer=xstab.ExactShapley())
+    np.testing.assert_allclose(xstab.explain(**arguments, explainer=ShapAdapter()).values, exact.values)
+    age, city, pay, pets = xstab.explain(**CASES["table"][0], explainer=LimeAdapter(100), rng=0).values
+    np.testing.assert_allclose(xstab.explain(**arguments, explainer=LimeAdapter(100)).values, [age + pay, city, pets])
+
+
+def test_lime_adapter_gives_the_packages_image_weights(monkeypatch):
+    lime_image = pytest.importorskip("lime.lime_image")
+    lime_seed(monkeypatch, lime_image.LimeImageExplainer)
+    model, image, features, _ = KINDS["image"]
+    package = lime_image.LimeImageExplainer(feature_selection="none").explain_instance(
+        image, model, hide_color=0, num_samples=40, segmentation_fn=features.segments_of, random_seed=0
+    )
+    result = xstab.explain(model, image, LimeAdapter(40), features=features, label=1)
+    np.testing.assert_allclose(result.values, weights(package))
+    assert xstab.discrepancy(result, package).relative_l2 < 1e-9
+
+    other = xstab.explain(model, image, features=Superpixels(segments=STRIPES[:, ::-1], fill=0), label=1)
+    with pytest.raises(ValueError, match="same features="):
+        xstab.discrepancy(other, package)
+    package.segments = STRIPES + 1
+    with pytest.raises(ValueError, match="numbered 0, 1, 2"):
+        xstab.discrepancy(result, package)
+
+
+@pytest.mark.parametrize("explainer", [ShapAdapter(), LimeAdapter(400, discretize_continuous=False)], ids=repr)
+def test_one_of_a_regressions_outputs(explainer):
+    background = np.random.default_rng(0).normal(size=(30, 2))
+    model = xstab.as_predictor(lambda rows: rows @ [[5, 100], [-7, 300]], task="regression")
+    result = xstab.explain(model, np.ones(2), explainer, background=background, label=1, rng=0)
+    units = background.std(axis=0) if isinstance(explainer, LimeAdapter) else 1 - background.mean(axis=0)
+    np.testing.assert_allclose(result.values, [100, 300] * units, rtol=0.02)

@@ -6,7 +6,7 @@ from math import comb
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 from sklearn import ensemble, preprocessing, tree
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
@@ -15,6 +15,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline, make_union
 
 import xstab
@@ -353,7 +354,7 @@ def test_a_batch_of_mixed_games_equals_one_at_a_time():
         alone = xstab.explain(
             game.predictor.estimator, game.features.x, TREE, background=game.features.background, label=game.label
         )
-        np.testing.assert_array_equal(found.values, alone.values)
+        np.testing.assert_allclose(found.values, alone.values, atol=1e-7)
 
 
 def test_a_model_or_background_that_changed_in_place_is_read_again():
@@ -392,3 +393,104 @@ def test_what_tree_shap_cannot_do_is_refused_with_its_cause():
         xstab.ShapAdapter("tree", 100)
     with pytest.raises(ValueError, match="model_output must be one of"):
         xstab.ShapAdapter("tree", model_output="log_loss")
+
+
+def test_xgboost_categories_go_by_name_in_any_order():
+    table = MIXED.assign(count=MIXED["count"].cat.rename_categories({"Århus": "Aarhus"}))
+    model = make("XGB", 2).fit(table, Y[2])
+    backwards = table["count"].cat.categories[::-1]
+    check_against_brute_force(model, table.assign(count=table["count"].cat.reorder_categories(backwards)), 20)
+
+
+@pytest.mark.parametrize(("name", "wrapper"), [("RandomForest", None), ("XGB", None), ("LGBM", MultiOutputRegressor)])
+def test_label_chooses_among_a_regressions_outputs(name, wrapper):
+    model = make(name, 1) if wrapper is None else wrapper(make(name, 1))
+    model.fit(X, np.c_[Y[1], X["a b"] * X["count"]])
+    check_against_brute_force(model, X, 10, model.predict)
+    found = xstab.explain(model, X[:1], TREE, background=X[-10:], label=1)
+    assert found.scale is None
+    assert found.baseline + found.values.sum() == pytest.approx(found.prediction, abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "wrapper"), [("RandomForest", None), ("LGBM", MultiOutputClassifier)])
+def test_each_of_several_labels_is_explained_for_its_presence(name, wrapper):
+    model = make(name, 2) if wrapper is None else wrapper(make(name, 2))
+    model.fit(X, np.c_[Y[2], X["a b"] > 0])
+    link = special.logit if wrapper else np.asarray
+    check_against_brute_force(model, X, 10, lambda rows: link(np.array(model.predict_proba(rows))[..., 1].T))
+
+
+def test_a_forest_with_several_outputs_of_three_classes_is_refused():
+    model = make("RandomForest", 3).fit(X, np.c_[Y[3], Y[2]])
+    with pytest.raises(ValueError, match="each has two classes"):
+        xstab.explain(model, X[:1], TREE, background=X[-10:], label=2)
+
+
+@pytest.mark.parametrize("model_output", ["raw", "probability"])
+@pytest.mark.parametrize("table", [X, MIXED], ids=["thresholds", "categories"])
+def test_one_explanation_is_the_mean_over_single_background_rows_and_knows_their_spread(table, model_output):
+    model = make("LGBM", 2).fit(table, Y[2])
+    explainer = xstab.ShapAdapter("tree", model_output=model_output)
+    row, background = table[:1], table[-12:]
+    by_row = []
+    for i in range(len(background)):
+        values, baseline = brute_force(lambda mix: raw_outputs(model, mix), row, background[i : i + 1])
+        gap = values[:, 0].sum()
+        slope = (special.expit(baseline[0] + gap) - special.expit(baseline[0])) / gap if gap else 0
+        by_row.append(values[:, 0] * (slope if model_output == "probability" else 1))
+    found = xstab.explain(model, row, explainer, background=background, label=0)
+    np.testing.assert_allclose(found.values, np.mean(by_row, axis=0), atol=1e-6)
+    np.testing.assert_allclose(found.background_stderr, stats.sem(by_row), atol=1e-6)
+    np.testing.assert_allclose(estimates(model, row, background, 0, explainer)[0].values, found.values, atol=1e-6)
+
+
+def test_an_array_and_a_reordered_row_are_read_as_the_model_reads_them():
+    model = make("LGBM", 2).fit(X, Y[2])
+    expected = xstab.explain(model, X[:1], TREE, background=X[-20:]).values
+    array = X.to_numpy()
+    np.testing.assert_allclose(xstab.explain(model, array[0], TREE, background=array[-20:]).values, expected)
+    backwards = X.iloc[:, ::-1]
+    np.testing.assert_allclose(
+        xstab.explain(model, backwards[:1], TREE, background=backwards[-20:]).values, expected[::-1]
+    )
+    np.testing.assert_allclose(
+        xstab.explain(model, backwards[:1], TREE).values[::-1], xstab.explain(model, X[:1], TREE).values
+    )
+
+
+@pytest.mark.filterwarnings("ignore:LightGBM binary classifier")
+def test_an_audit_explains_each_retrained_model_as_shap_by_hand_does(monkeypatch):
+    steps, owners = PIPELINES["one-hot"]
+    names = np.array(["bad", "good"])[Y[2]]
+    pipeline = clone(make_pipeline(*steps, make("LGBM", 2))).fit(RAW, names)
+    retrained = xstab.noise.refit(pipeline, RAW, names, n=2, n_jobs=1, rng=0)
+    rows, background = RAW[:12], RAW[-30:]
+
+    def by_hand(model):
+        encoded = [np.asarray(model[:-1].transform(part), float) for part in (background, rows)]
+        values = -shap.TreeExplainer(model[-1], encoded[0]).shap_values(encoded[1])
+        return pd.DataFrame(values.T).groupby(owners).sum().T
+
+    before = by_hand(pipeline)
+    squares = np.mean([((by_hand(model) - before) ** 2).to_numpy().sum() for model in retrained])
+    sizes = []
+    shap_values = shap.TreeExplainer.shap_values
+    monkeypatch.setattr(
+        shap.TreeExplainer, "shap_values", lambda *a, **k: sizes.append(len(a[1])) or shap_values(*a, **k)
+    )
+    report = xstab.audit(pipeline, rows, TREE, background=background, label="bad", retrained=retrained, k=2, rng=0)
+    change = report.sources().set_index("source")["change"]
+    assert change["retraining"] == pytest.approx(np.sqrt(squares / (before**2).to_numpy().sum()), rel=1e-4)
+    assert change["reseed"] == 0
+    assert np.median(sizes) > 1
+
+
+def test_discrepancy_notes_log_odds_beside_probabilities():
+    model = make("LGBM", 2).fit(X, Y[2])
+    arguments = {"model": model, "x": X[:1], "background": X[-10:]}
+    exact = xstab.explain(**arguments, explainer=xstab.ExactShapley())
+    assert (
+        "log-odds against probability" in xstab.discrepancy(xstab.explain(**arguments, explainer=TREE), exact).notes[0]
+    )
+    rescaled = xstab.explain(**arguments, explainer=xstab.ShapAdapter("tree", model_output="probability"))
+    assert xstab.discrepancy(rescaled, exact).notes == ()

@@ -115,21 +115,21 @@ def test_a_text_with_typos_aligns_by_position():
     assert same(discrepancy(explained("a very good film", CLEAN), explained("a vrey godo film", CLEAN)))
 
 
-def test_row_08_repeated_words_are_keyed_by_position():
+def test_repeated_words_are_keyed_by_position():
     ours = explained("good, not good", [0.5, -0.3, 0.1])
     swapped = discrepancy(ours, [("good", 0.1), ("not", -0.3), ("good", 0.5)], k=1)
     assert (swapped.n_features, swapped.top_k_overlap, swapped.kendall_tau) == (3, 0, pytest.approx(1 / 3))
     assert "text's order" in repr(swapped)
 
 
-def test_row_08_a_bag_of_words_is_compared_with_the_sum():
+def test_a_bag_of_words_is_compared_with_the_sum():
     result = discrepancy(explained("so so so dull", [0.25, 0.25, 0.25, 0.5]), {"dull": 0.5, "so": 0.75})
     assert same(result)
     assert result.n_features == 2
     assert "summed" in repr(result)
 
 
-def test_row_08_repeats_that_cannot_be_placed_are_refused():
+def test_repeats_that_cannot_be_placed_are_refused():
     with pytest.raises(ValueError, match="which occurrence"):
         discrepancy(explained("good, not good", [0.5, -0.3, 0.1]), [("good", 0.5), ("good", 0.1), ("not", -0.3)])
 
@@ -143,7 +143,7 @@ def test_row_08_repeats_that_cannot_be_placed_are_refused():
         ("ΕΝΑΣ ΑΝΥΠΟΦΟΡΟΣ film", ["[CLS]", "ενας", "αν", "##υπο", "##φορος", "film", "[SEP]"]),
     ],
 )
-def test_row_14_sub_word_scores_are_summed_into_words(text, tokens):
+def test_sub_word_scores_are_summed_into_words(text, tokens):
     ours, pieces = explained(text, [1, 9, 5]), list(zip(tokens, [7, 1, 2, 3, 4, 5, 8], strict=True))
     for result in (discrepancy(ours, pieces), discrepancy(pieces, ours)):
         assert same(result)
@@ -164,13 +164,13 @@ def test_row_14_sub_word_scores_are_summed_into_words(text, tokens):
         ({"a": 1}, {"b": 1}, "Cannot align"),
     ],
 )
-def test_row_14_what_cannot_be_aligned_is_refused(a, b, message):
+def test_what_cannot_be_aligned_is_refused(a, b, message):
     for pair in ((a, b), (b, a)):
         with pytest.raises(ValueError, match=message):
             discrepancy(*pair)
 
 
-def test_row_25_absent_from_a_list_is_not_zero():
+def test_absent_from_a_list_is_not_zero():
     whole = explained("a b c d e", [5, -4, 3, -2, -1])
     result = discrepancy(whole, {"a": 5, "b": -4, "c": 3}, k=3, by="magnitude")
     assert same(result)
@@ -181,25 +181,25 @@ def test_row_25_absent_from_a_list_is_not_zero():
 @pytest.mark.parametrize(
     "cut", [[5, -4, 3, np.nan], np.ma.masked_equal([5, -4, 3, 9], 9), pd.Series([5, -4, 3, None], dtype="Float64")]
 )
-def test_row_25_k_falls_to_what_a_cut_explanation_settles(cut):
+def test_k_falls_to_what_a_cut_explanation_settles(cut):
     with pytest.warns(XstabWarning, match="only the top 2 by value"):
         result = discrepancy([5, -4, 3, 4], cut, k=3)
     assert (result.k, result.top_k_overlap) == (2, 0.5)
 
 
-def test_row_25_a_list_of_negative_scores_settles_no_top_place():
+def test_a_list_of_negative_scores_settles_no_top_place():
     with pytest.warns(XstabWarning, match="k is 0"):
         assert np.isnan(discrepancy([1, -2, -3], [np.nan, -2, -3]).top_k_overlap)
 
 
-def test_row_25_a_partly_listed_word_keeps_its_listed_part():
+def test_a_partly_listed_word_keeps_its_listed_part():
     cut = explained("good good dull film", [9, np.nan, 2, 1])
     result = discrepancy(cut, {"good": 9.5, "dull": 2, "film": 1}, k=1)
     assert (result.top_k_overlap, result.kendall_tau) == (1, 1)
     assert "lack a piece" in repr(result)
 
 
-def test_row_06_explanations_of_different_classes_are_refused():
+def test_explanations_of_different_classes_are_refused():
     zero, one = (explained("a film", [1, 2], label) for label in (0, 1))
     cat, dog = (explained("a film", [1, 2], 0, names) for names in (["cat", "dog"], ["dog", "cat"]))
     for a, b, label in [(zero, one, None), (zero, zero, 1), (cat, dog, None), (cat, cat, "dog"), (zero, one, "cat")]:
@@ -208,7 +208,7 @@ def test_row_06_explanations_of_different_classes_are_refused():
     assert same(discrepancy(cat, explained("a film", [1, 2], 1, ["dog", "cat"])))
 
 
-def test_row_27_a_list_of_arrays_holds_classes_and_an_array_has_them_last():
+def test_a_list_of_arrays_holds_classes_and_an_array_has_them_last():
     values = np.array([[[1.0, 4], [2, 3]]])
     by_class = [values[:, :, 0], values[:, :, 1]]
     assert same(discrepancy(values, [4, 3], label=1))
@@ -221,12 +221,12 @@ def test_row_27_a_list_of_arrays_holds_classes_and_an_array_has_them_last():
 @pytest.mark.parametrize(
     ("shape", "label"), [((2, 2, 2), 1), ((2, 2), 1), ((2, 2), None), ((1, 2, 2), None), ((2, 2, 1), 0)]
 )
-def test_row_27_an_ambiguous_axis_is_never_guessed(shape, label):
+def test_an_ambiguous_axis_is_never_guessed(shape, label):
     with pytest.raises(ValueError, match="ambiguous"):
         discrepancy(np.ones(shape), explained("a film", [1, 2], label or 0), label=label)
 
 
-def test_row_27_a_label_meant_for_the_other_side_picks_no_embedding_coordinate():
+def test_a_label_meant_for_the_other_side_picks_no_embedding_coordinate():
     with pytest.raises(ValueError, match="ambiguous"):
         discrepancy(np.ones((1, 3, 8)), [np.ones(3), np.ones(3)], label=1)
 
@@ -249,3 +249,78 @@ def test_the_result_is_immutable_and_shows_itself():
         result.k = 3
     assert "top_k_overlap           0.500" in repr(result)
     assert "<td>top_k_overlap</td>" in result._repr_html_()
+
+
+def test_one_row_polars_frames_align_by_name():
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"age": [1.0], "pay": [2.0], "debt": [3.0]})
+    for other in (frame.select("debt", "pay", "age"), pd.Series({"debt": 3, "age": 1, "pay": 2})):
+        result = discrepancy(frame, other)
+        assert same(result)
+        assert result.aligned_by == "name"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["onehotencoder__plan_x", "onehotencoder__plan_y", "remainder__plan_cost", "remainder__age"],
+        ["plan_x", "plan_y", "plan_cost", "age"],
+        ["prepare__cat__plan_x", "prepare__cat__missingindicator_plan", "prepare__num__plan_cost", "prepare__num__age"],
+    ],
+)
+def test_encoded_columns_are_summed_with_a_note(names):
+    original = {"age": 1, "plan": 5, "plan_cost": 4}
+    encoded = pd.Series([2, 3, 4, 1], names)
+    for result in (discrepancy(explained_row(original), encoded), discrepancy(encoded, original)):
+        assert same(result)
+        assert result.n_features == 3
+        assert "summed into the columns they came from" in result.notes[0]
+
+
+def test_an_explanation_equals_its_own_frame():
+    for explanation in (explained("good, not good film", [1, 2, 3, 4]), explained_row({"value": 1, "feature": 2})):
+        assert same(discrepancy(explanation, explanation.to_frame()))
+        assert same(discrepancy(explanation.to_frame(), explanation.to_frame()))
+    explanation = explained("a fine film", [1, 3, 2])
+    assert same(discrepancy(explanation, explanation.to_frame().sort_values("value")))
+
+
+def explained_as(x, values, features=None):
+    return xstab.explain(lambda inputs: [0.6] * len(inputs), x, lambda *_: values, features=features)
+
+
+def test_pairs_align_by_span_so_a_word_on_both_sides_stays_apart():
+    pair = {"text": "who won", "text_pair": "Lima won"}
+    both = explained_as(pair, [1, 2, 3, 4])
+    one_side = discrepancy(both, explained_as(pair, [3, 4], xstab.features.Pairs(fixed="text")))
+    assert same(one_side)
+    assert one_side.n_features == 2
+    tokens = zip(["[CLS]", "who", "won", "[SEP]", "li", "##ma", "won", "[SEP]"], [9, 1, 2, 9, 1, 2, 4, 9], strict=True)
+    assert same(discrepancy(both, tokens))
+
+
+def test_words_are_summed_into_sentences():
+    pytest.importorskip("sentencex")
+    text = "Who won? Lima won."
+    result = discrepancy(explained_as(text, [3, 7], xstab.features.Sentences()), explained_as(text, [1, 2, 3, 4]))
+    assert same(result)
+    assert "summed" in result.notes[0]
+
+
+def test_groups_meet_their_columns_only_where_the_names_show_them():
+    row = pd.Series(1.0, ["age", "city_Oslo", "city_Lima", "pay"])
+    columns = explained_as(row, [1, 2, 3, 4])
+    assert same(discrepancy(columns, explained_as(row, [1, 5, 4], xstab.features.Groups({"city": row.index[1:3]}))))
+    for name in ("money", "age"):
+        with pytest.raises(ValueError, match="same features="):
+            discrepancy(columns, explained_as(row, [5, 2, 3], xstab.features.Groups({name: ["age", "pay"]})))
+
+
+def test_images_need_the_same_segments():
+    image = np.zeros((2, 2, 3))
+    rows, columns = (xstab.features.Superpixels(segments=labels) for labels in ([[0, 0], [1, 1]], [[0, 1], [0, 1]]))
+    assert same(discrepancy(explained_as(image, [1, 2], rows), explained_as(image + 1, [1, 2], rows)))
+    with pytest.raises(ValueError, match="same features="):
+        discrepancy(explained_as(image, [1, 2], rows), explained_as(image, [1, 2], columns))
+    with pytest.raises(ValueError, match="pixels"):
+        discrepancy(explained_as(image, [1, 2], rows), np.ones((2, 2, 3)))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, RandomForestRegressor
 
 import xstab
 from xstab import discrepancy
@@ -100,7 +101,7 @@ def test_lime_of_a_sparse_row():
     assert agree(discrepancy(result, [weights[j] for j in range(3)]), 3)
 
 
-def test_row_06_the_only_class_of_a_lime_explanation_is_used():
+def test_the_only_class_of_a_lime_explanation_is_used():
     only = lime_of("not good film", {"top_labels": 1})
     assert list(only.local_exp) == [0]
     assert agree(discrepancy(only, only), 3)
@@ -109,7 +110,7 @@ def test_row_06_the_only_class_of_a_lime_explanation_is_used():
         discrepancy(ours("not good film", label=None), lime_of("not good film"))
 
 
-def test_row_06_several_classes_need_a_label():
+def test_several_classes_need_a_label():
     both = lime_of("not fun", {"labels": (0, 1)}, class_names=["bad", "fine"])
     with pytest.raises(ValueError, match=r"\[0 \('bad'\), 1 \('fine'\)\]. Say which with label="):
         discrepancy(both, shap_of(["not fun"]))
@@ -122,7 +123,7 @@ def test_row_06_several_classes_need_a_label():
 
 @pytest.mark.parametrize("output_names", [None, ["bad", "fine"]])
 @pytest.mark.parametrize("class_names", [None, ["bad", "fine"], ["NEG", "POS"]])
-def test_row_06_a_slice_of_shap_values_remembers_its_class(output_names, class_names):
+def test_a_slice_of_shap_values_remembers_its_class(output_names, class_names):
     tokens, one = shap_of(["not fun"], output_names), ours("not fun", 1, class_names)
     assert agree(discrepancy(one, tokens[0, :, 1]), 2)
     assert agree(discrepancy(one, tokens[0][:, 1]), 2)
@@ -131,7 +132,7 @@ def test_row_06_a_slice_of_shap_values_remembers_its_class(output_names, class_n
             discrepancy(one, other)
 
 
-def test_row_06_class_names_come_before_columns():
+def test_class_names_come_before_columns():
     names = ["bad", "fine"]
     assert agree(discrepancy(ours("not fun", 1, names), shap_of(["not fun"], names)[0][:, ::-1]), 2)
     with pytest.raises(ValueError, match="different classes"):
@@ -140,7 +141,7 @@ def test_row_06_class_names_come_before_columns():
         discrepancy(ours("not fun", 0, names), shap_of(["not fun"], names, outputs=[1]))
 
 
-def test_row_08_lime_bags_and_positions():
+def test_lime_bags_and_positions():
     text = "good, not good film"
     assert agree(discrepancy(ours(text), lime_of(text)), 3)
     assert agree(discrepancy(lime_of(text), shap_of([text])), 3)
@@ -150,7 +151,7 @@ def test_row_08_lime_bags_and_positions():
         discrepancy(lime_of(text), [1, 2, 3])
 
 
-def test_row_08_a_sorted_lime_list_is_not_taken_for_the_text():
+def test_a_sorted_lime_list_is_not_taken_for_the_text():
     def ends_well(texts):
         p = np.array([0.1 + 0.5 * t.endswith("good") + 0.2 * ("not" in t) for t in texts])
         return np.c_[1 - p, p]
@@ -166,21 +167,21 @@ def test_row_08_a_sorted_lime_list_is_not_taken_for_the_text():
     "tokens",
     [["", "A ", "dull", ",  ", "un", "watch", "able", ""], ["", "A", " dull", ",", "  un", "watch", "able", ""]],
 )
-def test_row_14_shap_sub_words_align_by_span(tokens):
+def test_shap_sub_words_align_by_span(tokens):
     pieces = shap.Explanation(np.array([9.0, 1, 2, 9, 3, 4, 5, 9]), data=np.array(tokens))
     words = xstab.explain(lambda texts: [0.6] * len(texts), "A dull,  unwatchable", lambda *_: [1, 2, 12])
     result = discrepancy(words, pieces)
     assert (result.aligned_by, result.n_features, result.relative_l2) == ("span", 3, 0)
 
 
-def test_row_25_lime_top_features_leave_the_rest_unknown():
+def test_lime_top_features_leave_the_rest_unknown():
     text = "not good fun film"
     result = discrepancy(ours(text), lime_of(text, {"num_features": 2}), k=2, by="magnitude")
     assert agree(result, 4)
     assert (result.top_k_overlap, result.relative_l2) == (1, pytest.approx(0, abs=0.25))
 
 
-def test_row_27_two_rows_two_features_two_classes():
+def test_two_rows_two_features_two_classes():
     rows = np.array([[1.0, 2], [3, 1]])
     explainer = shap.KernelExplainer(lambda x: of_rows(np.c_[x, 0 * x[:, 0]]), np.zeros((1, 2)))
     both = explainer(pd.DataFrame(rows, columns=["age", "pay"]), silent=True)
@@ -192,7 +193,7 @@ def test_row_27_two_rows_two_features_two_classes():
         assert discrepancy(one, rows[1] * SLOPES[:2], label=1).relative_l2 < 1e-9
 
 
-def test_row_27_texts_of_unequal_length_and_interactions():
+def test_texts_of_unequal_length_and_interactions():
     tokens = shap_of(["not fun", "not good fun"])
     assert agree(discrepancy(tokens[1], ours("not good fun")), 3)
     with pytest.raises(ValueError, match="holds 2 inputs"):
@@ -231,3 +232,80 @@ def test_shaps_single_output_against_class_0_is_warned_of():
     assert repr(xstab.discrepancy(ours[1], theirs)).startswith("Discrepancy for class 1 over 3 features")
     with pytest.warns(xstab.XstabWarning, match="single output is class 1"):
         assert xstab.discrepancy(ours[0], theirs).kendall_tau == -1
+
+
+NUMBERS = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 4)), columns=["age", "pay", "debt", "size"])
+SCORE = NUMBERS["age"] - 2 * NUMBERS["pay"] + NUMBERS["debt"] * NUMBERS["size"]
+TREE = xstab.ShapAdapter("tree")
+
+
+def forest(kind, y, table=NUMBERS):
+    return kind(3, max_depth=4, random_state=0).fit(table, y)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_what_shaps_single_output_adds_up_to_settles_its_sign_and_scale(label):
+    model = GradientBoostingClassifier(n_estimators=5).fit(NUMBERS, SCORE > 0)
+    theirs = shap.TreeExplainer(model)(NUMBERS[:1])
+    result = discrepancy(xstab.explain(model, NUMBERS[:1], TREE, label=label), theirs)
+    assert result.relative_l2 < 1e-6
+    assert ["negated" in note for note in result.notes] == [True] * (label == 0)
+    in_probability = xstab.explain(model, NUMBERS[:1], background=NUMBERS[:9], label=label)
+    assert "log-odds against probability" in discrepancy(theirs, in_probability).notes[-1]
+
+
+@pytest.mark.parametrize("n_features", [2, 3, 4])
+def test_a_class_slice_that_lost_its_names_is_aligned_by_name(n_features):
+    table = NUMBERS.iloc[:, :n_features]
+    model = forest(RandomForestClassifier, pd.qcut(SCORE, n_features, labels=False), table)
+    theirs = shap.TreeExplainer(model)(table[:2])
+    for label in range(n_features):
+        backwards = xstab.explain(model, table.iloc[:1, ::-1], TREE, label=label)
+        assert discrepancy(backwards, theirs[0][:, label]).relative_l2 < 1e-6
+
+
+def test_an_array_of_features_by_classes_is_read_beside_as_many_features():
+    model = forest(RandomForestClassifier, SCORE > 0)
+    theirs = shap.TreeExplainer(model).shap_values(NUMBERS.iloc[0])
+    assert theirs.shape == (4, 2)
+    exact = xstab.explain(model, NUMBERS[:1], TREE, label=1)
+    assert discrepancy(exact, theirs, label=1).relative_l2 < 1e-6
+    assert discrepancy(theirs, exact, label=1).relative_l2 < 1e-6
+
+
+def test_a_regression_is_read_without_a_word_of_classes():
+    model = forest(RandomForestRegressor, SCORE)
+    result = discrepancy(xstab.explain(model, NUMBERS[:1], TREE), shap.TreeExplainer(model)(NUMBERS[:1]))
+    assert result.relative_l2 < 1e-6
+    assert (result.class_title, result.notes) == ("the prediction", ())
+
+
+def test_one_of_a_regressions_outputs_is_chosen_by_the_other_side_or_by_label():
+    model = forest(RandomForestRegressor, np.c_[SCORE, 5 * NUMBERS["debt"]])
+    theirs = shap.TreeExplainer(model)(NUMBERS[:1])
+    second = xstab.explain(model, NUMBERS[:1], TREE, label=1)
+    for result in (discrepancy(second, theirs), discrepancy(theirs, second.values, label=1)):
+        assert result.relative_l2 < 1e-6
+        assert "for output 1" in repr(result)
+    with pytest.raises(ValueError, match=r"covers the outputs \[0, 1\]"):
+        discrepancy(theirs, theirs)
+    with pytest.raises(ValueError, match="different outputs"):
+        discrepancy(second, theirs[0, :, 0])
+
+
+def test_limes_slopes_are_noted_beside_contributions():
+    data = np.random.default_rng(0).random((50, 3))
+    explainer = lime_tabular.LimeTabularExplainer(data, discretize_continuous=False, random_state=0)
+    slopes = explainer.explain_instance(np.zeros(3), of_rows, num_samples=100)
+    result = discrepancy(slopes, xstab.explain(of_rows, np.zeros(3), background=data))
+    assert result.cosine < -0.9
+    assert any("slopes" in note for note in result.notes)
+    assert discrepancy(slopes, slopes).notes == ()
+
+
+def test_shapiqs_first_order_values_are_read_and_higher_orders_refused():
+    shapiq = pytest.importorskip("shapiq")
+    computer = shapiq.ExactComputer(n_players=3, game=lambda masks: of_rows(masks)[:, 1])
+    assert discrepancy(xstab.explain(of_rows, ROW, background=0 * ROW), computer("SV", order=1)).relative_l2 < 1e-9
+    with pytest.raises(ValueError, match="up to order 2"):
+        discrepancy(SLOPES, computer("k-SII", order=2))

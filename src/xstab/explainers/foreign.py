@@ -7,94 +7,117 @@ from scipy import special
 
 from xstab._checks import is_from, warn
 from xstab._types import Attributions
+from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.alignment import align
 from xstab.metrics.classes import UNSTATED, Class, choose
 from xstab.metrics.names import with_names_restored
 from xstab.metrics.reading import read
-from xstab.metrics.scores import Scores, summed
+from xstab.metrics.scales import LOG_ODDS, PROBABILITY, ROUNDING, identified
+from xstab.metrics.scores import Scores, as_numbers, summed
+from xstab.models import Predictor
 
 _ADAPTERS = {
-    "shap": 'xstab.ShapAdapter("tree") for a TreeExplainer, or xstab.ShapAdapter("kernel")',
+    "shap": 'xstab.ShapAdapter("tree") for a TreeExplainer or xstab.ShapAdapter("kernel") for any other',
     "lime": "xstab.LimeAdapter()",
     "captum": "xstab.CaptumAdapter()",
 }
-# How near a sum of scores in 32 bits comes to the probability that it stands for.
-_SAME_PROBABILITY = 1e-3
 
 
 def refuse_peer_explainer(explainer: object) -> None:
     """A peer's explainer holds one model, so it could follow neither noise nor retraining."""
+    owner = getattr(explainer, "__self__", explainer)
     for package, adapter in _ADAPTERS.items():
-        if is_from(explainer, package) or is_from(getattr(explainer, "__self__", None), package):
+        if is_from(owner, package):
             raise TypeError(
-                f"explainer is {package}'s own {type(getattr(explainer, '__self__', explainer)).__name__}, which xstab "
-                f"cannot run on perturbed models. Pass {adapter}, or a function (predict_proba, x, label, rng) -> "
-                "attributions that calls it."
+                f"explainer is {package}'s own {type(owner).__name__}, which xstab cannot run on perturbed models. "
+                f"Pass {adapter}, or a function (predict_proba, x, label, rng) -> attributions that calls it."
             )
 
 
-def scores_for(game: Game, attributions: Attributions) -> np.ndarray:
-    """One score a feature. Pieces of a word are summed, and a score for several words is divided among them."""
-    return placed(game, attributions).values
-
-
 def placed(game: Game, attributions: Attributions) -> Scores:
-    """`scores_for`, with what the attributions say of their scale."""
+    """One score a feature, with their scale if the attributions show it, or None for that of the model's output.
+
+    Pieces of a feature, such as sub-words, grouped columns or pixels, are summed. A score for several words is
+    divided among them.
+    """
     try:
-        theirs = _for_the_target(game, attributions)
-        values = _on_features(game, theirs)
+        theirs = _by_pixel(game.features, attributions) or _for_the_target(game, attributions)
+        values = _on_features(game.features, theirs)
     except (TypeError, ValueError) as error:
         target = game.predictor.task.title(game.label)
         error.add_note(f"The explainer must return a score for {target} for each of the {game.n_features} features.")
         raise
-    return Scores(values, game.features.names, scale=theirs.scale)
+    return Scores(values, game.features.names, scale=None if theirs.scale == PROBABILITY else theirs.scale)
+
+
+def _by_pixel(features: Features, attributions: Attributions) -> Scores | None:
+    """Sums over each feature's pixels, if the attributions have the input's own height and width."""
+    if len(getattr(attributions, "shape", ())) < 2 or is_from(attributions, "shap") or np.ndim(features.owners) != 2:
+        return None
+    owners = np.asarray(features.owners)
+    values = as_numbers(attributions, ndim=None)
+    values = values[0] if values.ndim == 4 and len(values) == 1 else values
+    if values.ndim == 3:  # Channels come first or last.
+        values = values.sum(axis=-1 if values.shape[:2] == owners.shape else 0)
+    return Scores(summed(values.ravel(), owners.ravel(), len(features.names))) if values.shape == owners.shape else None
 
 
 def _for_the_target(game: Game, attributions: Attributions) -> Scores:
     predictor = game.predictor
     names = predictor.class_names
     # A last axis that is as long as the model's outputs holds them.
-    by_output = np.shape(attributions)[-1:] == (predictor.columns.count,) if hasattr(attributions, "ndim") else False
+    by_output = hasattr(attributions, "ndim") and np.shape(attributions)[-1:] == (predictor.columns.count,)
     covered = read(attributions, class_axis=by_output, n_features=game.n_features)
     wanted = Class.of(game.label, names[game.label] if names else None)
     (theirs,) = choose([covered], wanted, has_classes=predictor.task.has_classes)
-    is_binary = predictor.task.has_classes and predictor.columns.count == 2
-    if is_binary and list(covered) == [UNSTATED] and is_from(attributions, "shap"):
+    if not predictor.task.has_classes or not is_from(attributions, "shap"):
+        return theirs
+    if list(covered) == [UNSTATED] and predictor.columns.count == 2:
         return _with_the_targets_sign(game, theirs)
+    if len(covered) > 1 and theirs.scale is None:
+        totals = [scores.total for scores in covered.values()]
+        if abs(np.exp(theirs.total - special.logsumexp(totals)) - _probability(game)) < ROUNDING:
+            return replace(theirs, scale=LOG_ODDS)
     return theirs
 
 
 def _with_the_targets_sign(game: Game, theirs: Scores) -> Scores:
     """shap's single output names no class, but what its scores add up to shows which one it is."""
-    own = game.predictor(game.features.original())[0, game.label]
-    # By (class: this one or the other, scale: probability or log-odds).
-    fits = np.abs([[theirs.total, special.expit(theirs.total)]] - np.array([[own], [1 - own]])) < _SAME_PROBABILITY
-    is_own, is_other = fits.any(axis=1)
-    if is_own != is_other:
-        scale = "probability" if fits[:, 0].any() else "log-odds"
-        return replace(theirs, values=theirs.values if is_own else -theirs.values, scale=scale)
-    if game.predictor.own_column(game.label) == 0:
+    scale, is_opposite = identified(theirs.total, _probability(game))
+    if scale is not None:
+        return replace(theirs.negated() if is_opposite else theirs, scale=scale)
+    if game.label == 0:
         warn(
-            "The explainer returned a single output of shap's, which names no class, and class 0 is explained. A "
-            "binary model's single output is class 1, whose scores have the opposite sign. Return the values as an "
-            'array, negated if label is 0, or use xstab.ShapAdapter("tree").'
+            "Class 0 is explained, and the explainer returned a single output of shap's that names no class and does "
+            "not add up to this model's prediction. A binary model's single output is class 1, whose scores have the "
+            "opposite sign. Explain predict_proba.estimator, which follows retraining; or return the values as an "
+            'array, negated if label is 0; or use xstab.ShapAdapter("tree").'
         )
     return theirs
 
 
-def _on_features(game: Game, theirs: Scores) -> np.ndarray:
-    features = game.features
-    ours = Scores.of_words(np.zeros(game.n_features), features.names, features.text, features.spans)
-    if (columns := _grouped_columns(game)) is not None and not _are_of(theirs, ours):
-        return summed(_on(columns, theirs), np.asarray(features.owners), game.n_features)
+def _probability(game: Game) -> float:
+    """Asked past the predictor where that is possible, since an audit watches it to learn if the explainer asks."""
+    predictor = game.predictor
+    whole = game.features.original()
+    if isinstance(predictor.function, Predictor):
+        return predictor(whole)[0, game.label]
+    predictor.count(1)
+    return predictor.columns.read(predictor.function(whole), whole)[0, predictor.own_column(game.label)]
+
+
+def _on_features(features: Features, theirs: Scores) -> np.ndarray:
+    n_features = len(features.names)
+    ours = Scores.of_words(np.zeros(n_features), features.names, features.text, features.spans)
+    if (columns := _grouped_columns(features)) is not None and not _are_of(theirs, ours):
+        return summed(_on(columns, theirs), np.asarray(features.owners), n_features)
     return _on(ours, theirs)
 
 
-def _grouped_columns(game: Game) -> Scores | None:
+def _grouped_columns(features: Features) -> Scores | None:
     """The table's own columns, if the features are not simply those."""
-    features = game.features
-    if features.columns_of is None or features.owners is None or len(features.owners) == game.n_features:
+    if features.columns_of is None or features.owners is None or len(features.owners) == len(features.names):
         return None
     members = [iter(labels) for labels in features.columns_of]
     names = tuple(str(next(members[owner])) for owner in features.owners)
@@ -110,5 +133,5 @@ def _on(ours: Scores, theirs: Scores) -> np.ndarray:
     alignment = align(ours, theirs)
     units = alignment.a
     sums = alignment.scores(ours, theirs)[1]
-    sharing = np.bincount(units + 1)[units + 1]
-    return np.where(units >= 0, sums[units] / sharing, np.nan)
+    n_sharing = np.bincount(units + 1)[units + 1]
+    return np.where(units >= 0, sums[units] / n_sharing, np.nan)

@@ -26,6 +26,8 @@ class FunctionExplainer(Explainer):
     function: Callable[..., Attributions]
     given: Input = None
 
+    averages_background = False
+
     @property
     def name(self) -> str:
         function = getattr(self.function, "func", self.function)

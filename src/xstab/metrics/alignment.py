@@ -32,8 +32,20 @@ class Alignment(NamedTuple):
         return int(max(self.a.max(), self.b.max())) + 1
 
     def scores(self, a: Scores, b: Scores) -> tuple[np.ndarray, np.ndarray]:
-        """Each side's sum in each unit, NaN where a side lists no part of it."""
-        return summed(a.values, self.a, self.size), summed(b.values, self.b, self.size)
+        """Each side's sum in each unit, NaN where a side lists no part of it.
+
+        A side that has all its model's features has 0 for any other, as Shapley values do.
+        """
+        sums = summed(a.values, self.a, self.size), summed(b.values, self.b, self.size)
+        sums[0][..., self._unread(self.a, a)] = 0
+        sums[1][..., self._unread(self.b, b)] = 0
+        return sums
+
+    def absent(self, a: Scores, b: Scores) -> list[str]:
+        """The names of the units for which `scores` gives a side 0."""
+        units = [*self._unread(self.a, a), *self._unread(self.b, b)]
+        names = self.names(a, b) if units else None
+        return [names[unit] for unit in units] if names else []
 
     def names(self, a: Scores, b: Scores) -> tuple[str, ...] | None:
         """For each unit, the longest name of a word and its pieces, or the shortest of a column and its codes."""
@@ -44,8 +56,12 @@ class Alignment(NamedTuple):
         choose = min if self.decoded else max
         return tuple(choose(given[unit], key=len) for unit in range(self.size)) if given else None
 
+    def _unread(self, units: np.ndarray, side: Scores) -> list[int]:
+        return sorted(set(range(self.size)) - set(units.tolist())) if side.in_order else []
 
-def align(a: Scores, b: Scores) -> Alignment:
+
+def align(a: Scores, b: Scores, *, columns_may_differ: bool = False) -> Alignment:
+    """With `columns_may_differ`, two tables need only share most of their columns."""
     if a.names is None or b.names is None:
         return _by_position(a, b)
     if a.text is not None and a.text == b.text:
@@ -64,10 +80,14 @@ def align(a: Scores, b: Scores) -> Alignment:
     if (original := as_original_columns(a, b)) is not None:
         return _by_equal_names(original, b)._replace(decoded=True)
     if a.in_order and b.in_order and sorted(a.names) != sorted(b.names):
+        if columns_may_differ and 2 * len(set(a.names) & set(b.names)) > max(len(a.names), len(b.names)):
+            _refuse_other_spellings(set(a.names) - set(b.names), set(b.names) - set(a.names))
+            return _by_equal_names(a, b)
         if len(a.names) == len(b.names) and _are_counterparts(a, b):
             return _by_position(a, b)
         raise ValueError(
             f"The explanations are of different inputs: {_preview(a)} and {_preview(b)}. "
+            "If the input is the same, explain it with the same features= in both. "
             "If they do match by position, pass their values as arrays."
         )
     return _by_name(a, b)

@@ -39,14 +39,14 @@ class _Batch(NamedTuple):
 def pairs_of(a: Attributions, b: Attributions, label: Label) -> tuple[list[Pair], pd.Index]:
     """The pairs, each of one input or of all, and the inputs' labels."""
     first = _read(a, "a")
-    if first.index is not None and isinstance(b, pd.DataFrame):
+    if first.index is not None and isinstance(b, pd.DataFrame | pd.Series):
         b = _in_order_of(first.index, b)
     second = _read(b, "b")
     if first.size != second.size:
         raise ValueError(f"a has {first.size} explanations and b has {second.size}. Pass the same inputs in both.")
     index = next((one.index for one in (first, second) if one.index is not None), pd.RangeIndex(first.size))
     if first.table is not None and second.table is not None:
-        return [paired(Side(a, first.table), Side(b, second.table), label)], index
+        return [paired(Side(a, first.table), Side(b, second.table), label, columns_may_differ=True)], index
 
     pairs = []
     for row in range(first.size):
@@ -108,8 +108,8 @@ def _from_array(source: Attributions, values: np.ndarray, name: str) -> _Batch:
     return _Batch(source, len(values), {one: Scores(values[..., j]) for j, one in enumerate(classes)})
 
 
-def _in_order_of(index: pd.Index, frame: pd.DataFrame) -> pd.DataFrame:
-    """Two frames' rows are matched by their labels, unless one has only its positions and the other other labels."""
+def _in_order_of(index: pd.Index, frame: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
+    """Rows are matched by their labels, unless one has only its positions and the other other labels."""
     if frame.index.equals(index) or len(frame) != len(index):
         return frame
     if index.is_unique and set(frame.index) == set(index):

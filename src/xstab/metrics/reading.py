@@ -11,7 +11,8 @@ from xstab._checks import is_from
 from xstab._types import Attributions
 from xstab.metrics.classes import UNSTATED, Class
 from xstab.metrics.peers import READERS
-from xstab.metrics.scores import PROBABILITY, PeerObject, Scores, as_numbers
+from xstab.metrics.scales import PROBABILITY
+from xstab.metrics.scores import PeerObject, Scores, as_numbers
 from xstab.models.tasks import Task, task_named
 from xstab.tables import as_table, is_frame
 
@@ -53,6 +54,7 @@ def ambiguous(shape: tuple[int, ...]) -> ValueError:
     return ValueError(
         f"An array of shape {shape} is ambiguous: its axes may be rows, features, classes or embedding "
         "coordinates. Pass one score a feature: pick the row and the class, or sum over the coordinates. "
+        "For an image's pixels, pass np.bincount(segments.ravel(), pixels.ravel()), with Superpixels().segments_of. "
         "For shap's NumPy array of shape (1, features, classes), label= in discrepancy picks the class. "
         "For many rows, use xstab.metrics.discrepancies."
     )
@@ -62,6 +64,7 @@ def _from_ours(source: PeerObject) -> dict[Class, Scores]:
     scores = replace(
         Scores.of_words(source.values, source.features, source.text, source.spans),
         scale=source.scale or (PROBABILITY if task_of(source).has_classes else None),
+        probability=source.probability,
         cells=getattr(source.view, "values", None),
     )
     return {Class.of(source.label, source.label_name): scores}

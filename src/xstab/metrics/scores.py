@@ -1,7 +1,7 @@
 """One score a feature: the form into which an explanation of any make is read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +12,6 @@ from xstab._checks import is_from
 
 #: An object of a package that xstab does not import, and so has no type for.
 PeerObject: TypeAlias = Any
-
-PROBABILITY = "probability"
-LOG_ODDS = "log-odds"
-SLOPES = "slope per standard deviation"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +29,8 @@ class Scores:
     scale: str | None = None
     #: The baseline plus all scores, if the explanation has a baseline.
     total: float = np.nan
+    #: The probability of the explained class, if the explanation says.
+    probability: float = np.nan
     #: A row's values, as they are shown.
     cells: tuple[str, ...] | None = None
     #: The (position, name) of one feature, where the others' names were lost.
@@ -42,6 +40,10 @@ class Scores:
     def of_words(cls, values: ArrayLike, names: Iterable[str], text: str | None, spans: np.ndarray | None) -> "Scores":
         owned = None if spans is None else np.column_stack([spans, np.arange(len(spans))])
         return cls(np.asarray(values, float), tuple(names), True, text, owned)
+
+    def negated(self) -> "Scores":
+        """The same scores for the other of two classes."""
+        return replace(self, values=0 - self.values, total=np.nan)  # Unlike negation, this leaves no -0.
 
     @property
     def n_features(self) -> int:

@@ -22,7 +22,7 @@ class Segments(Features):
     def __init__(self, image: Input, segments: np.ndarray, channel_axis: int | None, fill: np.ndarray | None) -> None:
         self.pixels = pixels_of(image)
         self.segments = segments
-        self.names = _names(segments)
+        self.names = segment_names(segments)
         self._given = image
         self._channel_axis = channel_axis
         colour = _fill_for(self._colours, fill)
@@ -87,7 +87,7 @@ class Segments(Features):
         return rows.take(owners, axis=1)
 
 
-def _names(segments: np.ndarray) -> tuple[str, ...]:
+def segment_names(segments: np.ndarray) -> tuple[str, ...]:
     """A name says where its segment is, and so keeps the segments of two images from being taken for the same."""
     sizes = np.bincount(segments.ravel())
     ys, xs = (np.bincount(segments.ravel(), axis.ravel()) / sizes for axis in np.indices(segments.shape))

@@ -1,12 +1,15 @@
-"""lime's text and tabular explanations."""
+"""lime's text, tabular and image explanations."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from xstab.features.image.segments import segment_names
 from xstab.metrics.classes import UNSTATED, Class
-from xstab.metrics.scores import SLOPES, PeerObject, Scores
+from xstab.metrics.scales import SLOPES
+from xstab.metrics.scores import PeerObject, Scores, unreadable
 
 # lime renames a categorical column to "name=code" or "name=category", and either part may hold a "=".
 _CATEGORY = re.compile(r"(.*[^<>!=])=-?\d+|(.*?[^<>!=])=.*", re.DOTALL)
@@ -15,16 +18,18 @@ _IN_CATEGORY = "True"
 
 
 def read(source: PeerObject) -> dict[Class, Scores]:
+    if hasattr(source, "segments"):
+        return _of_image(source)
     mapper: PeerObject = getattr(source, "domain_mapper", None)
     if hasattr(mapper, "indexed_string"):
         layout = _words(mapper.indexed_string)
     elif hasattr(mapper, "feature_values"):
         layout = replace(_columns(mapper), scale=scale_of(source))
     else:
-        raise TypeError("Only lime's text and tabular explanations can be read. Pass the weights as an array.")
+        raise unreadable(source)
 
     def scores(column: int) -> Scores:
-        return replace(layout, values=weights_of(source, column, layout.n_features))
+        return replace(layout, values=spread_out(source.local_exp[column], layout.n_features))
 
     if source.mode == "regression":
         return {UNSTATED: scores(1)}  # lime stores the negated weights under 0.
@@ -33,10 +38,10 @@ def read(source: PeerObject) -> dict[Class, Scores]:
     return {Class.of(j, names.get(j)): scores(j) for j in sorted(source.local_exp)}
 
 
-def weights_of(source: PeerObject, column: int, n_features: int) -> np.ndarray:
-    """NaN for a feature that lime did not select."""
+def spread_out(weights: Iterable[tuple[int, float]], n_features: int) -> np.ndarray:
+    """lime's (feature, weight) pairs as an array, with NaN for a feature that it did not select."""
     values = np.full(n_features, np.nan)
-    for feature, weight in source.local_exp[column]:
+    for feature, weight in weights:
         values[feature] = weight
     return values
 
@@ -46,6 +51,18 @@ def scale_of(source: PeerObject) -> str | None:
     mapper = source.domain_mapper
     has_numbers = any(str(value) != _IN_CATEGORY for value in mapper.feature_values)
     return SLOPES if mapper.discretized_feature_names is None and has_numbers else None
+
+
+def _of_image(source: PeerObject) -> dict[Class, Scores]:
+    """The segments get xstab's names, which say where they are, so only equal segments will match."""
+    numbers = np.unique(source.segments)
+    if not np.array_equal(numbers, np.arange(len(numbers))):
+        raise ValueError(
+            "lime scores segments rightly only if they are numbered 0, 1, 2 and so on. Explain again with "
+            "segmentation_fn=xstab.features.Superpixels().segments_of, or with slic's start_label=0."
+        )
+    names = segment_names(source.segments)
+    return {Class(int(j)): Scores(spread_out(source.local_exp[j], len(names)), names) for j in sorted(source.local_exp)}
 
 
 def _words(words: PeerObject) -> Scores:

@@ -10,7 +10,11 @@ from scipy import sparse
 
 from xstab.display.views import show
 from xstab.metrics.classes import Class
+from xstab.metrics.scales import PROBABILITY, ROUNDING, could_be_probabilities
 from xstab.metrics.scores import PeerObject, Scores, as_numbers, unreadable
+
+# So many inputs' log-odds would hardly all lie between 0 and 1.
+_TELLING_INPUTS = 20
 
 
 def read(source: PeerObject) -> dict[Class, Scores]:
@@ -36,12 +40,15 @@ def read_input(source: PeerObject, row: int | None) -> dict[Class, Scores]:
     values = as_numbers(values, ndim=None)
     if values.ndim > 2 or (source.output_names is None and _is_symmetric(values)):
         raise ValueError(
-            "The shap explanation holds interactions or an image, not one score a feature. Pass their sums as an array."
+            "The shap explanation holds interactions or an image's pixels, not one score a feature. "
+            "Pass their sums for each feature as an array."
         )
     layout = _features(len(values), data, names, source)
     totals = _totals(source, values, row)
     if values.ndim == 1:
         return {_sliced_class(source): replace(layout, values=values, total=totals[0])}
+    if len(totals) > 1 and could_be_probabilities(totals) and abs(totals.sum() - 1) < ROUNDING:
+        layout = replace(layout, scale=PROBABILITY)
     outputs = np.ravel([None] * values.shape[1] if source.output_names is None else source.output_names)
     return {
         _class(j, name, len(outputs)): replace(layout, values=values[:, j], total=totals[j])
@@ -55,9 +62,14 @@ def read_table(source: PeerObject) -> dict[Class, Scores] | None:
         return None
     values = as_numbers(source.values, ndim=None)
     values = values.reshape(*values.shape[:2], -1)
-    # The input with the largest scores is the likeliest to show that they are not probabilities.
-    telling = read_input(source, int(np.abs(values[..., -1].sum(axis=1)).argmax()))
-    return {one: replace(scores, values=values[..., j]) for j, (one, scores) in enumerate(telling.items())}
+    totals = np.array([_totals(source, one, row)[-1] for row, one in enumerate(values)])
+    # The input that is furthest from being a probability stands for all.
+    covered = read_input(source, int(np.abs(totals - 0.5).argmax()))
+    is_probability = len(values) >= _TELLING_INPUTS and could_be_probabilities(totals)
+    return {
+        one: replace(scores, values=values[..., j], scale=PROBABILITY if is_probability else scores.scale)
+        for j, (one, scores) in enumerate(covered.items())
+    }
 
 
 def has_rows(source: PeerObject) -> bool:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from xstab.explainers.adapters.base import Adapter, seeded
-from xstab.explainers.adapters.lime import tables, texts
+from xstab.explainers.adapters.lime import images, tables, texts
 from xstab.explainers.design import with_exact_ties
 from xstab.explainers.lime import Lime
 from xstab.explainers.protocol import Estimate
-from xstab.features import Splitter
+from xstab.features import Features, Splitter
 from xstab.game import Game
 
 _FLAG = (True, False)
@@ -29,12 +29,12 @@ _FOR_TABLES = {
 
 
 class LimeAdapter(Adapter):
-    """Runs the lime package's text or tabular explainer.
+    """Runs the lime package's text, tabular or image explainer.
 
     Unlike lime's defaults, all features are kept (``feature_selection="none"``), and a text is cut into
     xstab's words, each position a feature of its own (``bow=False``). With ``bow=True``, a repeated word's
-    weight is divided evenly among its positions. For a table, the background is lime's training data. On any
-    other input, lime's text explainer removes xstab's features.
+    weight is divided evenly among its positions. For a table, the background is lime's training data. An image is
+    cut into xstab's segments. On any other input, such as a pair, lime's text explainer removes xstab's features.
 
     Parameters
     ----------
@@ -57,12 +57,22 @@ class LimeAdapter(Adapter):
         """The words that the options ask for, if they do."""
         return texts.splitter(self.options)
 
+    def cost(self, features: Features) -> float:
+        """The most queries that one explanation makes. lime averages over no background."""
+        return self.budget(len(features.names))
+
+    def validate(self, n_features: int) -> None:
+        """Refuse a budget that does not suit this many features."""
+        Lime(self.n_samples).validate(n_features)
+
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         """One score for each of the game's features."""
         if game.features.columns_of is not None:
             run, suitable = tables.explain, _FOR_TABLES
         elif game.features.text is not None and isinstance(game.features.x, str):
             run, suitable = texts.explain, _FOR_TEXTS
+        elif np.ndim(game.features.owners) == 2:
+            run, suitable = images.explain, {}
         else:
             run, suitable = texts.explain_masks, {}
         if misplaced := sorted(self.options.keys() - (_FOR_CALL | _FOR_ALL | suitable).keys()):

@@ -1,16 +1,15 @@
 """lime's tabular explainer. It takes only finite floats, so the table is coded for it, and its samples are decoded."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xstab._checks import require
-from xstab.explainers.adapters.lime.weights import Weights
+from xstab.explainers.adapters.lime.weights import Call, Settings, Weights
 from xstab.features import Features
 from xstab.game import Game
-from xstab.metrics.peers.lime import scale_of, weights_of
+from xstab.metrics.peers.lime import scale_of, spread_out
 from xstab.metrics.scores import summed
 from xstab.tables import Table, frame_of
 
@@ -18,7 +17,7 @@ from xstab.tables import Table, frame_of
 _REPEATED_ROWS = 1000
 
 
-def explain(game: Game, settings: dict[str, Any], call: dict[str, object]) -> Weights:
+def explain(game: Game, settings: Settings, call: Call) -> Weights:
     """The columns of one feature, such as a group, are summed."""
     game.require_background()
     coded = CodedTable(_background_and_row(game.averaged), settings.pop("categorical_features", None))
@@ -35,7 +34,8 @@ def explain(game: Game, settings: dict[str, Any], call: dict[str, object]) -> We
     result = explainer.explain_instance(
         coded.codes[-1], lambda codes: game.predictor(coded.decode(codes))[:, game.label], **call
     )
-    scores = summed(weights_of(result, 1, training.shape[1]), np.asarray(game.features.owners), game.n_features)
+    by_column = spread_out(result.local_exp[1], training.shape[1])
+    scores = summed(by_column, np.asarray(game.features.owners), game.n_features)
     return Weights(scores, result.predicted_value, scale_of(result))
 
 

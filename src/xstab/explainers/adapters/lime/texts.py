@@ -1,18 +1,16 @@
 """lime's text explainer, on xstab's words or on those that its own options ask for."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from xstab._checks import require
-from xstab.explainers.adapters.lime.weights import Weights
-from xstab.explainers.foreign import scores_for
+from xstab.explainers.adapters.lime.weights import Call, Settings, Weights
+from xstab.explainers.foreign import placed
 from xstab.features.text import Splitter, word_spans
 from xstab.game import Game
-from xstab.metrics.peers.lime import weights_of
+from xstab.metrics.peers.lime import spread_out
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,14 @@ class _Separators:
         return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def splitter(options: Mapping[str, Any]) -> Splitter | None:
+def splitter(options: Settings) -> Splitter | None:
     if options.get("char_level"):
         return r"\S"
     expression = options.get("split_expression")
     return expression if expression is None or callable(expression) else _Separators(expression)
 
 
-def explain(game: Game, settings: dict[str, object], call: dict[str, object]) -> Weights:
+def explain(game: Game, settings: Settings, call: Call) -> Weights:
     """Words that lime cuts otherwise than the game does are mapped onto the game's, by their characters."""
     lime_text = require("lime.lime_text", "lime")
     text = str(game.features.text)
@@ -53,10 +51,10 @@ def explain(game: Game, settings: dict[str, object], call: dict[str, object]) ->
         raise ValueError("lime cannot place these words, as some also occur between them. Change split=, or use Lime.")
     explainer = lime_text.LimeTextExplainer(**settings)
     result = explainer.explain_instance(text, game.predictor, labels=(game.label,), **call)
-    return Weights(scores_for(game, result), result.predict_proba[game.label])
+    return Weights(placed(game, result).values, result.predict_proba[game.label])
 
 
-def explain_masks(game: Game, settings: dict[str, object], call: dict[str, object]) -> Weights:
+def explain_masks(game: Game, settings: Settings, call: Call) -> Weights:
     """For any kind of input: lime gets a text whose words are the features' numbers."""
     numbers = [str(j) for j in range(game.n_features)]
 
@@ -68,4 +66,4 @@ def explain_masks(game: Game, settings: dict[str, object], call: dict[str, objec
 
     explainer = require("lime.lime_text", "lime").LimeTextExplainer(**settings)
     result = explainer.explain_instance(" ".join(numbers), outputs, labels=(0,), **call)
-    return Weights(weights_of(result, 0, len(numbers)), result.predict_proba[0])
+    return Weights(spread_out(result.local_exp[0], len(numbers)), result.predict_proba[0])

@@ -1,8 +1,12 @@
-"""What a run of lime gives."""
+"""What a run of lime takes and gives."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+#: Arguments of lime's explainer, and of its ``explain_instance``. They are the user's, and of any type.
+Settings: TypeAlias = dict[str, Any]
+Call: TypeAlias = dict[str, Any]
 
 
 class Weights(NamedTuple):

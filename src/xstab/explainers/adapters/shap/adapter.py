@@ -10,7 +10,9 @@ from xstab.explainers.adapters.base import Adapter, seeded
 from xstab.explainers.adapters.shap import masks
 from xstab.explainers.design import check_budget, with_exact_ties
 from xstab.explainers.protocol import Estimate
+from xstab.features import Features
 from xstab.game import Game
+from xstab.metrics.scales import LOG_ODDS
 
 _TREE = "tree"
 _TREE_OPTIONS = {"model_output": ("raw", "probability")}
@@ -66,6 +68,15 @@ class ShapAdapter(Adapter):
             return np.nan
         return self.n_samples or max(super().budget(n_features), self.minimum(n_features))
 
+    def cost(self, features: Features) -> float:
+        """The most queries that one explanation makes."""
+        return 0 if self.reads_estimator else super().cost(features)
+
+    def validate(self, n_features: int) -> None:
+        """Refuse a budget that does not suit this many features."""
+        if not self.reads_estimator:
+            check_budget(self, n_features, int(self.budget(n_features)), self.minimum(n_features))
+
     def is_seedless(self, game: Game) -> bool:
         """Whether every seed is known to give the same scores."""
         return self.reads_estimator
@@ -90,7 +101,7 @@ class ShapAdapter(Adapter):
         shap = require("shap", "shap")
         d = game.n_features
         budget = int(self.budget(d))
-        check_budget(self, d, budget, self.minimum(d))
+        self.validate(d)
         in_log_odds = self.options.get("link") == "logit"
         largest = 0.0
         baseline = np.nan
@@ -112,7 +123,7 @@ class ShapAdapter(Adapter):
             raise ValueError(f"shap returned NaN or infinity for {self!r}. Raise n_samples, or leave the options out.")
         estimate = Estimate.without_errors(with_exact_ties(scores, largest))
         if in_log_odds:
-            return estimate._replace(scale="log-odds", baseline=float(special.logit(baseline)))
+            return estimate._replace(scale=LOG_ODDS, baseline=float(special.logit(baseline)))
         return estimate._replace(baseline=baseline)
 
     @property

@@ -81,7 +81,8 @@ def _background(features: Features) -> Background | None:
 
 def _trees_of(game: Game, sample: Table, model_output: str) -> FittedTrees:
     predictor = game.predictor
-    if predictor.estimator is None:
+    # A predictor around another changes its answers, and leaves the trees as they are.
+    if predictor.estimator is None or isinstance(predictor.function, Predictor):
         raise TypeError(
             'ShapAdapter("tree") reads the fitted model\'s trees, and got only a function of it. Pass the model or '
             "the pipeline itself. For a function, or a model under output noise, use xstab.KernelShap()."

@@ -14,7 +14,7 @@ from xstab.explainers.adapters.shap.trees.forest import Forest
 from xstab.explainers.adapters.shap.trees.libraries import as_tree_model
 from xstab.explainers.adapters.shap.trees.libraries.protocol import Encoded, by_output
 from xstab.explainers.adapters.shap.trees.pipeline import Lineage, taken_apart, traced, transformed
-from xstab.metrics.scores import LOG_ODDS, PROBABILITY
+from xstab.metrics.scales import LOG_ODDS, PROBABILITY
 from xstab.models import Predictor
 from xstab.models.frameworks.estimators import inputs_for
 from xstab.tables import Table
