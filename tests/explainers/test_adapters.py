@@ -271,7 +271,7 @@ def of_images(images):
 STRIPES = np.tile(np.arange(4), (2, 1))
 KINDS = {
     "pair": (of_pairs, {"text": "who won", "text_pair": "Lima won"}, None, [0.2, 0, 0.4, 0]),
-    "one side": (of_pairs, {"text": "who won", "text_pair": "Lima won"}, Pairs(fixed="text"), [0.4, 0]),
+    "one side": (of_pairs, {"text": "who won", "text_pair": "Lima won it all"}, Pairs(fixed="text"), [0.4, 0, 0, 0]),
     "sentences": (says_good, "It is good, good. It is long. So good!", Sentences(), [0.2, 0, 0.1]),
     "image": (of_images, np.ones((2, 4, 3)), Superpixels(segments=STRIPES, fill=0), [0.1, 0, 0.4, 0.3]),
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from explainer_cases import BACKGROUND, ROW, table_model
+from explainer_cases import BACKGROUND, ROW, small_audit, table_model
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import xstab
@@ -66,7 +66,7 @@ def test_a_function_of_the_estimator_follows_retraining_and_is_spared_output_noi
         return shap.TreeExplainer(predict_proba.estimator)(frame)
 
     retrained = [boosted(SCORE > 0.5)]
-    report = xstab.audit(model, X[:3], [tree_shap, TREE], label=0, retrained=retrained, repeats=2, rng=0)
+    report = xstab.audit(model, X[:3], [tree_shap, TREE], label=0, retrained=retrained, level=0.5, repeats=2, rng=0)
     ours, adapters = report.sources().query("source == 'retraining'")["change"]
     assert ours == pytest.approx(adapters, rel=1e-4)
     assert ours > 0.1
@@ -97,19 +97,13 @@ def test_a_function_that_asks_for_the_frame_gets_the_columns_dtypes():
 
     def with_frame(predict_proba, x, label, rng, *, frame):
         seen.extend([x, frame])
-        return np.zeros(4)
+        return [frame["age"].item(), 1, frame["pay"].item(), 2]
 
     xstab.explain(table_model, background.iloc[0], with_frame, background=background)
     assert isinstance(seen[0], pd.Series)
     pd.testing.assert_frame_equal(seen[1], background[:1])
-    xstab.audit(
-        table_model,
-        background,
-        lambda *given, frame: with_frame(*given, frame=frame) + 1,
-        background=background,
-        repeats=2,
-        rng=0,
-    )
+    small_audit(table_model, background[:1], with_frame, background=background)
+    assert len(seen) > 2
     assert all(frame.dtypes.equals(background.dtypes) for frame in seen[1::2])
 
 

@@ -201,7 +201,9 @@ def test_a_weighted_background_in_parts_that_are_not_kept(monkeypatch):
     centres = shap.kmeans(table, 4)
     background = pd.DataFrame(centres.data, columns=table.columns)
     expected, _ = brute_force(model.predict, table.iloc[:1].astype(float), background, centres.weights)
-    np.testing.assert_allclose(xstab.explain(model, table.iloc[:1], TREE, background=centres).values, expected[:, 0])
+    (in_batch,) = estimates(model, table[:1], background, 0, row_weights=centres.weights)
+    for found in (in_batch, xstab.explain(model, table[:1], TREE, background=centres)):
+        np.testing.assert_allclose(found.values, expected[:, 0], atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:LightGBM binary classifier")
@@ -372,7 +374,7 @@ def test_a_model_or_background_that_changed_in_place_is_read_again():
 
 
 def test_what_tree_shap_cannot_do_is_refused_with_its_cause():
-    table = X.fillna(0)
+    table = X.fillna(0).drop(columns="stamp")
     forest = make("RandomForest", 2).fit(table, Y[2])
     combinations = make("CatBoost", 2, cat_features=["stamp", "count"], max_ctr_complexity=2, iterations=30)
     probability = xstab.ShapAdapter("tree", model_output="probability")

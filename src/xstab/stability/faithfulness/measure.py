@@ -16,7 +16,7 @@ from xstab.explainers.foreign import placed
 from xstab.features import Cutter, Splitter
 from xstab.game import Game
 from xstab.metrics.reading import read
-from xstab.metrics.scores import PROBABILITY
+from xstab.metrics.scales import PROBABILITY
 from xstab.stability.faithfulness.bounds import Bounds, beam_bounds, exact_bounds
 from xstab.stability.faithfulness.curves import Curves, Removal, Values, both_ways, counts_for, places_of, random_places
 from xstab.stability.faithfulness.result import Faithfulness, FaithfulnessMeasures
