@@ -27,7 +27,7 @@ from xstab.stability.worst_case.edits import edits_for
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SUGGESTER = "distilbert/distilbert-base-uncased"
-WORDS = range(6, 9)
+WORDS = range(6, 8)
 MAX_EDITS = 2
 #: The cap on queries, as a multiple of what one explanation takes.
 EXPLANATIONS = 10
@@ -98,9 +98,8 @@ def main() -> None:
     print(table.mean().round(3).to_string())
     lead = table["best random"] - table.search
     low, high = stats.ttest_1samp(lead, 0).confidence_interval()
-    print(
-        f"The search lowers τ {(1 - table.search).sum() / (1 - table.random).sum():.1f} times as far as one random edit."
-    )
+    ratio = (1 - table.search).sum() / (1 - table.random).sum()
+    print(f"The search lowers τ {ratio:.1f} times as far as one random edit.")
     print(f"Its τ is {lead.mean():.2f} ({low:.2f} to {high:.2f}) below that of the best random edit:")
     print(f"lower in {(lead > 1e-9).sum()} of {len(table)} sentences, and higher in {(lead < -1e-9).sum()}.")
 

@@ -10,8 +10,8 @@ import pandas as pd
 from xstab._checks import whole_number
 from xstab._seeds import Rng, as_seed, stream
 from xstab._types import Attributions, Input, Label, Model, TableLike
-from xstab.explainers.exact import all_masks
 from xstab.explainers.case import Case
+from xstab.explainers.exact import all_masks
 from xstab.explainers.foreign import placed
 from xstab.features import Cutter, Splitter
 from xstab.game import Game
