@@ -85,7 +85,9 @@ def trial(arguments: Arguments, seed: int) -> dict[str, float]:
     explainer = xstab.ExactShapley()
     everything = xstab.worst_case(**arguments, explainer=explainer, max_queries=UNLIMITED, progress=False, rng=seed)
     assert everything.exhaustive
-    searched = xstab.worst_case(**arguments, explainer=explainer, max_queries=everything.n_queries // 4, progress=False, rng=seed)
+    searched = xstab.worst_case(
+        **arguments, explainer=explainer, max_queries=everything.n_queries // 4, progress=False, rng=seed
+    )
     optimum, found = (result.discrepancy.kendall_tau for result in (everything, searched))
     return {
         "found": float(found <= optimum + 1e-9),

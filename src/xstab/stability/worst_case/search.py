@@ -11,6 +11,7 @@ from xstab._seeds import stream
 from xstab.explainers.explanation import Explanation
 from xstab.features import Features
 from xstab.game import Game
+from xstab.metrics import rowwise
 from xstab.metrics.comparison import Discrepancy, discrepancy, measure_many
 from xstab.models.batches import join
 from xstab.stability.worst_case.edits import Edits
@@ -41,14 +42,22 @@ class Ruler:
 
     def damage(self, clean: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """How far each row of `scores` is from `clean`. Higher is further, and undefined is least."""
-        measures = measure_many(np.broadcast_to(clean, scores.shape), scores, self.k, self.by)
-        distance = np.nan_to_num(measures["relative_l2"], posinf=1 / _TIE_BREAK)
+        clean = np.broadcast_to(clean, scores.shape)
+        distance = np.nan_to_num(
+            rowwise.relative_l2(np.nan_to_num(clean), np.nan_to_num(scores)), posinf=1 / _TIE_BREAK
+        )
         if self.measure == "relative_l2":
             return distance
-        return np.nan_to_num(1 - measures[self.measure]) + _TIE_BREAK * np.tanh(distance)
+        return np.nan_to_num(1 - self._agreement(clean, scores)) + _TIE_BREAK * np.tanh(distance)
 
     def compare(self, before: np.ndarray, after: np.ndarray) -> Discrepancy:
         return discrepancy(before, after, k=self.k, by=self.by)
+
+    def _agreement(self, clean: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        if self.measure != "kendall_tau" or np.isnan(clean + scores).any():
+            return measure_many(clean, scores, self.k, self.by)[self.measure]
+        # The guide weighs thousands of guesses a step, and all the measures take several times as long as this one.
+        return rowwise.count_pairs(*(rowwise.ranking_keys(side, self.by) for side in (clean, scores))).kendall_tau
 
 
 class Holds:
