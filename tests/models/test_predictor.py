@@ -352,6 +352,9 @@ def test_a_predictor_pickles_without_its_cache():
     ("call", "message"),
     [
         (lambda: as_predictor(LinearSVC()), "CalibratedClassifierCV"),
+        (lambda: as_predictor("model.pkl"), "Load it first"),
+        (lambda: as_predictor(LogisticRegression), r"LogisticRegression\(\).fit"),
+        (lambda: as_predictor(LogisticRegression())([[1], [2]]), "before using this estimator.$"),
         (lambda: as_predictor(positive, str.split), "tokenizer goes with a torch model"),
         (lambda: as_predictor(positive, batch_size=0), "batch_size must be"),
         (lambda: as_predictor(positive, logits="no"), "logits must be"),

@@ -59,5 +59,6 @@ def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:
 
 
 def _is_final(error: Exception) -> bool:
-    """Too little memory lasts, and a note says that a predictor inside the function has given up already."""
-    return is_out_of_memory(error) or any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
+    """Whether asking again is no use. A note says that a predictor inside the function has given up already."""
+    has_given_up = any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
+    return has_given_up or is_out_of_memory(error) or type(error).__name__ == "NotFittedError"

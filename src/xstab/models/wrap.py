@@ -1,6 +1,7 @@
 """Turn any model into a `Predictor`."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 
 from xstab._checks import one_of, whole_number
 from xstab._types import Label, Model
@@ -52,6 +53,10 @@ def as_predictor(
     >>> as_predictor(lambda rows: 1000 * rows[:, 0], task="regression")([[2, 5]]).tolist()
     [[2000.0]]
     """
+    if isinstance(model, str | PathLike):
+        raise TypeError(f"model must be the model itself, not its name or file; got {model!r}. Load it first.")
+    if isinstance(model, type) and hasattr(model, "fit"):
+        raise TypeError(f"model must be fitted; got the class {model.__name__}. Pass {model.__name__}().fit(X, y).")
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     if isinstance(class_names, str | Mapping | set):
         raise ValueError(f"class_names must be a list with one name a column; got {class_names!r}.")
