@@ -26,8 +26,8 @@ Tick = Callable[[float], object]
 # Masks for each input's faithfulness: a few percent of what its explanations take.
 _FAITHFULNESS_MASKS = 200
 _FAITHFULNESS_MASKS_IF_COSTLY = 40
-# At most this many evenly spread inputs rank the explainers. For TreeSHAP, more would cost more than the audit.
-_FAITHFULNESS_INPUTS = 100
+# Explainers that ask the model nothing, as TreeSHAP, cost far less than those masks. This many inputs then rank them.
+_FAITHFULNESS_INPUTS_IF_FREE = 25
 
 
 def run(plan: Plan, jobs: Sequence[Job], tick: Tick = lambda _: None) -> list[Record | Exception]:
@@ -239,7 +239,7 @@ def _first_record(plan: Plan, subject: _Subject, rates: dict[Arm, predictions.Ra
         view=features.view().to_plain(),
         scales=tuple(own.scale for own in facts),
         explainer_queries=np.array([own.n_queries for own in facts], float),
-        faithfulness=_faithfulness(plan, job.position, game, clean),
+        faithfulness=_faithfulness(plan, job.position, game, clean, facts),
         follows_game=tuple(explainer.follows_game for explainer in plan.explainers),
         perturbed=_is_perturbed(subject),
         unperturbed=plan.input_source.unperturbed(features),
@@ -247,8 +247,11 @@ def _first_record(plan: Plan, subject: _Subject, rates: dict[Arm, predictions.Ra
     )
 
 
-def _faithfulness(plan: Plan, position: int, game: Game, clean: np.ndarray) -> dict[str, np.ndarray]:
-    if position % math.ceil(plan.n_inputs / _FAITHFULNESS_INPUTS):
+def _faithfulness(
+    plan: Plan, position: int, game: Game, clean: np.ndarray, facts: Sequence[Facts]
+) -> dict[str, np.ndarray]:
+    is_free = not plan.is_costly and all(own.n_queries == 0 for own in facts)
+    if is_free and position % math.ceil(plan.n_inputs / _FAITHFULNESS_INPUTS_IF_FREE):
         return {}
     max_masks = _FAITHFULNESS_MASKS_IF_COSTLY if plan.is_costly else _FAITHFULNESS_MASKS
     return for_audit(game, clean[:, 0], plan.settings.k, plan.stream(position, FAITHFULNESS), max_masks)
