@@ -84,6 +84,28 @@ def test_integrated_gradients_add_up_in_every_family(family):
     assert xstab.explain(predictor, TEXT, adapter, label=1).values.sum() == pytest.approx(whole - baseline, abs=3e-3)
 
 
+def test_a_decoder_without_padding_starts_from_the_mean_word_vector():
+    model, tokenizer = tiny_model("llama", pad_token_id=VOCABULARY["<pad>"]), tiny_tokenizer("llama")
+    table = model.get_input_embeddings()
+    vectors = table(tokenizer("not good film", return_tensors="pt").input_ids)
+    expected = by_hand(METHODS[0], FromVectors(model), vectors, table.weight.mean(0).expand_as(vectors), 1).sum(-1)
+    scores = xstab.explain(as_predictor(model, tokenizer), "not good film", CaptumAdapter(), label=1)
+    np.testing.assert_allclose(scores.values, expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*(not converged|weakest input level flips)")
+def test_worker_processes_equal_captum_and_feel_the_noise():
+    model, tokenizer, texts = tiny_model(), tiny_tokenizer(), ["not good film", "a dull plot"]
+    options = {"label": 1, "input_levels": [0.01], "output_levels": [], "repeats": 2, "rng": 0}
+    adapters = [CaptumAdapter(method) for method in METHODS]
+    alone, spread = (xstab.audit(as_predictor(model, tokenizer), texts, adapters, n_jobs=n, **options) for n in (1, 2))
+    for text, serial, parallel in zip(texts, alone.records, spread.records, strict=True):
+        expected = [tokens_by_hand(method, model, tokenizer(text).input_ids, [1, 2, 3], 1) for method in METHODS]
+        np.testing.assert_allclose(parallel.clean[:, 0], expected, atol=1e-5)
+        np.testing.assert_allclose(parallel.noisy, serial.noisy, atol=1e-5)
+        assert np.abs(parallel.noisy[:, -1, 0] - expected).max(axis=1).min() > 1e-4
+
+
 def test_sub_words_are_summed_and_a_token_over_two_features_is_divided():
     model, tokenizer = tiny_model(), tiny_tokenizer()
     tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("not|good|film"), "removed", invert=True)

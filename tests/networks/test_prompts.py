@@ -1,6 +1,7 @@
 """`PromptClassifier`, against the likelihood of each whole prompt and label alone."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -74,6 +75,14 @@ def test_the_shared_beginning_is_read_once_and_follows_new_weights(family):
     assert shapes == [(1, 6), (3, 6), (6, 2), (1, 5), (2, 2)]
     model.get_input_embeddings().weight.data *= 1.5
     assert_close(classifier(["plot"]), by_hand(model, tokenizer, filled(["plot"]), LABELS))
+
+
+def test_the_past_is_passed_under_the_name_that_the_model_declares():
+    model, names = tiny_language_model("llama"), set()
+    model.register_forward_pre_hook(lambda _, args, kwargs: names.update(kwargs), with_kwargs=True)
+    PromptClassifier(model, tiny_tokenizer("llama"), TEMPLATE, LABELS)(TEXTS)
+    assert names & {"cache", "past_key_values"}
+    assert names - {"return_dict"} <= set(inspect.signature(model.forward).parameters)
 
 
 @pytest.mark.parametrize("settings", [{"family": "mistral", "sliding_window": 4}, {"family": "mamba"}])

@@ -37,11 +37,13 @@ class CaptumAdapter(Explainer):
         Which of captum's methods.
     **options
         ``model_output`` is "probability", or "raw" for the logit. The default is the probability, except for
-        "deeplift", whose rules do not carry through a softmax.
+        "deeplift", whose rules do not carry through a softmax. Nor do they cover attention, layer norms or GELU, so
+        on a transformer its scores do not add up to the change from the baseline.
 
         ``baselines``, for "integrated_gradients" and "deeplift", is what the features are compared with: a number
-        or an array in the module's own units, or for texts a token. By default it is the padding token, the
-        background's mean, or the image with every segment removed. What is no feature stays as it is.
+        or an array in the module's own units, or for texts a token. By default it is the padding token (the mean
+        word vector for a transformer that has none), the background's mean, or the image with every segment
+        removed. What is no feature stays as it is.
 
         ``n_steps``, ``internal_batch_size`` and ``integration`` (captum's ``method``) are for
         "integrated_gradients", ``abs`` is for "saliency" and ``eps`` for "deeplift". ``embedding`` names the word

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -89,8 +90,8 @@ def _integrated_gradients(
     options: Mapping[str, object],
 ) -> np.ndarray:
     problem = explained.problem
-    n_steps = options.get("n_steps", _DEFAULT_STEPS)
-    fitting = network.rows_per_pass(_BACKWARD_COST * problem.size, n_steps, network.max_tokens)  # type: ignore[arg-type]
+    n_steps = cast(int, options.get("n_steps", _DEFAULT_STEPS))
+    fitting = network.rows_per_pass(_BACKWARD_COST * problem.size, n_steps, network.max_tokens)
     attributions = attr.IntegratedGradients(explained).attribute(
         inputs,
         problem.baselines,

@@ -85,17 +85,25 @@ def _stacked(points: torch.Tensor, shape: torch.Size) -> torch.Tensor:
 def _baseline(call: _Call, shares: sparse.csr_array, network: Network, given: object) -> torch.Tensor:
     """The call's vectors, with those of the features replaced."""
     if given is None or isinstance(given, str):
-        token = _baseline_id(call.lookup, network, given)
         with torch.no_grad():
-            stand_in = 0 if token is None else call.lookup.vectors(torch.tensor([[token]]))[0, 0].to(call.vectors)
+            stand_in = _stand_in(call.lookup, network, given).to(call.vectors)
     else:
         stand_in = given_baseline(given, call.vectors)
     is_feature = torch.from_numpy(shares.sum(axis=0).reshape(*call.ids.shape, 1) > 0)
     return torch.where(is_feature.to(call.vectors.device), stand_in, call.vectors)
 
 
+def _stand_in(lookup: Lookup, network: Network, token: str | None) -> torch.Tensor:
+    """The vector of `token`, or else the one that says least."""
+    token_id = _baseline_id(lookup, network, token)
+    if token_id is not None:
+        return lookup.vectors(torch.tensor([[token_id]]))[0, 0]
+    # A transformer may normalise each vector, so that its output leaps as soon as a path leaves zero.
+    return torch.zeros(()) if network.reader.tokenizer is None else lookup.mean()
+
+
 def _baseline_id(lookup: Lookup, network: Network, token: str | None) -> int | None:
-    """None stands for a vector of zeros."""
+    """The id of `token`, or else of the padding if the model has any."""
     tokenizer = network.reader.tokenizer
     if token is not None:
         if tokenizer is None or token not in tokenizer.get_vocab():

@@ -17,7 +17,7 @@ EmbeddingChoice: TypeAlias = "torch.nn.Module | str | None"
 
 _TABLES = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 _ENCODER_DECODER_NAMES = ("encoder.embed_tokens", "decoder.embed_tokens")
-# So many rows of a table give its spread to a fraction of a percent.
+# So many rows of a table give its spread to a fraction of a percent, and take little memory.
 _SAMPLED_ROWS = 4096
 
 
@@ -45,6 +45,11 @@ class Lookup:
         count = self.table.num_embeddings
         with torch.no_grad():
             return float(self.vectors(torch.arange(0, count, -(-count // _SAMPLED_ROWS))).float().std())
+
+    def mean(self) -> torch.Tensor:
+        """The mean of all vectors."""
+        ids = torch.arange(self.table.num_embeddings)
+        return sum(self.vectors(part).float().sum(dim=0) for part in ids.split(_SAMPLED_ROWS)) / len(ids)
 
     def rerun(
         self,
