@@ -45,9 +45,15 @@ class PromptClassifier(Predictor):
 
     Examples
     --------
-    >>> template = "Review: {text}\\nSentiment:"
-    >>> classifier = PromptClassifier(model, tokenizer, template, ["negative", "positive"])  # doctest: +SKIP
-    >>> xstab.explain(classifier, "a moving story").top(1)  # doctest: +SKIP
+    >>> import xstab
+    >>> from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+    >>> model = AutoModelForSeq2SeqLM.from_pretrained("google/flan-t5-small")
+    >>> tokenizer = AutoTokenizer.from_pretrained("google/flan-t5-small")
+    >>> template = "Review: {text}\\nIs this review positive or negative?"
+    >>> classifier = PromptClassifier(model, tokenizer, template, ["negative", "positive"])
+    >>> explanation = xstab.explain(classifier, "a dull film")
+    >>> explanation.label_name, explanation.features[explanation.values.argmax()]
+    ('negative', 'dull')
     """
 
     def __init__(

@@ -75,8 +75,13 @@ class EmbeddingNoiseWrapper(Predictor):
 
     Examples
     --------
-    >>> noisy = EmbeddingNoiseWrapper(pipe, variance=0.01, relative=True, rng=0)  # doctest: +SKIP
-    >>> xstab.discrepancy(xstab.explain(pipe, text), xstab.explain(noisy, text))  # doctest: +SKIP
+    >>> import xstab
+    >>> from transformers import pipeline
+    >>> pipe = pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    >>> noisy = EmbeddingNoiseWrapper(pipe, variance=0.01, relative=True, rng=0)
+    >>> before, after = (xstab.explain(model, "a dull film") for model in (pipe, noisy))
+    >>> 0 < xstab.discrepancy(before, after).relative_l2 < 0.1
+    True
     """
 
     function: NoisyNetwork

@@ -51,9 +51,13 @@ class CaptumAdapter(Explainer):
 
     Examples
     --------
-    >>> CaptumAdapter("integrated_gradients", n_steps=200)
-    CaptumAdapter('integrated_gradients', n_steps=200)
-    >>> xstab.explain(pipe, "a moving story", CaptumAdapter()).top(1)  # doctest: +SKIP
+    >>> import torch
+    >>> import xstab
+    >>> module = torch.nn.Linear(2, 1)
+    >>> module.weight.data = torch.tensor([[2.0, -1.0]])
+    >>> model = xstab.as_predictor(module, task="regression")
+    >>> xstab.explain(model, np.array([3.0, 4.0]), CaptumAdapter(baselines=1)).values.round(3).tolist()
+    [4.0, -3.0]
     """
 
     def __init__(self, method: str = "integrated_gradients", **options: object) -> None:
