@@ -3,21 +3,27 @@
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from files import DataError, read_table
 from matplotlib import pyplot
 
 from xstab.analogy import AnalogyTable, analogical_proportion, explain_preference, find_analogies
 
 LADDER = ["C", "B", "A", "A*"]
+METRICS = ["cites", "impact_factor", "immediacy_index", "articles", "half_life"]
 QUERY = "a151"  # The paper's journal with scores 0.03, 0.06, 0.08, 0.04 and 1.
 
 
 def load(data: Path) -> tuple[pd.DataFrame, pd.Series]:
-    X = pd.read_csv(data / "journals" / "journals.csv", index_col="id")
-    return X, X.pop("category").astype(pd.CategoricalDtype(LADDER, ordered=True))
+    path = data / "journals" / "journals.csv"
+    table = read_table(path, ["id", "category"], METRICS).set_index("id")
+    if unknown := set(table.category) - set(LADDER):
+        raise DataError(f"{path} has the categories {sorted(unknown)}, but the ratings are {LADDER}.")
+    if list(table.index).count(QUERY) != 1:
+        raise DataError(f"{path} must have the paper's journal, with the id {QUERY}, exactly once.")
+    return table[METRICS], table.category.astype(object).astype(pd.CategoricalDtype(LADDER, ordered=True))
 
 
 def save(figure: Path) -> None:
@@ -29,7 +35,7 @@ def reference_values(data: Path) -> pd.DataFrame:
     X, y = load(data)
     query = X.loc[QUERY]
 
-    def best(**options: Any) -> str:
+    def best(**options: object) -> str:
         analogy = find_analogies(query, X, **options)[0]
         return f"({', '.join(X.index[[analogy.a, analogy.b, analogy.c]])}) at {analogy.degree:.6f}"
 

@@ -6,6 +6,7 @@ from typing import Self
 import journals
 import numpy as np
 import pandas as pd
+from files import read_table
 from sklearn.base import BaseEstimator
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.ensemble import RandomForestClassifier
@@ -44,7 +45,8 @@ class RankingSVM(BaseEstimator):
 
     def fit(self, X: pd.DataFrame, y: pd.Series) -> Self:
         self.scaler_ = StandardScaler().fit(X)
-        rows, y = self.scaler_.transform(X), np.asarray(y)
+        rows = self.scaler_.transform(X)
+        y = np.asarray(y)
         first, second = np.nonzero(y[:, None] != y)
         svm = LinearSVC(C=self.C, fit_intercept=False, dual=False)
         self.coef_ = svm.fit(rows[first] - rows[second], y[first] > y[second]).coef_[0]
@@ -58,12 +60,12 @@ class RankingSVM(BaseEstimator):
 
 
 def load_monks(data: Path, number: int) -> Split:
-    train, test = (pd.read_csv(data / f"monks{number}" / f"{part}.csv") for part in ("train", "test"))
+    train, test = (read_table(data / f"monks{number}" / f"{part}.csv", [], ["label"]) for part in ("train", "test"))
     return train.drop(columns="label"), train.label, test.drop(columns="label"), test.label
 
 
 def load_ranking(data: Path, source: str, target: str, dropped: list[str]) -> Split:
-    train, test = (pd.read_csv(data / "able2rank" / f"{name}.csv") for name in (source, target))
+    train, test = (read_table(data / "able2rank" / f"{name}.csv", [], ["RANK"]) for name in (source, target))
     numeric = [set(table.select_dtypes("number").dropna(axis=1)) for table in (train, test)]
     columns = [name for name in train if name in numeric[0] & numeric[1] and name not in ["RANK", *dropped]]
     columns = [name for name in columns if train[name].nunique() > 1]
@@ -77,8 +79,9 @@ def monks(data: Path) -> pd.DataFrame:
         right = AnalogicalClassifier(kind="nominal").fit(X, y).predict(X_test) == y_test
         unseen = ~pd.MultiIndex.from_frame(X_test).isin(pd.MultiIndex.from_frame(X))
         nearest = KNeighborsClassifier(1, metric="hamming").fit(X, y).score(X_test, y_test)
-        rows.append((f"MONK's {number}", right.mean(), right[unseen].mean(), nearest))
-    return pd.DataFrame(rows, columns=["problem", "analogy", "analogy_on_unseen_rows", "nearest_neighbour"])
+        weighted = AnalogicalClassifier(kind="nominal", weights="auto").fit(X, y).score(X_test, y_test)
+        rows.append((f"MONK's {number}", right.mean(), right[unseen].mean(), weighted, nearest))
+    return pd.DataFrame(rows, columns=["problem", "analogy", "analogy_on_unseen_rows", "learnt_weights", "nearest_neighbour"])
 
 
 def ranking(data: Path) -> pd.DataFrame:
@@ -86,11 +89,14 @@ def ranking(data: Path) -> pd.DataFrame:
     rows = []
     for source, target, dropped in RANKINGS:
         X, y, X_test, y_test = load_ranking(data, source, target, dropped)
-        analogy = GridSearchCV(AnalogicalRanker(), {"k": [10, 20, 50]}, cv=FOLDS).fit(X, y)
+        analogy, weighted = (
+            GridSearchCV(AnalogicalRanker(weights=weights), {"k": [10, 20, 50]}, cv=FOLDS).fit(X, y)
+            for weights in (None, "auto")
+        )
         svm = GridSearchCV(RankingSVM(), {"C": np.logspace(-3, 2, 6)}, cv=FOLDS).fit(X, y)
-        losses = (1 - search.score(X_test, y_test) for search in (analogy, svm))
+        losses = (1 - search.score(X_test, y_test) for search in (analogy, weighted, svm))
         rows.append((source, target, X.shape[1], *losses))
-    return pd.DataFrame(rows, columns=["train", "test", "features", "able2rank", "ranking_svm"])
+    return pd.DataFrame(rows, columns=["train", "test", "features", "able2rank", "learnt_weights", "ranking_svm"])
 
 
 def feature_selection(data: Path) -> pd.DataFrame:
@@ -119,10 +125,13 @@ def fidelity(data: Path) -> pd.DataFrame:
     for name, ((X, y), ladder) in tables.items():
         train, test, y_train, _ = train_test_split(X, y, test_size=0.4, stratify=y, random_state=0)
         forest = RandomForestClassifier(random_state=0).fit(train, y_train)
-        analogy = surrogate_fidelity(forest, train, test, surrogate=AnalogicalClassifier(ordered=ladder))
+        analogy, weighted = (
+            surrogate_fidelity(forest, train, test, surrogate=AnalogicalClassifier(ordered=ladder, weights=weights))
+            for weights in (None, "auto")
+        )
         neighbours = make_pipeline(MinMaxScaler(), KNeighborsClassifier(5, p=1))
         similarity = surrogate_fidelity(forest, train, test, surrogate=neighbours)
-        rows.append(
-            (name, analogy.n_rows, analogy.agreement, *analogy.interval, similarity.agreement, analogy.baseline)
-        )
-    return pd.DataFrame(rows, columns=["table", "rows", "analogy", "low", "high", "neighbours", "most_frequent"])
+        figures = (analogy.agreement, *analogy.interval, weighted.agreement, *weighted.interval)
+        rows.append((name, analogy.n_rows, *figures, similarity.agreement, analogy.baseline))
+    figures = ["analogy", "low", "high", "learnt_weights", "learnt_low", "learnt_high"]
+    return pd.DataFrame(rows, columns=["table", "rows", *figures, "neighbours", "most_frequent"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import journals
 import learning
 import matplotlib
+from files import DataError
 
 HERE = Path(__file__).resolve().parent
 TABLES = {
@@ -22,6 +23,17 @@ TABLES = {
     "fidelity": learning.fidelity,
 }
 PARTS = ["explanations", "curves", *TABLES]
+
+
+def run_part(part: str, data: Path, out: Path, figures: Path) -> str:
+    """Write one part's files, and return its result as text."""
+    if part == "explanations":
+        text = journals.explanations(data, figures / "analogy_profiles.png")
+        (out / "explanations.txt").write_text(text + "\n", encoding="utf-8")
+        return text
+    table = journals.curves(data, figures / "analogy_curves.png") if part == "curves" else TABLES[part](data)
+    table.to_csv(out / f"{part}.csv", index=False, float_format="%.4g")
+    return table.to_string(index=False, float_format="{:.4g}".format)
 
 
 def main() -> None:
@@ -39,17 +51,10 @@ def main() -> None:
 
     for part in args.only:
         print(f"\n== {part} ==", flush=True)
-        if part == "explanations":
-            text = journals.explanations(args.data, args.figures / "analogy_profiles.png")
-            (args.out / "explanations.txt").write_text(text + "\n", encoding="utf-8")
-            print(text)
-            continue
-        if part == "curves":
-            table = journals.curves(args.data, args.figures / "analogy_curves.png")
-        else:
-            table = TABLES[part](args.data)
-        table.to_csv(args.out / f"{part}.csv", index=False, float_format="%.4g")
-        print(table.to_string(index=False, float_format="{:.4g}".format))
+        try:
+            print(run_part(part, args.data, args.out, args.figures))
+        except DataError as error:
+            parser.error(str(error))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from sklearn.datasets import load_iris
 from xstab import find_analogies
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "analogy_paper"
+METRICS = ["cites", "impact_factor", "immediacy_index", "articles", "half_life"]
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def example(monkeypatch):
         monkeypatch.setattr(run.learning, loader, lambda **_: few_flowers)
     monkeypatch.setattr(run.learning, "RANKINGS", run.learning.RANKINGS[-1:])
     yield run
-    for name in ("run", "journals", "learning"):
+    for name in ("run", "journals", "learning", "files"):
         del sys.modules[name]
 
 
@@ -34,7 +35,7 @@ def write_data(folder):
         table.to_csv(folder / name, index=False)
 
     rng = np.random.default_rng(0)
-    journals = pd.DataFrame(np.sort(rng.random((16, 3)), axis=0)).assign(id=[f"a{151 + i}" for i in range(16)])
+    journals = pd.DataFrame(np.sort(rng.random((16, 5)), axis=0), columns=METRICS).assign(id=[f"a{151 + i}" for i in range(16)])
     save(journals.assign(category=np.repeat(["C", "B", "A", "A*"], 4)), "journals/journals.csv")
     for number in (1, 2, 3):
         for part in ("train", "test"):
@@ -58,6 +59,39 @@ def test_the_example_writes_every_table_and_figure(example, tmp_path, monkeypatc
     # Every feature rises with the rank, and the column that gives the rank away is dropped.
     ranking = pd.read_csv(tmp_path / "out" / "ranking.csv").iloc[0]
     assert (ranking.features, ranking.able2rank, ranking.ranking_svm) == (6, 0, 0)
+
+
+@pytest.mark.parametrize("options", [{"sep": ";"}, {"sep": "\t"}, {"encoding": "utf-8-sig", "lineterminator": "\r\n"}])
+def test_the_example_reads_files_as_spreadsheets_save_them(example, tmp_path, options):
+    write_data(tmp_path)
+    X, y = example.journals.load(tmp_path)
+    ranking = example.learning.load_ranking(tmp_path, *example.learning.RANKINGS[0])
+    for path in tmp_path.glob("*/*.csv"):
+        table = pd.read_csv(path)
+        table.reindex(range(len(table) + 2)).to_csv(path, index=False, **options)  # With two empty rows at the end.
+    X_again, y_again = example.journals.load(tmp_path)
+    pd.testing.assert_frame_equal(X_again, X)
+    pd.testing.assert_series_equal(y_again, y)
+    for again, before in zip(example.learning.load_ranking(tmp_path, *example.learning.RANKINGS[0]), ranking, strict=True):
+        assert again.to_numpy() == pytest.approx(before.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "message"),
+    [
+        ({}, {"sep": ";", "decimal": ","}, "decimal point"),
+        ({}, {"encoding": "utf-16"}, "UTF-8"),
+        ({"cites": None}, {}, r"lacks the columns \['cites'\]"),
+        ({"articles": "many"}, {}, "no usable articles in row 1"),
+        ({"category": "D"}, {}, "the ratings are"),
+    ],
+)
+def test_the_example_names_what_is_wrong_with_a_file(example, tmp_path, edit, options, message):
+    write_data(tmp_path)
+    path = tmp_path / "journals" / "journals.csv"
+    pd.read_csv(path).assign(**edit).to_csv(path, index=False, **options)
+    with pytest.raises(example.DataError, match=message):
+        example.journals.load(tmp_path)
 
 
 def test_the_benchmarks_scan_finds_what_the_search_finds():

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances
 from sklearn.pipeline import make_pipeline
@@ -21,7 +22,15 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from xstab import XstabWarning
-from xstab.analogy import AnalogyTable, analogical_proportion, explain_preference, find_analogies, surrogate_fidelity
+from xstab.analogy import (
+    AnalogicalClassifier,
+    AnalogyTable,
+    analogical_proportion,
+    explain_by_analogy,
+    explain_preference,
+    find_analogies,
+    surrogate_fidelity,
+)
 from xstab.models import as_predictor
 
 IRIS = load_iris(as_frame=True)
@@ -72,7 +81,7 @@ def drawn(result):
         ([np.nan] * 4, 1, "no feature changes"),
     ],
 )
-def test_row_23_row_24_every_column_type_gives_the_right_degree_and_words(values, degree, words):
+def test_every_column_type_gives_the_right_degree_and_words(values, degree, words):
     # A row equal to the query would be left out, so a column that weighs nothing tells them apart.
     X = pd.DataFrame({"x": values, "row": range(4)})
     analogy = find_analogies(X.iloc[[3]], X.iloc[:3], list("ABA"), label="B", versus="A", weights={"row": 0})[0]
@@ -99,7 +108,7 @@ def test_geometric_changes_read_as_percentages():
     assert found[0].sentence.count("column 0 rises by 50%") == 2
 
 
-def test_row_22_any_container_index_or_column_order_gives_the_same_analogies(loans):
+def test_any_container_index_or_column_order_gives_the_same_analogies(loans):
     X, y = loans
     expected, row = find_analogies(X.iloc[0], X, y), X.iloc[0]
     for query in (row[::-1], dict(row), X.iloc[[0], ::-1].assign(extra=1), list(row), row.to_numpy(), iter(row)):
@@ -137,7 +146,7 @@ def test_a_typed_number_equals_the_same_number_in_a_single_precision_column(dtyp
 
 
 @pytest.mark.parametrize("package", ["lightgbm", "xgboost"])
-def test_row_22_boosted_trees_get_their_columns_in_the_order_of_fitting(package):
+def test_boosted_trees_get_their_columns_in_the_order_of_fitting(package):
     module = pytest.importorskip(package)
     if package == "lightgbm":
         kinds, options = (module.LGBMClassifier, module.LGBMRegressor), {"min_child_samples": 2, "verbose": -1}
@@ -159,7 +168,7 @@ def test_row_22_boosted_trees_get_their_columns_in_the_order_of_fitting(package)
     assert surrogate_fidelity(classifier, backwards[:40], X[40:]) == surrogate_fidelity(classifier, X[:40], X[40:])
 
 
-def test_row_22_a_pipeline_gets_named_columns_and_its_dtypes(loans):
+def test_a_pipeline_gets_named_columns_and_its_dtypes(loans):
     X, y = loans
     X = X.astype({"city": "category"})
     columns = make_column_transformer((OneHotEncoder(), ["city"]), remainder=StandardScaler())
@@ -255,7 +264,7 @@ def test_the_profile_plot_shows_the_four_scaled_rows():
     assert [line.get_linestyle() for line in lines] == ["--", "-", "--", "-"]
 
 
-def test_row_29_markup_and_dollar_signs_are_shown_as_text():
+def test_markup_and_dollar_signs_are_shown_as_text():
     nasty = r"<img src=x> $\oops$ &"
     X = pd.DataFrame({nasty: [nasty, "b"] * 3, "n": range(6)}, index=[f"{nasty}{i}" for i in range(6)])
     table, query = AnalogyTable(X, [nasty, "_b"] * 3), [nasty, 9]
@@ -277,7 +286,7 @@ def test_neighbors_match_scikit_learns_distances():
     assert "do not single out versicolor" in near.sentence
 
 
-def test_row_23_row_24_neighbors_compare_categories_and_missing_values_by_equality():
+def test_neighbors_compare_categories_and_missing_values_by_equality():
     X = pd.DataFrame({"city": ["Oslo", "Lima", "Pune", "Oslo"], "age": [10, np.nan, 20, 30]})
     near = AnalogyTable(X).find_neighbors(["Pune", np.nan])
     assert near.to_frame().to_numpy().tolist() == [[1, 0.5], [2, 0.5], [0, 0], [3, 0]]
@@ -352,7 +361,7 @@ def test_stray_text_in_a_numeric_column_is_pointed_out():
         AnalogyTable(pd.DataFrame({"age": [31, "?", 45.5]}))
 
 
-def test_row_23_numbers_written_as_text_are_pointed_out_unless_listed_as_labels():
+def test_numbers_written_as_text_are_pointed_out_unless_listed_as_labels():
     X = np.array([[31, "Oslo"], [45.5, "Lima"]])  # NumPy turns the numbers into text.
     with pytest.warns(XstabWarning, match="column 0 holds numbers written as text"):
         AnalogyTable(X)
@@ -377,3 +386,26 @@ def test_sparse_tables_and_unhashable_cells_are_refused():
         analogical_proportion(*[sparse.eye(3)] * 4)
     with pytest.raises(TypeError, match="tags holds"):
         find_analogies([1], pd.DataFrame({"tags": [[1], [2], [3]]}))
+
+
+REVIEWS = ["a very good film", "a dull, slow film", "not a good one", "slow but very good"]
+
+
+@pytest.mark.parametrize("texts", [REVIEWS, np.array(REVIEWS), pd.Series(REVIEWS), pd.DataFrame({"text": REVIEWS})])
+def test_texts_in_place_of_a_table_are_named_as_the_cause(texts):
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(REVIEWS, [1, 0, 0, 1])
+    for call in (find_analogies, explain_by_analogy):
+        with pytest.raises(TypeError, match="X holds texts"):
+            call("a good film", texts, model=model)
+    with pytest.raises(TypeError, match="X holds texts"):
+        AnalogicalClassifier().fit(texts, [1, 0, 0, 1])
+    with pytest.raises(TypeError, match="query is a text"):
+        find_analogies("a good film", FLOWERS)
+
+
+def test_the_profile_plot_of_a_mixed_table_writes_labels_in_its_ticks_where_none_can_overprint():
+    X = pd.DataFrame({"pay": ["card", "transfer", "card"], "plan": ["yearly"] * 3, "age": [np.nan, 40, np.nan]})
+    ax = drawn(find_analogies(["transfer", "yearly", 41], X, list("ABA"), label="B", versus="A"))
+    ticks = [tick.get_text() for tick in ax.get_xticklabels()]
+    assert ticks[:3] == ["pay: card → transfer", "plan: yearly", "age: missing → 40"]
+    assert not ax.texts

@@ -115,7 +115,7 @@ def test_the_classifier_learns_the_second_monks_rule_where_neighbours_fail():
     assert KNeighborsClassifier(1, metric="hamming").fit(X[train], y[train]).score(X[test], y[test]) < 0.75
 
 
-def test_row_22_the_classifier_takes_mixed_frames_in_any_order(flats):
+def test_the_classifier_takes_mixed_frames_in_any_order(flats):
     X, scores = flats
     y = pd.Categorical(np.array(["low", "mid", "high"])[scores // 2], ["low", "mid", "high"], ordered=True)
     by_number = AnalogicalClassifier(ordered=True).fit(X, scores // 2).predict_proba(X)
@@ -166,10 +166,13 @@ def test_unbeaten_items_have_finite_scores_and_equal_items_share_a_place():
     assert ranker.rank([[1]]).tolist() == [1]
 
 
-def test_ranking_loss_follows_kendalls_tau_and_counts_ties_half():
+def test_ranking_loss_follows_kendalls_tau_and_somers_d_and_counts_ties_half():
     truth, guess = np.random.default_rng(0).random((2, 30))
     assert ranking_loss(truth, guess) == pytest.approx((1 - stats.kendalltau(truth, guess).statistic) / 2)
     assert ranking_loss([1, 1, 2], [5, 0, 5]) == 0.25
+    assert ranking_loss([1, 2, 3], [7, 7, 7]) == 0.5
+    truth, guess = np.random.default_rng(0).integers(5, size=(2, 40))
+    assert ranking_loss(truth, guess) == pytest.approx((1 - stats.somersd(truth, guess).statistic) / 2)
 
 
 def test_the_ranker_refuses_what_it_cannot_use():

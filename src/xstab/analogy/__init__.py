@@ -1,13 +1,15 @@
 """Explain classes and preferences by analogy: a is to b as c is to d."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xstab.analogy.explanations.curves import Curves
+from xstab.analogy.explanations.find import find_analogies
 from xstab.analogy.explanations.neighbors import Neighbors
 from xstab.analogy.explanations.results import Analogies, Analogy
-from xstab.analogy.explanations.table import AnalogyTable, find_analogies
-from xstab.analogy.preferences.explain import PreferenceAnalogies, PreferenceAnalogy, explain_preference
+from xstab.analogy.explanations.table import AnalogyTable
+from xstab.analogy.preferences.explain import explain_preference
+from xstab.analogy.preferences.results import PreferenceAnalogies, PreferenceAnalogy
 from xstab.analogy.proportions import analogical_proportion
 from xstab.analogy.reasons.explain import explain_by_analogy
 from xstab.analogy.reasons.results import Reason, Reasons
@@ -17,7 +19,8 @@ from xstab.analogy.reasons.support import Support
 if TYPE_CHECKING:
     from xstab.analogy.learners.classifier import AnalogicalClassifier
     from xstab.analogy.learners.fidelity import Fidelity, surrogate_fidelity
-    from xstab.analogy.learners.ranker import AnalogicalRanker, ranking_loss
+    from xstab.analogy.learners.ranker import AnalogicalRanker
+    from xstab.analogy.learners.ranking_loss import ranking_loss
 
 __all__ = [
     "AnalogicalClassifier",
@@ -47,12 +50,12 @@ _LAZY = {
     "AnalogicalClassifier": "learners.classifier",
     "AnalogicalRanker": "learners.ranker",
     "Fidelity": "learners.fidelity",
-    "ranking_loss": "learners.ranker",
+    "ranking_loss": "learners.ranking_loss",
     "surrogate_fidelity": "learners.fidelity",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -33,7 +33,7 @@ def as_n_reasons(k: int) -> int:
 def as_max_columns(max_columns: int) -> int:
     if whole_number("max_columns", max_columns) > MAX_COLUMNS:
         raise ValueError(
-            f"max_columns can be at most {MAX_COLUMNS}; got {max_columns:,}. To compare all columns, use find_analogies."
+            f"max_columns can be at most {MAX_COLUMNS}; got {max_columns:,}. For all columns, use find_analogies."
         )
     return int(max_columns)
 

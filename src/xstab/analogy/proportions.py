@@ -1,19 +1,19 @@
 """The degree to which a is to b as c is to d."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from xstab._checks import is_from, one_of
-from xstab.tables import as_table
+from xstab.tables import as_table, is_frame
 
 KINDS = ("arithmetic", "geometric", "boolean", "nominal")
 #: Two logarithms this far apart have a ratio of zero, to double precision.
 GAP = 64.0
-#: One weight a column, or a mapping in which the other columns weigh 1.
+#: One weight a column, or a mapping in which the other columns weigh 1. With outcomes, also "auto".
 Weights: TypeAlias = ArrayLike | Mapping[Hashable, float] | None
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
@@ -25,9 +25,9 @@ def analogical_proportion(
     d: ArrayLike,
     *,
     kind: str = "arithmetic",
-    aggregate: str | Callable[..., Any] | None = "mean",
-    weights: Any = None,
-) -> Any:
+    aggregate: str | Callable[..., np.ndarray] | None = "mean",
+    weights: Weights = None,
+) -> float | np.ndarray:
     """The degree, from 0 to 1, to which `a` is to `b` as `c` is to `d`.
 
     Parameters
@@ -51,6 +51,7 @@ def analogical_proportion(
     Returns
     -------
     float or ndarray
+        A degree for each position of the leading axes.
 
     Examples
     --------
@@ -73,13 +74,7 @@ def analogical_proportion(
         result = aggregate(degrees, axis=-1)
     else:
         shares = as_weights(weights, range(degrees.shape[-1]) if names is None else names)
-        if aggregate == "mean":
-            result = 1 - (1 - degrees) @ shares
-        elif aggregate == "min":
-            result = (1 - shares / shares.max() * (1 - degrees)).min(axis=-1)
-        else:
-            result = (degrees ** (shares / shares.max())).prod(axis=-1)
-        result = np.round(result, 15).clip(0, 1)  # The shares' sum may miss 1 by a rounding error.
+        result = _aggregated(degrees, aggregate, shares)
     return result if np.ndim(result) else float(result)
 
 
@@ -92,18 +87,18 @@ def closeness(difference: np.ndarray, logs: bool) -> np.ndarray:
     return np.exp(-np.abs(difference)) if logs else np.maximum(1 - np.abs(difference), 0)
 
 
-def with_stand_ins(values: np.ndarray, low: Any, high: Any, gap: float) -> np.ndarray:
+def with_stand_ins(values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, gap: float) -> np.ndarray:
     """Replace log(0) and NaN by numbers so far from [low, high] that only their own like cancels them."""
     zero = 2 * low - high - gap
     return np.where(np.isnan(values), 2 * high - zero + gap, np.where(np.isneginf(values), zero, values))
 
 
-def as_weights(weights: Any, names: Any) -> np.ndarray:
+def as_weights(weights: Weights, names: Iterable[Hashable]) -> np.ndarray:
     """Shares that sum to 1, from one weight a feature or a mapping in which the rest count 1."""
     names = list(names)
     if weights is None:
         weights = np.ones(len(names))
-    elif hasattr(weights, "keys"):
+    elif isinstance(weights, Mapping | pd.Series):
         if unknown := [name for name in dict(weights) if name not in names]:
             raise ValueError(f"weights names {unknown}, but the features are {names}.")
         weights = [dict(weights).get(name, 1) for name in names]
@@ -116,12 +111,23 @@ def as_weights(weights: Any, names: Any) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _aligned(terms: list[Any]) -> tuple[list[np.ndarray], pd.Index | None]:
-    names, arrays = None, []
+def _aggregated(degrees: np.ndarray, aggregate: str, shares: np.ndarray) -> np.ndarray:
+    if aggregate == "mean":
+        result = 1 - (1 - degrees) @ shares
+    elif aggregate == "min":
+        result = (1 - shares / shares.max() * (1 - degrees)).min(axis=-1)
+    else:
+        result = (degrees ** (shares / shares.max())).prod(axis=-1)
+    return np.round(result, 15).clip(0, 1)  # The shares' sum may miss 1 by a rounding error.
+
+
+def _aligned(terms: list[ArrayLike]) -> tuple[list[np.ndarray], pd.Index | None]:
+    names = None
+    arrays = []
     for letter, term in zip("abcd", terms, strict=True):
         if isinstance(term, Mapping):
             term = pd.Series(term, dtype=object)
-        elif is_from(term, "scipy") or (is_from(term, "polars") and hasattr(term, "columns")):
+        elif is_from(term, "scipy") or is_frame(term):
             term = as_table(term, letter)
         if isinstance(term, pd.Series | pd.DataFrame):
             own = term.axes[-1]

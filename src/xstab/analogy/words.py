@@ -53,6 +53,6 @@ def wrapped(*paragraphs: str) -> str:
 
 
 def opening(name: str, noun: str | None = None) -> str:
-    """Start a sentence with a case's name. Only common nouns are capitalised, never an index label."""
-    ours = (f"{noun or 'row'} ", "this ", "the first ", "the second ", "the other ")
+    """Start a sentence with a case's name. Only our own words are capitalised, never a label such as a85."""
+    ours = (f"{noun or 'row'} ", "this ", "the ")
     return name[0].upper() + name[1:] if name.startswith(ours) else name

@@ -70,6 +70,11 @@ class Bank:
         """The sources of these rows, unmixed."""
         return np.broadcast_to(rows[:, None], (len(rows), len(self.cells)))
 
+    def for_each_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of mixtures for all rows, unmixed. Copies of a row are asked once."""
+        first = np.unique(self.kinds, return_index=True)[1]
+        return function(self.whole(first))[self.kinds]
+
     def ask(self, function: Callable[[Table], np.ndarray], sources: np.ndarray) -> np.ndarray:
         """A model's answers for mixtures, which it gets in the table's own container and dtypes."""
         size = max(_CELLS_A_CALL // len(self.cells), 1)

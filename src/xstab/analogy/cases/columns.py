@@ -1,24 +1,22 @@
-"""One column of a table: what it holds, how it becomes numbers, and how a change in it reads."""
+"""One column of a table: what it holds, and how it becomes numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float, is_integer
 
 from xstab._checks import warn
-from xstab.analogy.words import show
 
 _TYPES = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
     **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
 }
-_SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+# Other kinds of value that a query may bring to a column.
 _ALSO_READ = {("number", "boolean"), ("date", "string")}
 
 
@@ -29,7 +27,7 @@ class Column:
     name: Hashable
     title: str
     holds: str
-    codes: dict[Any, int] = field(default_factory=dict)
+    codes: dict[Hashable, int] = field(default_factory=dict)
     zoned: bool = False
     single_precision: bool = False
 
@@ -50,6 +48,11 @@ class Column:
             _warn_of_hidden_numbers(title, labels, np.bincount(places))
         return cls(name, title, holds, {label: i for i, label in enumerate(dict.fromkeys(labels))})
 
+    @property
+    def is_labelled(self) -> bool:
+        """Whether its values are names, ordered or not, rather than amounts."""
+        return self.holds in ("category", "level")
+
     def numbers(self, values: pd.Series) -> np.ndarray:
         """Values in the column's own units, seconds for times and codes for labels; NaN where missing."""
         known = values.notna().to_numpy()
@@ -60,24 +63,7 @@ class Column:
             raise ValueError(f"{self.title} holds infinity. Replace it by a finite or a missing value.")
         return numbers
 
-    def change(self, before: Any, after: Any, *, as_ratio: bool) -> str:
-        """Say how the column changes, as in "income rises by 1,200"."""
-        if pd.isna(before) or pd.isna(after) or self.holds in ("category", "level"):
-            start, end = show(before), show(after)
-            return f"{self.title} " + (f"stays {end}" if start == end else f"goes from {start} to {end}")
-        start, end = self.numbers(pd.Series([before, after], dtype=object))
-        if start == end:
-            return f"{self.title} stays {show(after)}"
-        if as_ratio:
-            if start == 0 or end == 0:
-                return f"{self.title} goes from {show(before)} to {show(after)}"
-            return f"{self.title} {'rises' if end > start else 'falls'} by {_amount(100 * (end / start - 1))}%"
-        if self.holds == "date":
-            return f"{self.title} is {_period(end - start)} {'later' if end > start else 'earlier'}"
-        size = _period(end - start) if self.holds == "duration" else _amount(end - start)
-        return f"{self.title} {'rises' if end > start else 'falls'} by {size}"
-
-    def _read(self, values: pd.Series) -> Any:
+    def _read(self, values: pd.Series) -> np.ndarray | pd.Series:
         if self.holds == "category":
             codes = dict(self.codes)  # A label that the table lacks gets a code of its own.
             places, labels = _factorized(self.title, values)
@@ -97,7 +83,7 @@ class Column:
                 "Give the same kind of value, or list the column in categorical=."
             )
         if self.holds == "number":
-            # A query's 0.1 must equal the table's 0.1, because Eq. 2 tells no change from any small one.
+            # A query's 0.1 must equal the table's 0.1, because a proportion tells no change from any small one.
             return values.to_numpy(dtype=np.float32 if self.single_precision else float)
         if self.holds == "duration":
             return pd.to_timedelta(values).dt.total_seconds()
@@ -134,15 +120,3 @@ def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) ->
             f"{title} holds numbers written as text, so all its values count as labels. "
             "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."
         )
-
-
-def _amount(difference: float) -> str:
-    size = abs(difference)
-    return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"
-
-
-def _period(seconds: float) -> str:
-    size = abs(seconds)
-    unit = next((unit for unit, length in _SECONDS.items() if size >= length), "second")
-    count = _amount(size / _SECONDS[unit])
-    return f"{count} {unit}{'' if count == '1' else 's'}"

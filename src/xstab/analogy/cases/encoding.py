@@ -38,6 +38,8 @@ class Encoding:
         Its values in the columns' own units, with codes for labels and NaN where missing.
     weights : ndarray
         Each column's share in a degree.
+    learns_weights : bool
+        Whether the user asked for learnt weights. They are even until whoever has the outcomes replaces them.
     nominal, identifiers : ndarray of bool
         The columns of labels, and those among them in which no label repeats.
     """
@@ -60,7 +62,8 @@ class Encoding:
             raise ValueError(f"X has {len(table):,} rows; analogies take at most {MAX_ROWS:,}. Sample it.")
         self.frame = pd.DataFrame(table).copy()
         self.layout = Layout(self.frame.columns, named=isinstance(table, pd.DataFrame))
-        self.weights = as_weights(weights, self.frame.columns)
+        self.learns_weights = isinstance(weights, str) and weights == "auto"
+        self.weights = as_weights(None if self.learns_weights else weights, self.frame.columns)
 
         listed = _listed_columns(categorical, self.frame.columns)
         self.columns = tuple(
@@ -76,6 +79,9 @@ class Encoding:
     @cached_property
     def points(self) -> np.ndarray:
         return self._finite(self._places, self._places)
+
+    def weights_by_name(self) -> pd.Series:
+        return pd.Series(self.weights, self.frame.columns, name="weight", copy=True)
 
     def numbers_of(self, rows: pd.DataFrame) -> np.ndarray:
         """Aligned rows as `numbers`."""
@@ -166,7 +172,7 @@ class Encoding:
         unique = self.nominal.copy()
         unique[unique] = [len(pd.unique(values)) == len(values) for values in self.numbers.T[unique]]
         titles = [self.columns[f].title for f in np.flatnonzero(unique & (self.weights > 0))]
-        if titles and len(self.frame) >= _ROWS_TO_SPOT_AN_ID:
+        if titles and not self.learns_weights and len(self.frame) >= _ROWS_TO_SPOT_AN_ID:
             warn(
                 f"No label repeats in {', '.join(titles)}, so it fits no analogy and lowers every degree. "
                 "If it names the rows, make it the index with X.set_index."

@@ -11,14 +11,16 @@ import pandas as pd
 
 from xstab._seeds import stream
 from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.search.arrays import UNIT
 from xstab.display import html, plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: About a minute for one query.
 MAX_TRIPLETS = 10**9
-_STEPS = 1000
-_BLOCK = 2**18
+_STEPS = 1000  # Thresholds are thousandths.
+_BLOCK = 2**18  # Triplets drawn at a time: a few megabytes.
 _LINES = {
     "analogy": ("-", "triplets, by degree of analogy"),
     "similarity": (":", "rows, by 1 − mean distance"),
@@ -42,6 +44,13 @@ class Curves:
         The same by one minus the summed (L1) distance, floored at 0.
     exact : bool
         False if triplets were sampled.
+
+    Examples
+    --------
+    >>> from xstab.analogy import AnalogyTable
+    >>> curves = AnalogyTable([[1], [2], [5], [9]]).curves([6])
+    >>> float(curves.to_frame().similarity[0.5])
+    0.75
     """
 
     thresholds: tuple[float, ...]
@@ -78,12 +87,10 @@ class Curves:
 
 
 def measure_curves(encoding: Encoding, queries: np.ndarray, max_triplets: int, seed: int) -> Curves:
-    from xstab.analogy.search.kernel import UNIT, triplet_losses
+    from xstab.analogy.search.kernel import triplet_losses
 
-    def tally(losses: np.ndarray) -> np.ndarray:
-        return np.bincount(-(-np.minimum(losses, UNIT) // (UNIT // _STEPS)), minlength=_STEPS + 1)
-
-    counts, exact = np.zeros((len(queries), 3, _STEPS + 1)), True
+    counts = np.zeros((len(queries), len(_LINES), _STEPS + 1))
+    exact = True
     for i, query in enumerate(queries):
         points = encoding.points[(encoding.points != query).any(axis=1)]
         n = len(points)
@@ -92,15 +99,21 @@ def measure_curves(encoding: Encoding, queries: np.ndarray, max_triplets: int, s
         sampled = n * (n - 1) * (n - 2) > max_triplets
         exact = exact and not sampled
         for a, b, c in _drawn(n, max_triplets, stream(seed, i)) if sampled else _every(n):
-            counts[i, 0] += tally(triplet_losses(points, a, b, c, query, encoding.weights, encoding.geometric))
+            counts[i, 0] += _tally(triplet_losses(points, a, b, c, query, encoding.weights, encoding.geometric))
         distance = 1 - encoding.similarity(points, query)
-        counts[i, 1] = tally(np.rint(distance * UNIT).astype(np.int64))
+        counts[i, 1] = _tally(np.rint(distance * UNIT).astype(np.int64))
         summed = (distance * np.count_nonzero(encoding.weights)).round(9)
-        counts[i, 2] = tally(np.rint(summed * UNIT).astype(np.int64))
+        counts[i, 2] = _tally(np.rint(summed * UNIT).astype(np.int64))
 
     shares = (counts.cumsum(axis=2) / counts.sum(axis=2, keepdims=True)).mean(axis=0)[:, ::-1]
     analogy, similarity, similarity_summed = map(tuple, shares.tolist())
     return Curves(tuple(step / _STEPS for step in range(_STEPS + 1)), analogy, similarity, similarity_summed, exact)
+
+
+def _tally(losses: np.ndarray) -> np.ndarray:
+    """Count the losses by the number of steps that they take from a degree of 1, rounded up."""
+    step = UNIT // _STEPS
+    return np.bincount((np.minimum(losses, UNIT) + step - 1) // step, minlength=_STEPS + 1)
 
 
 def _every(n: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

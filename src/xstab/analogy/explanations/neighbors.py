@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from xstab._types import Label
 from xstab.analogy.cases.classes import Classes
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.words import degree_text, listed, wrapped
@@ -30,18 +31,25 @@ class Neighbors:
         From 0 to 1.
     labels : tuple or None
         The rows' classes.
-    label
+    label : class or None
         The query's own class, if it is known.
+
+    Examples
+    --------
+    >>> from xstab.analogy import AnalogyTable
+    >>> near = AnalogyTable([[1], [2], [5]], list("aab")).find_neighbors([4], k=2)
+    >>> near.positions, near.similarities, near.distribution
+    ((2, 1), (0.75, 0.5), {'b': 0.5, 'a': 0.5})
     """
 
     positions: tuple[int, ...]
     similarities: tuple[float, ...]
-    labels: tuple[Any, ...] | None
-    label: Any
+    labels: tuple[Label, ...] | None
+    label: Label
     _names: tuple[str, ...]
 
     @property
-    def distribution(self) -> dict[Any, float]:
+    def distribution(self) -> dict[Label, float]:
         """The share of the neighbours in each class, largest first."""
         return {label: count / len(self.positions) for label, count in Counter(self.labels or ()).most_common()}
 

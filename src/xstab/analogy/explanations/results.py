@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from xstab.analogy.explanations.comparison import Compared
+from xstab._types import Label
+from xstab.analogy.explanations.compared import Compared
+from xstab.analogy.sequence import Ranked
 from xstab.analogy.words import degree_text, opening, wrapped
 from xstab.display import html
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 #: A class is singled out when this many of its analogies beat the best of every other class.
 CONVINCING_LEAD = 10
-_CLASSES_SHOWN = 10
+_CLASSES_SHOWN = 10  # In a printed result; `evidence` has them all.
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,31 @@ class Analogy(Compared):
         From 0 to 1.
     labels : tuple or None
         The classes of a, b, c and the query.
+
+    Examples
+    --------
+    >>> from xstab.analogy import find_analogies
+    >>> X = pd.DataFrame({"papers": [120, 20, 300, 75], "open": [True, True, False, False]})
+    >>> best = find_analogies([200, False], X, list("ABAB"), label="B", versus="A")[0]
+    >>> best.a, best.b, best.c, best.degree, best.labels
+    (0, 1, 2, 1.0, ('A', 'B', 'A', 'B'))
     """
 
     a: int
     b: int
     c: int
-    labels: tuple[Any, ...] | None
+    labels: tuple[Label, ...] | None
 
     @property
     def sentence(self) -> str:
         """The analogy in words, in the table's own names and units."""
         compared = self._comparison
         a, b, c, d = compared.names
-        first, second = compared.differences(0, 1), compared.differences(2, 3)
+        first = compared.differences(0, 1)
+        second = compared.differences(2, 3)
         if self.labels is not None:
-            first, second = first + _outcome(*self.labels[:2]), second + _outcome(*self.labels[2:])
+            first += _outcome(*self.labels[:2])
+            second += _outcome(*self.labels[2:])
         return (
             f"{opening(a)} is to {b} as {c} is to {d}. From {a} to {b}, {first}. From {c} to {d}, {second}. "
             + compared.caveat(self.degree)
@@ -57,38 +68,39 @@ class Analogy(Compared):
 class Evidence(NamedTuple):
     """The strongest analogy that would put the query in one class."""
 
-    label: Any
+    label: Label
     best: Analogy | None
     exact: bool
 
 
 @dataclass(frozen=True, repr=False)
-class Analogies(Sequence[Analogy]):
+class Analogies(Ranked[Analogy]):
     """Analogies for one query, strongest first, with the evidence for the other classes.
 
     Attributes
     ----------
-    label
+    label : class
         The class explained; None if the table has no classes.
     exact : bool
         Whether the search was complete. If not, stronger analogies may exist.
     singles_out : bool or None
         Whether ten analogies for `label` are stronger than the best for any other class, by complete
         searches. Copies of a row count once. None if the table has no classes.
+
+    Examples
+    --------
+    >>> from xstab.analogy import find_analogies
+    >>> X = pd.DataFrame({"papers": [120, 20, 300, 75], "open": [True, True, False, False]})
+    >>> found = find_analogies([200, False], X, list("ABAB"), label="B", k=2)
+    >>> len(found), found.exact, found.singles_out, list(found.rivals)
+    (2, True, False, ['A'])
     """
 
-    _items: tuple[Analogy, ...]
-    label: Any
+    label: Label
     exact: bool
     _evidence: tuple[Evidence, ...] = ()
     _lead: int = 0
     _label_inferred: bool = False
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __getitem__(self, position: Any) -> Any:
-        return self._items[position]
 
     @property
     def singles_out(self) -> bool | None:
@@ -97,7 +109,7 @@ class Analogies(Sequence[Analogy]):
         return self._lead >= CONVINCING_LEAD and all(evidence.exact for evidence in self._evidence)
 
     @property
-    def rivals(self) -> dict[Any, Analogy | None]:
+    def rivals(self) -> dict[Label, Analogy | None]:
         """The best analogy for each other class, strongest first; None for a class that has none."""
         return {evidence.label: evidence.best for evidence in self._evidence[1:]}
 
@@ -153,7 +165,8 @@ class Analogies(Sequence[Analogy]):
             return f"No analogy was found: it takes three rows that differ from the query{classes}."
         if not self._evidence:
             return "The table has no classes, so these analogies compare features only."
-        label, degree = self.label, self._items[0].degree
+        label = self.label
+        degree = self._items[0].degree
         own = f"its best ({degree_text(degree)})"
         if len(self._evidence) == 1 or (rival := self._evidence[1].best) is None:
             return f"No analogy was found for any class but {label}, so there is nothing to compare it with."
@@ -176,7 +189,7 @@ class Analogies(Sequence[Analogy]):
         return tables
 
 
-def _outcome(before: Any, after: Any) -> str:
+def _outcome(before: Label, after: Label) -> str:
     return f"; the class stays {after}" if before == after else f"; the class goes from {before} to {after}"
 
 

@@ -1,7 +1,7 @@
 """Classification by analogical transfer."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Hashable
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from tqdm import tqdm
 
 from xstab._checks import warn
-from xstab.analogy.cases.classes import Classes
+from xstab._types import TableLike
+from xstab.analogy.cases.classes import Classes, Ordering
 from xstab.analogy.cases.outcomes import one_per_row
+from xstab.analogy.cases.weights import weights_of_outcomes
 from xstab.analogy.learners.estimator import TableEstimator
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
+from xstab.analogy.proportions import Weights
+from xstab.analogy.search.index import Index
 
 
 class AnalogicalClassifier(ClassifierMixin, TableEstimator):
@@ -29,13 +33,16 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
     ----------
     k : int
         How many analogies vote.
-    ordered, kind, scale, weights, categorical, max_work, n_jobs
-        As in `find_analogies`; `max_work` holds for each predicted row.
+    ordered, kind, scale, weights, categorical, max_work, n_jobs : optional
+        As in `find_analogies`. ``weights="auto"`` learns from the training labels, `max_work` holds for each
+        predicted row, and ``n_jobs=None`` means every core.
 
     Attributes
     ----------
     classes_ : ndarray
         The sorted class labels.
+    weights_ : Series
+        Each column's share in a degree, as given or as learnt.
 
     Examples
     --------
@@ -48,11 +55,11 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
         self,
         k: int = 10,
         *,
-        ordered: bool | Sequence[Any] | None = None,
+        ordered: Ordering = None,
         kind: str = "arithmetic",
         scale: bool = True,
-        weights: Any = None,
-        categorical: Collection[Any] | None = None,
+        weights: Weights = None,
+        categorical: Collection[Hashable] | None = None,
         max_work: float | None = MAX_WORK,
         n_jobs: int | None = None,
     ) -> None:
@@ -65,30 +72,62 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
         self.max_work = max_work
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Encode and index the training table."""
-        from xstab.analogy.search.index import Index
+    def fit(self, X: TableLike, y: object) -> Self:
+        """Encode and index the training table.
 
-        as_k(self.k), as_work(self.max_work), as_threads(self.n_jobs)
+        Parameters
+        ----------
+        X : table
+            The known cases.
+        y : array-like
+            Their classes.
+
+        Returns
+        -------
+        AnalogicalClassifier
+            This classifier.
+        """
+        as_k(self.k)
+        as_work(self.max_work)
+        as_threads(self.n_jobs)
         encoding = self._learn_table(X)
         flat = column_or_1d(y, warn=True)
         labels = one_per_row(y if isinstance(y, pd.Series | pd.Categorical) else flat, "y", encoding.frame.index)
         assert_all_finite(flat, input_name="y")
         check_classification_targets(flat)
-        self._encoding, self._classes = encoding, Classes(labels, self.ordered)
-        self._index = Index(encoding, self._classes.codes, len(self._classes.names))
+        classes = Classes(labels, self.ordered)
+        if encoding.learns_weights:
+            encoding.weights = weights_of_outcomes(encoding, classes.codes, len(classes.names))
+        self._encoding = encoding
+        self._classes = classes
+        self._index = Index(encoding, classes.codes, len(classes.names))
+        self.weights_ = encoding.weights_by_name()
         self.classes_, counts = np.unique(flat, return_counts=True)
         self._prior = counts / counts.sum()
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the votes, in the order of `classes_`."""
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """Give each class's share of the votes.
+
+        Parameters
+        ----------
+        X : table
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+        """
         from xstab.analogy.search.scan import Search
 
         rows = self._rows(X)
-        k, budget, threads = as_k(self.k), as_work(self.max_work), as_threads(self.n_jobs)
+        k = as_k(self.k)
+        budget = as_work(self.max_work)
+        threads = as_threads(self.n_jobs)
         partners = [self._classes.partners(self._classes.code(name, "y")) for name in self.classes_.tolist()]
-        shares, cut_short = np.empty((len(rows), len(partners))), 0
+        shares = np.empty((len(rows), len(partners)))
+        cut_short = 0
         for i, point in enumerate(tqdm(self._encoding.encode(rows), unit="row", delay=5, disable=None)):
             votes, exact = Search(self._index, point, threads, skip_equal=False).votes(partners, k, budget)
             shares[i] = votes / votes.sum() if votes.any() else self._prior
@@ -100,7 +139,18 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
             )
         return shares
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with most votes; among equals, the first in `classes_`."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """Give the class with most votes; among equals, the first in `classes_`.
+
+        Parameters
+        ----------
+        X : table
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray
+            One class a row.
+        """
         columns = self.predict_proba(X).argmax(axis=1)
         return self.classes_[columns]

@@ -1,21 +1,27 @@
 """Ranking by analogical transfer: able2rank (Ahmadi Fahandar and Hüllermeier, AAAI 2018)."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
-from scipy import optimize, special, stats
+from numpy.typing import ArrayLike
+from scipy import stats
 from tqdm import tqdm
 
 from xstab._checks import real_number
-from xstab.analogy.cases.known import KnownPreferences
-from xstab.analogy.cases.outcomes import as_scores
+from xstab._types import TableLike
+from xstab.analogy.cases.known import KnownPreferences, known_preferences
+from xstab.analogy.cases.weights import weights_of_outcomes
+from xstab.analogy.learners.bradley_terry import bradley_terry
 from xstab.analogy.learners.estimator import TableEstimator
+from xstab.analogy.learners.ranking_loss import ranking_loss
 from xstab.analogy.options import as_k, as_threads
+from xstab.analogy.proportions import Weights
 
+#: Each is compared with every pair of items.
 MAX_PREFERENCES = 2_000_000
+#: Their two million pairs each take a vote.
 MAX_ITEMS = 2_000
 
 
@@ -33,8 +39,16 @@ class AnalogicalRanker(TableEstimator):
         How many preferences vote on each pair.
     alpha : float
         The L2 penalty on the scores. It keeps the score of an unbeaten item finite.
-    kind, scale, weights, categorical, n_jobs
-        As in `find_analogies`.
+    kind, scale, weights, categorical, n_jobs : optional
+        As in `find_analogies`. ``weights="auto"`` learns from the known preferences, and ``n_jobs=None`` means
+        every core.
+
+    Attributes
+    ----------
+    n_preferences_ : int
+        How many preferences are known.
+    weights_ : Series
+        Each column's share in a degree, as given or as learnt.
 
     Examples
     --------
@@ -50,8 +64,8 @@ class AnalogicalRanker(TableEstimator):
         alpha: float = 0.1,
         kind: str = "arithmetic",
         scale: bool = True,
-        weights: Any = None,
-        categorical: Collection[Any] | None = None,
+        weights: Weights = None,
+        categorical: Collection[Hashable] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.k = k
@@ -62,7 +76,7 @@ class AnalogicalRanker(TableEstimator):
         self.categorical = categorical
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, pairs: Any = None) -> Self:
+    def fit(self, X: TableLike, y: object = None, *, groups: object = None, pairs: object = None) -> Self:
         """Store the known preferences.
 
         Parameters
@@ -75,47 +89,59 @@ class AnalogicalRanker(TableEstimator):
             The ranking that each row belongs to. Scores are compared only within a group.
         pairs : array-like of shape (n, 2), optional
             Instead of `y`: row positions, the preferred one first.
+
+        Returns
+        -------
+        AnalogicalRanker
+            This ranker.
         """
-        as_k(self.k), as_threads(self.n_jobs), real_number("alpha", self.alpha, strict=True)
+        as_k(self.k)
+        as_threads(self.n_jobs)
+        real_number("alpha", self.alpha, strict=True)
         if (y is None) == (pairs is None) or (y is None and groups is not None):
             raise ValueError("The ranker requires y to be passed, with groups if any, or else pairs alone.")
         encoding = self._learn_table(X)
-        known = KnownPreferences(encoding.frame.index, pairs=pairs, scores=y, groups=groups)
-        blocks, count = [], 0
-        for block in known.blocks(np.ones(len(encoding.frame), bool)):
-            blocks.append(block)
-            count += len(block[0])
-            if count > MAX_PREFERENCES:
-                raise ValueError(
-                    f"The ranker takes at most {MAX_PREFERENCES:,} preferences, those of 2,000 ranked rows. "
-                    "Sample the rows, or pass groups or pairs."
-                )
-        if not count:
-            raise ValueError("y holds no preference: the scores within each group are all equal.")
-        self._encoding, self.n_preferences_ = encoding, count
-        self._better, self._worse = (np.concatenate(side) for side in zip(*blocks, strict=True))
+        known = known_preferences(encoding.frame.index, pairs=pairs, scores=y, groups=groups)
+        self._better, self._worse = _all_pairs(known, len(encoding.frame))
+        if encoding.learns_weights:
+            encoding.weights = weights_of_outcomes(encoding, known.standings())
+        self._encoding = encoding
+        self.n_preferences_ = len(self._better)
+        self.weights_ = encoding.weights_by_name()
         return self
 
-    def votes(self, X: Any) -> np.ndarray:
-        """A square matrix with, at ``[i, j]``, the votes for preferring item i to item j.
+    def votes(self, X: TableLike) -> np.ndarray:
+        """Count the votes on each pair. A preference that fits both directions equally gives half a vote to each.
 
-        A known preference that fits both directions equally gives half a vote to each.
+        Parameters
+        ----------
+        X : table
+            The items to rank together.
+
+        Returns
+        -------
+        ndarray of shape (items, items)
+            At ``[i, j]``, the votes for preferring item i to item j.
         """
         from xstab.analogy.search.kernel import triplet_losses
 
         rows = self._rows(X)
         if len(rows) > MAX_ITEMS:
             raise ValueError(f"At most {MAX_ITEMS:,} items can be ranked together; got {len(rows):,}.")
-        encoding, a, b = self._encoding, self._better, self._worse
+        encoding = self._encoding
+        a = self._better
+        b = self._worse
         points, items = encoding.encode_together(rows)
-        stacked, last = np.vstack([points, items]), min(as_k(self.k), len(a)) - 1
+        stacked = np.vstack([points, items])
+        last = min(as_k(self.k), len(a)) - 1
 
         def losses(c: int, d: int) -> np.ndarray:
             starts = np.full(len(a), len(points) + c)
             return triplet_losses(stacked, a, b, starts, items[d], encoding.weights, encoding.geometric)
 
         def vote(c: int, d: int) -> tuple[float, float]:
-            forward, backward = losses(c, d), losses(d, c)
+            forward = losses(c, d)
+            backward = losses(d, c)
             stronger = np.minimum(forward, backward)
             voters = stronger <= np.partition(stronger, last)[last]
             lead = np.sign(backward[voters] - forward[voters])
@@ -127,60 +153,83 @@ class AnalogicalRanker(TableEstimator):
                 votes[:d, d], votes[d, :d] = zip(*pool.map(vote, range(d), [d] * d), strict=True)
         return votes
 
-    def pair_probabilities(self, X: Any) -> np.ndarray:
-        """A square matrix with, at ``[i, j]``, the share of the votes that prefer item i to item j."""
+    def pair_probabilities(self, X: TableLike) -> np.ndarray:
+        """Give the shares of the votes on each pair.
+
+        Parameters
+        ----------
+        X : table
+            The items to rank together.
+
+        Returns
+        -------
+        ndarray of shape (items, items)
+            At ``[i, j]``, the share that prefers item i to item j.
+        """
         votes = self.votes(X)
         np.fill_diagonal(votes, 1)
         return votes / (votes + votes.T)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each item's Bradley-Terry score (log strength, mean 0) among the rows of `X`; higher is better."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """Score the items.
+
+        Parameters
+        ----------
+        X : table
+            The items to rank together.
+
+        Returns
+        -------
+        ndarray
+            Each item's Bradley-Terry score (log strength, mean 0) among the rows of `X`; higher is better.
+        """
         return bradley_terry(self.pair_probabilities(X), real_number("alpha", self.alpha, strict=True))
 
-    def rank(self, X: Any) -> np.ndarray:
-        """Each item's place among the rows of `X`. The best has 1, and equal items share a place."""
+    def rank(self, X: TableLike) -> np.ndarray:
+        """Rank the items.
+
+        Parameters
+        ----------
+        X : table
+            The items to rank together.
+
+        Returns
+        -------
+        ndarray of int
+            Each item's place among the rows of `X`. The best has 1, and equal items share a place.
+        """
         return stats.rankdata(-self.predict(X), method="min").astype(int)
 
-    def score(self, X: Any, y: Any) -> float:
-        """One minus the `ranking_loss`: the share of pairs put in the right order."""
+    def score(self, X: TableLike, y: ArrayLike) -> float:
+        """Measure how well the items are ranked.
+
+        Parameters
+        ----------
+        X : table
+            The items to rank together.
+        y : array-like
+            Their true scores; higher is better.
+
+        Returns
+        -------
+        float
+            One minus the `ranking_loss`: the share of pairs put in the right order.
+        """
         return 1 - ranking_loss(y, self.predict(X))
 
 
-def ranking_loss(y: Any, predicted: Any) -> float:
-    """The share of pairs with different `y` that `predicted` puts in the wrong order; a tie counts half.
-
-    Both must point the same way: both scores, or both ranks. Chance gives 0.5.
-
-    Examples
-    --------
-    >>> ranking_loss([1, 2, 3, 4], [1, 3, 2, 4])
-    0.16666666666666666
-    """
-    index = y.index if isinstance(y, pd.Series) else pd.RangeIndex(len(y))
-    truth, guess = as_scores(y, "y", index), as_scores(predicted, "predicted", index)
-    pairs = wrong = 0.0
-    for own_truth, own_guess in zip(truth, guess, strict=True):
-        below = guess[truth < own_truth]
-        pairs += len(below)
-        wrong += (below > own_guess).sum() + (below == own_guess).sum() / 2
-    if not pairs:
-        raise ValueError("y holds no preference: its values are all equal.")
-    return float(wrong / pairs)
-
-
-def bradley_terry(wins: np.ndarray, alpha: float) -> np.ndarray:
-    """The scores s that maximise ``sum(wins[i, j] * log(sigmoid(s[i] - s[j]))) - alpha * |s|² / 2``.
-
-    Every pair has played one game: ``wins + wins.T`` is 1.
-    """
-
-    def loss(scores: np.ndarray) -> tuple[float, np.ndarray]:
-        leads = scores[:, None] - scores
-        value = alpha * scores @ scores / 2 - (wins * special.log_expit(leads)).sum()
-        return value, (special.expit(leads) - wins).sum(axis=1) + alpha * scores
-
-    options = {"ftol": 0, "gtol": 1e-9}
-    fit = optimize.minimize(loss, np.zeros(len(wins)), jac=True, method="L-BFGS-B", options=options)
-    # The optimum depends on an item only through its total wins, so equal totals must tie exactly.
-    record = np.unique(wins.sum(axis=1).round(9), return_inverse=True)[1]
-    return (np.bincount(record, fit.x) / np.bincount(record))[record]
+def _all_pairs(known: KnownPreferences, n_rows: int) -> np.ndarray:
+    """The positions of the preferred rows, above those of the others."""
+    blocks = []
+    count = 0
+    for block in known.blocks(np.ones(n_rows, bool)):
+        blocks.append(block)
+        count += len(block[0])
+        if count > MAX_PREFERENCES:
+            raise ValueError(
+                f"The ranker takes at most {MAX_PREFERENCES:,} preferences, those of 2,000 ranked rows. "
+                "Sample the rows, or pass groups or pairs."
+            )
+    if not count:
+        raise ValueError("y holds no preference: the scores within each group are all equal.")
+    return np.hstack(blocks)

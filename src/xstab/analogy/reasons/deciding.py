@@ -1,5 +1,7 @@
 """The few columns in which another row's values change the query's outcome."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -23,50 +25,79 @@ class Swap(NamedTuple):
     columns: tuple[int, ...]
 
 
-def mixtures(bank: Bank, swaps: list[Swap]) -> np.ndarray:
-    sources = bank.whole(np.array([swap.target for swap in swaps])).copy()
-    for row, swap in zip(sources, swaps, strict=True):
-        row[list(swap.columns)] = swap.donor
-    return sources
+@dataclass(frozen=True, eq=False)
+class Swapper:
+    """Asks the judge what becomes of rows that take some values from another."""
 
+    bank: Bank
+    judge: Judge
+    contrast: Contrast
 
-def try_swaps(bank: Bank, judge: Judge, contrast: Contrast, swaps: list[Swap]) -> dict[Swap, float]:
-    """The swaps that account for the difference between their two rows' outcomes, each with the outcome reached."""
-    if not swaps:
-        return {}
-    reached = judge.outcomes(mixtures(bank, swaps))
-    start = judge.judged[[swap.target for swap in swaps]]
-    goal = judge.judged[[swap.donor for swap in swaps]]
-    return {swaps[i]: float(reached[i]) for i in np.flatnonzero(contrast.accounts(start, goal, reached))}
+    @cached_property
+    def columns(self) -> list[int]:
+        """The columns that a reason may name, the most relevant first."""
+        ranked = np.argsort(-self.judge.relevance, kind="stable")
+        possible = self.judge.may_read & ~self.bank.encoding.identifiers
+        return ranked[possible[ranked]][:_MAX_COLUMNS_TRIED].tolist()
 
+    def leans(self, swaps: list[Swap]) -> np.ndarray:
+        """How near each swap brings its row to the other outcome."""
+        return self.contrast.lean(self.judge.scores(self._mixtures(swaps)))
 
-def deciding_swaps(
-    bank: Bank, judge: Judge, contrast: Contrast, query: int, donors: np.ndarray, max_columns: int
-) -> dict[Swap, float]:
-    """For each donor, the smallest sets of columns that a beam search finds to decide the outcome.
+    def passing(self, swaps: list[Swap]) -> dict[Swap, float]:
+        """The swaps that account for the difference between their rows' outcomes, each with the outcome reached."""
+        if not swaps:
+            return {}
+        reached = self.judge.outcomes(self._mixtures(swaps))
+        start = self.judge.judged[[swap.target for swap in swaps]]
+        goal = self.judge.judged[[swap.donor for swap in swaps]]
+        return {swaps[i]: float(reached[i]) for i in np.flatnonzero(self.contrast.accounts(start, goal, reached))}
 
-    No column of a set can be spared, so one that the judge ignores is never in it.
-    """
-    ranked = np.argsort(-judge.relevance, kind="stable")
-    tried = ranked[~bank.encoding.identifiers[ranked]][:_MAX_COLUMNS_TRIED]
-    differing = {donor: tried[bank.gaps(donor, query)[tried] > 0].tolist() for donor in donors.tolist()}
-    found: dict[Swap, float] = {}
-    beam = [Swap(query, donor, ()) for donor in differing]
-    for size in range(1, min(max_columns, len(tried)) + 1):
-        extended = (
-            swap._replace(columns=tuple(sorted((*swap.columns, column))))
-            for swap in beam
-            for column in differing[swap.donor]
-            if column not in swap.columns
-        )
-        swaps = list(dict.fromkeys(extended))
-        found |= try_swaps(bank, judge, contrast, swaps)
-        served = {swap.donor for swap in found}
-        short = [swap for swap in swaps if swap.donor not in served]
-        if not short or size == max_columns:
-            break
-        beam = _most_promising(short, contrast.lean(judge.scores(mixtures(bank, short))))
-    return _minimal(bank, judge, contrast, found)
+    def deciding(self, query: int, donors: np.ndarray, max_columns: int) -> dict[Swap, float]:
+        """For each donor, the smallest sets of columns that a beam search finds to decide the outcome.
+
+        No column of a set can be spared, so one that the judge ignores is never in it.
+        """
+        differing = {donor: self._differing(donor, query) for donor in donors.tolist()}
+        found: dict[Swap, float] = {}
+        beam = [Swap(query, donor, ()) for donor in differing]
+        for size in range(1, max_columns + 1):
+            extended = (
+                Swap(query, donor, tuple(sorted((*columns, column))))
+                for _, donor, columns in beam
+                for column in differing[donor]
+                if column not in columns
+            )
+            swaps = list(dict.fromkeys(extended))
+            found |= self.passing(swaps)
+            served = {swap.donor for swap in found}
+            short = [swap for swap in swaps if swap.donor not in served]
+            if not short or size == max_columns:
+                break
+            beam = _most_promising(short, self.leans(short))
+        return self._minimal(found)
+
+    def _differing(self, donor: int, query: int) -> list[int]:
+        one, other = self.bank.numbers[[donor, query]]
+        same = (one == other) | (np.isnan(one) & np.isnan(other))
+        return [f for f in self.columns if not same[f]]
+
+    def _minimal(self, found: dict[Swap, float]) -> dict[Swap, float]:
+        """Drop columns until none can be spared."""
+        minimal = {}
+        while found:
+            parts = {swap: _without_one(swap) for swap in found}
+            smaller = self.passing(list(dict.fromkeys(part for own in parts.values() for part in own)))
+            minimal |= {swap: found[swap] for swap, own in parts.items() if smaller.keys().isdisjoint(own)}
+            found = smaller
+        return minimal
+
+    def _mixtures(self, swaps: list[Swap]) -> np.ndarray:
+        sources = self.bank.whole(np.array([swap.target for swap in swaps])).copy()
+        rows = [i for i, swap in enumerate(swaps) for _ in swap.columns]
+        columns = [f for swap in swaps for f in swap.columns]
+        sources[rows, columns] = [swaps[i].donor for i in rows]
+        return sources
 
 
 def _most_promising(swaps: list[Swap], leans: np.ndarray) -> list[Swap]:
@@ -77,18 +108,8 @@ def _most_promising(swaps: list[Swap], leans: np.ndarray) -> list[Swap]:
     return [swap for best in kept.values() for swap in best]
 
 
-def _minimal(bank: Bank, judge: Judge, contrast: Contrast, found: dict[Swap, float]) -> dict[Swap, float]:
-    """Drop columns until none can be spared. Every single column was tried already, so two are minimal."""
-    minimal = {}
-    while found:
-        parts = {swap: _without_one(swap) for swap in found}
-        smaller = try_swaps(bank, judge, contrast, list(dict.fromkeys(p for own in parts.values() for p in own)))
-        minimal |= {swap: found[swap] for swap, own in parts.items() if smaller.keys().isdisjoint(own)}
-        found = smaller
-    return minimal
-
-
 def _without_one(swap: Swap) -> list[Swap]:
+    """Every single column was tried already, so a set of two has no part left to try."""
     if len(swap.columns) <= 2:
         return []
     return [swap._replace(columns=rest) for rest in combinations(swap.columns, len(swap.columns) - 1)]

@@ -62,7 +62,7 @@ def explain_by_analogy(
         The most reasons to return.
     names : mapping, optional
         What sentences call each column: ``{"dur": "the duration"}``. A pair also words the values:
-        ``("the duration", "{} months")`` or ``("the account", {"A11": "overdrawn"})``.
+        ``("the duration", "{} months")``, ``("the rate", "{:.1%}")`` or ``("the account", {"A11": "overdrawn"})``.
     noun : str, optional
         What sentences call a row, such as ``"loan"``.
     outcome : mapping or str, optional

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -16,32 +16,38 @@ from xstab._types import Model
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.relevance import StandIn
 from xstab.analogy.reasons.contrasts import Contrast
-from xstab.analogy.reasons.deciding import Swap, deciding_swaps, try_swaps
+from xstab.analogy.reasons.counterparts import rounds_of
+from xstab.analogy.reasons.deciding import Swap, Swapper
 from xstab.analogy.reasons.judges import Judge
 from xstab.analogy.reasons.pairs import Pair, PairSearch
 from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
 
-# Rows tried as c: the nearest, and if they give nothing, more from near to far.
-_NEAR_COUNTERPARTS = 30
-_FAR_COUNTERPARTS = 150
 # The share of the distance that all columns have alike. A reader sees them all, whatever the model reads.
 _EVEN_SHARE = 0.25
+# Of the swaps found, this many get a merit, and on at most this many rows. Each takes a pass over them.
 _SWAPS_WEIGHED = 120
-_SWAPS_A_ROUND = 12
+_ROWS_WEIGHED = 10_000
+# One call to the model tests this many pairs, beyond `k`, for each of this many swaps.
 _PAIRS_A_SWAP = 6
+_SWAPS_A_ROUND = 12
+_PAIRS_AT_LAST = 300  # If none of those passes.
+# In fewer rows, even a real pattern often cannot be told from chance, so the model's word stands.
+_ROWS_TO_SHOW_NOISE = 50
 # A reason's merit is the rise of its support over the base rate, from 0 to 1, less its distances and these.
 _COST_OF_A_COLUMN = 0.2
 _COST_OF_A_REPEAT = 0.15  # For columns, or a row c, that an earlier reason has named.
-_PAIR_WEIGHT = 0.5
+_PAIR_WEIGHT = 0.5  # How well the pair mirrors the query counts half as much as how near c is.
 
 
 class Obstacle(Enum):
     """Why there is no good analogy."""
 
-    NO_SIGNAL = "no column of the table predicts the known outcomes better than chance"
-    UNTYPICAL = "what the table shows of such cases does not point to this outcome"
+    NO_SIGNAL = "no column of the table predicts the known outcomes clearly better than chance"
+    UNTYPICAL = "in the columns that matter, it is like the cases with another outcome"
     NO_COUNTERPART = "the table has no case with the other outcome to compare it with"
-    TOO_MANY_COLUMNS = "no few columns were found that account for the difference. A larger max_columns may help"
+    TOO_MANY_COLUMNS = (
+        "no values of a known case, in {columns}, were found to change its outcome. Try a larger max_columns"
+    )
     NO_PAIR = "some columns account for the difference, but no known pair differs in them alike with the same result"
 
 
@@ -116,8 +122,8 @@ class Inquiry:
         if isinstance(counterparts, Obstacle):
             return counterparts
         obstacle = Obstacle.TOO_MANY_COLUMNS
-        for donors in _near_then_far(counterparts):
-            swaps = deciding_swaps(self.bank, self.judge, self.contrast, self.query, donors, self.max_columns)
+        for donors in rounds_of(counterparts, self._swapper, self.query, self.max_columns):
+            swaps = self._swapper.deciding(self.query, donors, self.max_columns)
             if chosen := self._prove(self._leads(swaps)):
                 return Obstacle.NO_SIGNAL if self._outcomes_are_noise(chosen) else chosen
             if swaps:
@@ -140,6 +146,10 @@ class Inquiry:
         return measure_support(self.contrast.tally(self.known, a, b), self._base_rate)
 
     @cached_property
+    def _swapper(self) -> Swapper:
+        return Swapper(self.bank, self.judge, self.contrast)
+
+    @cached_property
     def _base_rate(self) -> float:
         return base_rate(self.contrast.tally(self.known, self.rows, self.rows))
 
@@ -157,12 +167,8 @@ class Inquiry:
 
     @cached_property
     def _pairs(self) -> PairSearch:
-        rows = self._distinct
-        known_a, known_b = self.contrast.sides(self.known[rows])
-        judged_a, judged_b = self.contrast.sides(self.judge.judged[rows])
-        a_rows = rows[known_a & judged_a]
-        b_rows = rows[known_b & judged_b]
-        return PairSearch(self.bank, self.contrast, self.known, a_rows, b_rows, self._weights, self.from_query)
+        judged = self.judge.judged
+        return PairSearch(self.bank, self.contrast, self.known, judged, self._distinct, self._weights, self.from_query)
 
     def _values(self, columns: tuple[int, ...]) -> list[np.ndarray]:
         return [self.bank.numbers[:, f].take(self.rows) for f in columns]
@@ -188,10 +194,11 @@ class Inquiry:
             + float(self._pairs.distance_elsewhere(np.array([swap.donor]), self.query, swap.columns)[0])
             for swap in swaps
         }
+        sample = replace(self, rows=self.rows[:: math.ceil(len(self.rows) / _ROWS_WEIGHED)])
         leads = []
         for swap in sorted(swaps, key=costs.__getitem__)[:_SWAPS_WEIGHED]:
-            sides = self._sides(swap)
-            support = self.support(sides, swap.columns, [swap.donor])
+            sides = sample._sides(swap)
+            support = sample.support(sides, swap.columns, [swap.donor])
             rise = (support.interval[0] - support.base_rate) / (1 - support.base_rate)
             leads.append(Lead(swap, swaps[swap], sides, rise - costs[swap]))
         return sorted(leads, key=lambda lead: -lead.merit)
@@ -207,34 +214,30 @@ class Inquiry:
     def _prove(self, leads: list[Lead]) -> list[Proof]:
         """Seek pairs for the leads in turn, until there are `k` reasons."""
         proofs: list[Proof] = []
-        chosen: list[Proof] = []
         for start in range(0, len(leads), _SWAPS_A_ROUND):
-            trials = [
-                (lead, pair, Swap(pair.b, pair.a, lead.swap.columns))
-                for lead in leads[start : start + _SWAPS_A_ROUND]
-                for pair in self._pairs.best(lead.swap, self.judge.judged, _PAIRS_A_SWAP + self.k)
-            ]
-            passed = try_swaps(self.bank, self.judge, self.contrast, [swap for _, _, swap in trials])
-            proofs += [Proof(lead, pair, passed[swap]) for lead, pair, swap in trials if swap in passed]
-            chosen = _choose(proofs, self.k)
-            if len(chosen) == self.k:
+            turn = leads[start : start + _SWAPS_A_ROUND]
+            proofs += self._tested({lead: self._pairs.best(lead.swap, _PAIRS_A_SWAP + self.k) for lead in turn})
+            if len(_choose(proofs, self.k)) == self.k:
                 break
-        return chosen
+        if not proofs:
+            # The columns barely turn the query, and so they fail on the rows most like it. Others may be nearer a turn.
+            last = leads[:_SWAPS_A_ROUND]
+            proofs = self._tested({lead: self._pairs.spread(lead.swap, _PAIRS_AT_LAST) for lead in last})
+        return _choose(proofs, self.k)
+
+    def _tested(self, pairs: dict[Lead, list[Pair]]) -> list[Proof]:
+        """The pairs on which their lead's columns decide too."""
+        trials = [(lead, pair, Swap(pair.b, pair.a, lead.swap.columns)) for lead in pairs for pair in pairs[lead]]
+        passed = self._swapper.passing([swap for _, _, swap in trials])
+        return [Proof(lead, pair, passed[swap]) for lead, pair, swap in trials if swap in passed]
 
     def _outcomes_are_noise(self, chosen: list[Proof]) -> bool:
         """A model confirms its own reasons even if it has only memorised `y`. Then no known case is evidence."""
-        if self.y is None or not self.judge.checks:
+        if self.y is None or not self.judge.checks or len(self.rows) < _ROWS_TO_SHOW_NOISE:
             return False
         lead = chosen[0].lead
         support = self.support(lead.sides, lead.swap.columns, [lead.swap.donor])
         return not support.general and not StandIn(self.bank, self.y, self.n_classes, self.rows).matters.any()
-
-
-def _near_then_far(rows: np.ndarray) -> Iterator[np.ndarray]:
-    yield rows[:_NEAR_COUNTERPARTS]
-    rest = rows[_NEAR_COUNTERPARTS:]
-    if len(rest):
-        yield rest[np.unique(np.linspace(0, len(rest) - 1, _FAR_COUNTERPARTS).astype(int))]
 
 
 def _choose(proofs: list[Proof], k: int) -> list[Proof]:

@@ -24,6 +24,10 @@ class Judge(Protocol):
         """How much each column matters; 0 for one that seems not to."""
 
     @property
+    def may_read(self) -> np.ndarray:
+        """The columns that can have any effect on it."""
+
+    @property
     def judged(self) -> np.ndarray:
         """The outcome of each row of the bank."""
 
@@ -50,9 +54,13 @@ class ModelJudge(Judge):
     def relevance(self) -> np.ndarray:
         return model_relevance(self._bank, self._reader.scores)
 
+    @property
+    def may_read(self) -> np.ndarray:
+        return np.ones(len(self._bank.cells), bool)
+
     @cached_property
     def judged(self) -> np.ndarray:
-        return self.outcomes(self._bank.whole(np.arange(len(self._bank.numbers))))
+        return self._bank.for_each_row(self.outcomes)
 
     def outcomes(self, sources: np.ndarray) -> np.ndarray:
         return self._bank.ask(self._reader.outcomes, sources)
@@ -86,9 +94,13 @@ class TableJudge(Judge):
     def relevance(self) -> np.ndarray:
         return self._stand_in.relevance * self._stand_in.matters
 
+    @property
+    def may_read(self) -> np.ndarray:
+        return self._stand_in.matters
+
     @cached_property
     def judged(self) -> np.ndarray:
-        return self.outcomes(self._bank.whole(np.arange(len(self._bank.numbers))))
+        return self._bank.for_each_row(self.outcomes)
 
     def outcomes(self, sources: np.ndarray) -> np.ndarray:
         scores = self.scores(sources)

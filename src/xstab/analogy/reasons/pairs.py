@@ -1,5 +1,6 @@
 """Known pairs that differ as c and the query do in the deciding columns, and little in the others."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,43 +27,35 @@ class Pair(NamedTuple):
 
 
 class PairSearch:
-    """Finds pairs among the rows `a_rows` and `b_rows`. `weights` are the columns' shares in a distance."""
+    """Finds pairs of `rows` that mirror the query's both in their `known` outcomes and in their `judged` ones.
+
+    `weights` are the columns' shares in a distance.
+    """
 
     def __init__(
         self,
         bank: Bank,
         contrast: Contrast,
         known: np.ndarray,
-        a_rows: np.ndarray,
-        b_rows: np.ndarray,
+        judged: np.ndarray,
+        rows: np.ndarray,
         weights: np.ndarray,
         from_query: np.ndarray,
     ) -> None:
         self._bank = bank
         self._contrast = contrast
         self._known = known
-        self._a_rows = a_rows
-        self._b_rows = b_rows
+        self._judged = judged
+        known_a, known_b = contrast.sides(known[rows])
+        judged_a, judged_b = contrast.sides(judged[rows])
+        self._a_rows = rows[known_a & judged_a]
+        self._b_rows = rows[known_b & judged_b]
         self._weights = weights
         self._from_query = from_query
 
-    def best(self, swap: Swap, judged: np.ndarray, count: int) -> list[Pair]:
+    def best(self, swap: Swap, count: int) -> list[Pair]:
         """Up to `count` pairs that mirror the swap's two rows, the best first. No row is in two of them."""
-        query, c, columns = swap
-        bank = self._bank
-        a, b = self._contrast.pairs(
-            self._known, self._like(self._a_rows, c, columns), self._like(self._b_rows, query, columns)
-        )
-        likeness = np.array([self._likeness(f, a, b, c, query) for f in columns])
-        fits = (likeness.min(axis=0) >= MIN_LIKENESS) & self._contrast.mirrors(judged[a], judged[b])
-        fits &= (bank.kinds[a] != bank.kinds[c]) & (bank.kinds[b] != bank.kinds[c])
-        a = a[fits]
-        b = b[fits]
-        costs = (
-            (1 - likeness[:, fits].mean(axis=0))
-            + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns)
-            + (self._offset(a, c, columns) + self._offset(b, query, columns)) / 2
-        )
+        a, b, costs = self._mirroring(swap)
         pairs: list[Pair] = []
         while len(pairs) < count and np.isfinite(costs).any():
             i = costs.argmin()
@@ -70,11 +63,33 @@ class PairSearch:
             costs[np.isin(a, (a[i], b[i])) | np.isin(b, (a[i], b[i]))] = np.inf
         return pairs
 
+    def spread(self, swap: Swap, count: int) -> list[Pair]:
+        """Up to `count` such pairs from the best to the worst, which may share rows."""
+        a, b, costs = self._mirroring(swap)
+        chosen = np.argsort(costs, kind="stable")[:: max(math.ceil(len(costs) / count), 1)]
+        return [Pair(int(a[i]), int(b[i]), float(costs[i])) for i in chosen]
+
     def distance_elsewhere(self, rows: np.ndarray, others: np.ndarray | int, columns: tuple[int, ...]) -> np.ndarray:
         """The weighted mean distance in all columns but these."""
         weights = self._weights.copy()
         weights[list(columns)] = 0
         return self._bank.gaps(rows, others) @ (weights / (weights.sum() or 1))
+
+    def _mirroring(self, swap: Swap) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows a and b of pairs that differ as the swap's two rows do, and the pairs' costs."""
+        query, c, columns = swap
+        kinds = self._bank.kinds
+        like_c = self._like(self._a_rows, c, columns)
+        like_query = self._like(self._b_rows, query, columns)
+        a, b = self._contrast.pairs(self._known, like_c, like_query)
+        likeness = np.array([self._likeness(f, a, b, c, query) for f in columns])
+        fits = (likeness.min(axis=0) >= MIN_LIKENESS) & self._contrast.mirrors(self._judged[a], self._judged[b])
+        fits &= (kinds[a] != kinds[c]) & (kinds[b] != kinds[c])
+        a = a[fits]
+        b = b[fits]
+        mismatch = 1 - likeness[:, fits].mean(axis=0)
+        offset = (self._offset(a, c, columns) + self._offset(b, query, columns)) / 2
+        return a, b, mismatch + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns) + offset
 
     def _like(self, rows: np.ndarray, model_row: int, columns: tuple[int, ...]) -> np.ndarray:
         """The rows that share `model_row`'s labels and missing values in `columns`, the nearest to it first."""

@@ -30,15 +30,16 @@ class Teller:
 
     def reasons(self, versus: Label, preface: str = "") -> Reasons:
         answer = self._inquiry.answer
-        if isinstance(answer, Obstacle):
-            items = ()
-            finding = f"There is no good analogy for {self._new_names[0]}: {answer.value}."
-        else:
-            items = tuple(map(self._reason, answer))  # type: ignore[assignment]
-            finding = items[0].finding  # type: ignore[misc]
+        items = () if isinstance(answer, Obstacle) else tuple(map(self._reason, answer))
+        finding = self._apology(answer) if isinstance(answer, Obstacle) else items[0].finding
         label = self._contrast.label(self._inquiry.shown[self._inquiry.query])
         titles = tuple(self._wording.titles)
         return Reasons(items, label, versus, preface + finding, self._nearest(label), titles, self._inquiry)
+
+    def _apology(self, obstacle: Obstacle) -> str:
+        most = self._inquiry.max_columns
+        cause = obstacle.value.format(columns="one column" if most == 1 else f"{most} columns or fewer")
+        return f"There is no good analogy for {self._new_names[0]}: {cause}."
 
     def _reason(self, proof: Proof) -> Reason:
         inquiry = self._inquiry
@@ -70,7 +71,7 @@ class Teller:
             labels=tuple(map(self._contrast.label, outcomes)),
             sentence=f"{statement}. {self._cause(strips)} {self._echo(strips, names, outcomes)}",
             _views=views,
-            _pattern=Pattern(encoding.layout, columns, proof.lead.sides, self._contrast),
+            _pattern=Pattern(encoding.layout, columns, proof.lead.sides, self._contrast.elsewhere()),
         )
 
     def _cause(self, strips: Sequence[Strip]) -> str:
@@ -91,9 +92,12 @@ class Teller:
             return _UNCHECKED
         a, b, c, query = names
         values, those = ("value", "that") if len(proof.lead.swap.columns) == 1 else ("values", "those")
+        shown = self._inquiry.shown
+        of_query = self._contrast.would(proof.lead.reached, shown[proof.lead.swap.donor])
+        of_b = self._contrast.would(proof.reached, shown[proof.pair.a])
         return (
-            f"The model confirms this: with the {values} of {c}, {query} {self._contrast.would(proof.lead.reached)}, "
-            f"and with {those} of {a}, {b} {self._contrast.would(proof.reached)}."
+            f"The model confirms this: with the {values} of {c}, {query} {of_query}, "
+            f"and with {those} of {a}, {b} {of_b}."
         )
 
     def _strip(self, f: int, rows: list[int]) -> Strip:
@@ -107,7 +111,7 @@ class Teller:
     def _degree(self, rows: list[int], deciding: tuple[int, ...]) -> float:
         columns = list(deciding)
         a, b, c, query = self._bank.encoding.points_of(self._bank.numbers[rows])[:, columns]
-        return float(feature_degrees(a, b, c, query, logs=False).mean().round(12))
+        return float(feature_degrees(a, b, c, query, self._bank.encoding.geometric).mean().round(12))
 
     def _nearest(self, label: Label) -> Neighbors:
         inquiry = self._inquiry

@@ -1,5 +1,6 @@
 """The user's words for rows, columns and values."""
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import TypeAlias
 
@@ -9,11 +10,12 @@ import pandas as pd
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.words import show
 
-#: How a column's values read: a template such as "{} months", or a word for each label.
+#: How a column's values read: a template such as "{} months" or "{:.1%}", or a word for each label.
 Values: TypeAlias = str | Mapping[Hashable, str]
 #: For some columns, what to call them, alone or with their `Values`.
 Names: TypeAlias = Mapping[Hashable, str | tuple[str, Values]]
 
+_FIELD = re.compile(r"\{(?::([^{}]*))?\}")
 # Below this a whole number may be a year, which takes no separator.
 _SEPARATED_FROM = 10_000
 
@@ -35,20 +37,22 @@ class Wording:
             self.titles[f], self._values[f] = _as_name(label, name)
 
     def values(self, f: int, first: object, second: object) -> tuple[str, str]:
-        """Two cells of a column, with as many digits as it takes to tell them apart."""
-        texts = [_cell(first), _cell(second)]
+        """Two different cells of a column, with as many digits as it takes to tell them apart."""
+        texts = self._worded(f, first), self._worded(f, second)
         if texts[0] == texts[1] and isinstance(first, float | np.floating):
-            texts = [str(first), str(second)]
-        return self._worded(f, first, texts[0]), self._worded(f, second, texts[1])
+            return str(first), str(second)
+        return texts
 
-    def value(self, f: int, cell: object) -> str:
-        return self._worded(f, cell, _cell(cell))
-
-    def _worded(self, f: int, cell: object, text: str) -> str:
+    def _worded(self, f: int, cell: object) -> str:
         values = self._values[f]
         if pd.isna(cell):
-            return text
-        return values.replace("{}", text) if isinstance(values, str) else str(values.get(cell, text))
+            return show(cell)
+        if isinstance(values, Mapping):
+            return str(values.get(cell, _cell(cell)))
+        try:
+            return _FIELD.sub(lambda field: format(cell, field[1]) if field[1] else _cell(cell), values)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The template {values!r} in names does not fit the value {cell!r}. Use {{}}.") from error
 
 
 def _cell(cell: object) -> str:
@@ -63,7 +67,7 @@ def _as_name(label: Hashable, name: object) -> tuple[str, Values]:
         return name, "{}"
     if isinstance(name, tuple | list) and len(name) == 2 and isinstance(name[0], str):
         title, values = name
-        if isinstance(values, Mapping) or (isinstance(values, str) and "{}" in values):
+        if isinstance(values, Mapping) or (isinstance(values, str) and _FIELD.search(values)):
             return title, values
     raise ValueError(
         f'names[{label!r}] must be a name, or a pair such as ("the duration", "{{}} months") or '

@@ -7,67 +7,88 @@ the file that defines a function.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
+from xstab._compiled import compiled
 from xstab.analogy.search.arrays import UNIT, WIDTH, Cutoff, Goal, Strands, Tree
 
-_BATCH = 16
-_NEVER = 2 * UNIT
+_BATCH = 16  # Targets that go down the tree together.
+_NEVER = 2 * UNIT  # A loss that no cutoff admits.
 # Sums may be reordered and all coordinates are finite, which lets LLVM vectorise.
 _FAST = {"reassoc", "nnan", "ninf", "nsz"}
 
+#: What an intrinsic returns: its signature, and the function that writes its code.
+Intrinsic: TypeAlias = tuple[Signature, Callable[..., ir.Value]]
+
 
 @intrinsic
-def _near_children(_context: Any, boxes: Any, node: Any, targets: Any, i: Any, caps: Any, limit: Any) -> Any:
+def _near_children(
+    _context: Context,
+    boxes: types.Type,
+    node: types.Type,
+    targets: types.Type,
+    i: types.Type,
+    caps: types.Type,
+    limit: types.Type,
+) -> Intrinsic:
     """A bit for each child of `node` that may hold a row within `limit` of ``targets[i]``.
 
     The distance is ``sum(min(gap[f], caps[f]))``, where a gap runs from the target to the
-    child's box. It is written as portable LLVM vector code because numba cannot turn a
-    comparison into a bit mask.
+    child's box. It is written as portable LLVM vector code, with which the whole search is several
+    times as fast as with plain loops. benchmarks/analogy_kernel.py has those, and times the two.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        _, node, _, i, _, limit = args
         boxes, targets, caps = (context.make_array(signature.args[at])(context, builder, args[at]) for at in (0, 2, 4))
-        target = builder.gep(targets.data, [builder.mul(args[3], caps.nitems)])
+        target = builder.gep(targets.data, [builder.mul(i, caps.nitems)])
         vector = ir.VectorType(ir.FloatType(), WIDTH)
         zeros = vector([0.0] * WIDTH)
 
-        def repeated(value: Any) -> Any:
+        def repeated(value: ir.Value) -> ir.Value:
             first = builder.insert_element(zeros, value, ir.IntType(32)(0))
             lanes = ir.VectorType(ir.IntType(32), WIDTH)([0] * WIDTH)
             return builder.shuffle_vector(first, zeros, lanes)
 
-        def pick(comparison: str, left: Any, right: Any) -> Any:
+        def pick(comparison: str, left: ir.Value, right: ir.Value) -> ir.Value:
             return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
 
-        def load(position: Any) -> Any:
+        def load(position: ir.Value) -> ir.Value:
             address = builder.gep(boxes.data, [builder.mul(position, position.type(WIDTH))])
             return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
 
         total = cgutils.alloca_once_value(builder, zeros)
         with cgutils.for_range(builder, caps.nitems) as feature:
-            at = builder.add(builder.mul(args[1], caps.nitems), feature.index)
-            at = builder.add(at, at)
-            low, high = load(at), load(builder.add(at, at.type(1)))
+            at = builder.add(builder.mul(node, caps.nitems), feature.index)
+            at = builder.add(at, at)  # Each feature has two vectors.
+            low = load(at)
+            high = load(builder.add(at, at.type(1)))
             value = repeated(builder.load(builder.gep(target, [feature.index])))
             cap = repeated(builder.load(builder.gep(caps.data, [feature.index])))
             gap = builder.fsub(pick(">", low, value), pick("<", high, value))
             builder.store(builder.fadd(builder.load(total), pick("<", gap, cap)), total)
-        near = builder.fcmp_ordered("<=", builder.load(total), repeated(args[5]))
+        near = builder.fcmp_ordered("<=", builder.load(total), repeated(limit))
         return builder.zext(builder.bitcast(near, ir.IntType(WIDTH)), ir.IntType(64))
 
     return types.int64(boxes, types.intp, targets, types.intp, caps, types.float32), generate
 
 
 @intrinsic
-def _count_bits(_context: Any, mask: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def _count_bits(_context: Context, mask: types.Type) -> Intrinsic:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.ctpop(args[0])
 
     return types.int64(types.int64), generate
@@ -92,22 +113,26 @@ def _both_losses(
     # Two loops, because a call to expm1 would keep the usual one from being vectorised.
     if geometric:
         for f in range(len(d)):
-            ab, cd = points[a, f] - points[b, f], points[c, f] - d[f]
-            ac, bd = points[a, f] - points[c, f], points[b, f] - d[f]
+            ab = points[a, f] - points[b, f]
+            cd = points[c, f] - d[f]
+            ac = points[a, f] - points[c, f]
+            bd = points[b, f] - d[f]
             loss = -math.expm1(-abs(ab - cd))
             direct += weights[f] * (1.0 if _signs_differ(ab, cd) else loss)
             swapped += weights[f] * (1.0 if _signs_differ(ac, bd) else loss)
     else:
         for f in range(len(d)):
-            ab, cd = points[a, f] - points[b, f], points[c, f] - d[f]
-            ac, bd = points[a, f] - points[c, f], points[b, f] - d[f]
+            ab = points[a, f] - points[b, f]
+            cd = points[c, f] - d[f]
+            ac = points[a, f] - points[c, f]
+            bd = points[b, f] - d[f]
             loss = min(abs(ab - cd), 1.0)
             direct += weights[f] * (1.0 if _signs_differ(ab, cd) else loss)
             swapped += weights[f] * (1.0 if _signs_differ(ac, bd) else loss)
     return int(direct * UNIT + 0.5), int(swapped * UNIT + 0.5)
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def triplet_losses(
     points: np.ndarray,
     a: np.ndarray,
@@ -124,7 +149,7 @@ def triplet_losses(
     return losses
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def advance(
     tree: Tree,
     goal: Goal,
@@ -141,12 +166,14 @@ def advance(
     no later than `cutoff` in the order (loss, a, b, c) are its hits. Of two equally strong orders
     of a triplet, the one whose b is nearer the query is kept.
     """
+    # Taken out once: reading a tuple's array inside the loops would count a reference each time.
     points, boxes, first_child, occupied = tree.points, tree.boxes, tree.first_child, tree.occupied
     groups, starts, roots, positions = tree.groups, tree.starts, tree.roots, tree.positions
     weights, slopes, caps, geometric = tree.weights, tree.slopes, tree.caps, tree.geometric
     d, copies, partner, schedule = goal.query, goal.copies, goal.partner, goal.schedule
     nearness, hits = goal.nearness, strands.hits
-    n_nodes, n_rows = len(boxes), len(points)
+    n_nodes = len(boxes)
+    n_rows = len(points)
     queue = np.empty(_BATCH * (n_nodes + n_rows) + 2, np.int64)
     targets = np.empty((_BATCH, len(d)), np.float32)
     limit = np.float32(radius)
@@ -158,10 +185,13 @@ def advance(
             b = schedule[turn]
             first_c = max(first_c, b)
             if first_c == n_rows:
-                turn, first_c = turn + len(strands.cursor), 0
+                turn += len(strands.cursor)
+                first_c = 0
                 continue
-            direct, swapped = partner[groups[b], groups[first_c]], partner[groups[first_c], groups[b]]
-            group, class_end = max(direct, swapped), starts[groups[first_c] + 1]
+            direct = partner[groups[b], groups[first_c]]
+            swapped = partner[groups[first_c], groups[b]]
+            group = max(direct, swapped)
+            class_end = starts[groups[first_c] + 1]
             if group < 0 or roots[group] < 0:
                 first_c = class_end
                 continue
@@ -174,12 +204,14 @@ def advance(
                 for f in range(len(d)):
                     targets[i, f] = (points[b, f] + points[first_c + i, f] - d[f]) * slopes[f]
             # Breadth first. Rows are numbered after the nodes, so they end the queue, ordered by (c, a).
-            head, tail = 0, batch
+            head = 0
+            tail = batch
             while head < tail and queue[head] < n_nodes * _BATCH:
                 node, i = divmod(queue[head], _BATCH)
                 head += 1
                 near = _near_children(boxes, node, targets, i, caps, limit) & occupied[node]
-                child, end = first_child[node] * _BATCH + i, tail + _count_bits(near)
+                child = first_child[node] * _BATCH + i
+                end = tail + _count_bits(near)
                 while True:  # Two at a time, needed or not: that spares most unpredictable branches.
                     queue[tail] = child + _lowest_bit(near) * _BATCH
                     near &= near - 1
@@ -193,12 +225,14 @@ def advance(
 
             resume = first_c + batch, 0
             for place in range(head, tail):
-                a, c = queue[place] // _BATCH - n_nodes, first_c + queue[place] % _BATCH
+                a = queue[place] // _BATCH - n_nodes
+                c = first_c + queue[place] % _BATCH
                 steps += 1
                 if (c == first_c and a < next_a) or copies[a] <= (a == b) + (a == c) or copies[c] <= (b == c):
                     continue
                 one, other = _both_losses(points, a, b, c, d, weights, geometric)
-                one, other = one if direct >= 0 else _NEVER, other if swapped >= 0 else _NEVER
+                one = one if direct >= 0 else _NEVER
+                other = other if swapped >= 0 else _NEVER
                 if (one, nearness[b]) <= (other, nearness[c]):
                     hit = (one, positions[a], positions[b], positions[c])
                 else:
@@ -212,6 +246,8 @@ def advance(
                         break
             first_c, next_a = resume
 
-        cursor = strands.cursor[strand]
-        cursor[0], cursor[1], cursor[2] = turn, first_c, next_a
-        strands.steps[strand], strands.n_hits[strand] = steps, n_hits
+        strands.cursor[strand, 0] = turn
+        strands.cursor[strand, 1] = first_c
+        strands.cursor[strand, 2] = next_a
+        strands.steps[strand] = steps
+        strands.n_hits[strand] = n_hits

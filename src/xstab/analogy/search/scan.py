@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -21,11 +22,18 @@ from xstab.analogy.search.arrays import UNIT, Cutoff, Goal, Strands
 from xstab.analogy.search.index import Index
 from xstab.analogy.search.kernel import advance
 
-_STRANDS = 32
+_STRANDS = 32  # enough to keep the cores of a workstation busy
 _ROUND_WORK = 10**7  # for one strand: about ten milliseconds
 _STEP_OVERHEAD = 8  # what a step costs before its first feature, in features
 _HIT_WORK = 100  # what it costs to hand a hit to Python
-_ROWS_WORTH_THREADS = 256
+_ROWS_WORTH_THREADS = 256  # on fewer, starting threads takes longer than the search
+# A strand hands over its hits when its room is full. A small room tightens the cutoff soon; ties need a large one.
+_LEAST_ROOM = 16
+_MOST_ROOM = 4096
+_ROOM_GROWTH = 4
+# Diverse analogies are picked from a pool of the strongest, many of which share rows.
+_POOL_AN_ANALOGY = 20
+_LARGEST_POOL = 1000
 _LAST = np.iinfo(np.int64).max
 
 
@@ -36,6 +44,10 @@ class Match(NamedTuple):
     a: int
     b: int
     c: int
+
+    @property
+    def rows(self) -> list[int]:
+        return [self.a, self.b, self.c]
 
 
 class Found(NamedTuple):
@@ -74,18 +86,19 @@ class Search:
         if not diverse:
             pool, distinct, exact = self.strongest(partner, max(k, at_least), max_work)
             return Found(pool[:k], distinct, exact)
-        usable, deadline = self._usable.copy(), self.work + max_work
-        pool_size = max(min(20 * k, 1000), at_least)
+        usable = self._usable.copy()
+        deadline = self.work + max_work
+        pool_size = max(min(_POOL_AN_ANALOGY * k, _LARGEST_POOL), at_least)
         chosen: list[Match] = []
         strongest: list[float] = []
         exact = True
         while len(chosen) < k:
             pool, distinct, complete = self._strongest(partner, pool_size, usable, deadline)
-            strongest, exact = strongest or distinct, exact and complete
+            strongest = strongest or distinct
+            exact &= complete
             for match in pool:
-                rows = [match.a, match.b, match.c]
-                if usable[rows].all():
-                    usable[rows] = False
+                if usable[match.rows].all():
+                    usable[match.rows] = False
                     chosen.append(match)
             if len(pool) < pool_size:
                 break
@@ -97,26 +110,18 @@ class Search:
         A triplet of degree 0 has no vote.
         """
         copies = self._index.copies(self._usable)
-        losses, tally = np.empty(0, np.int64), np.empty((0, len(partners)))
-        cutoff, exact, deadline = (UNIT - 1, _LAST, _LAST, _LAST), True, self.work + max_work
+        ballot = _Ballot(len(partners), k)
+        deadline = self.work + max_work
+        exact = True
 
-        def count(hits: np.ndarray) -> Cutoff:
-            nonlocal losses, tally, cutoff
-            losses, level = np.unique(np.concatenate([losses, hits[:, 0]]), return_inverse=True)
-            earlier, tally = tally, np.zeros((len(losses), len(partners)))
-            tally[level[: len(earlier)]] = earlier
-            ways = self._index.multiplicity(hits[:, 1:], copies)
-            tally[:, label] += np.bincount(level[len(earlier) :], ways, len(losses))
-            last = np.searchsorted(tally.sum(axis=1).cumsum(), k)
-            if last < len(losses):
-                losses, tally = losses[: last + 1], tally[: last + 1]
-                cutoff = (int(losses[-1]), _LAST, _LAST, _LAST)
-            return cutoff
+        def count(label: int, hits: np.ndarray) -> Cutoff:
+            ballot.add(label, hits[:, 0], self._index.multiplicity(hits[:, 1:], copies))
+            return ballot.cutoff
 
         for label, partner in enumerate(partners):
             share = (deadline - self.work) / (len(partners) - label)
-            exact &= self._scan(partner, copies, count, cutoff, k, self.work + share)
-        return tally.sum(axis=0), exact
+            exact &= self._scan(partner, copies, partial(count, label), ballot.cutoff, k, self.work + share)
+        return ballot.tally.sum(axis=0), exact
 
     def _strongest(self, partner: np.ndarray, k: int, usable: np.ndarray, deadline: float) -> Found:
         best = np.empty((0, 4), np.int64)
@@ -149,12 +154,11 @@ class Search:
 
         Returns False if `work` reached the deadline first. One round is always run.
         """
-        index = self._index
         goal = Goal(self._query, copies, partner, self._schedule[copies[self._schedule] > 0], self._nearness)
         cursor = np.zeros((_STRANDS, 3), np.int64)
         cursor[:, 0] = np.arange(_STRANDS)
         step_work = len(self._query) + _STEP_OVERHEAD
-        room = 16 + k // 4
+        room = _LEAST_ROOM + k // _ROOM_GROWTH
 
         with ThreadPoolExecutor(self._n_threads) as pool:
             while True:
@@ -164,22 +168,51 @@ class Search:
                 n_hits, steps = np.zeros((2, _STRANDS), np.int64)
                 strands = Strands(cursor, np.empty((_STRANDS, room, 4), np.int64), n_hits, steps)
                 allowance = min(_ROUND_WORK, (deadline - self.work) / len(running))
-                limits = cutoff, index.radius(cutoff[0], self._query)
                 quota = int(max(allowance // step_work, 0)) + 1
-                if self._n_threads == 1:
-                    advance(index.tree, goal, strands, running, *limits, quota)
-                else:
-                    shares = np.array_split(running, min(2 * self._n_threads, len(running)))
-                    for job in [
-                        pool.submit(advance, index.tree, goal, strands, share, *limits, quota) for share in shares
-                    ]:
-                        job.result()
+                self._run_round(pool, goal, strands, running, cutoff, quota)
 
                 hits = strands.hits[np.arange(room) < n_hits[:, None]]
                 self.work += int(steps.sum()) * step_work + len(hits) * _HIT_WORK
                 if len(hits):
-                    before, cutoff = cutoff, collect(hits)
+                    before = cutoff
+                    cutoff = collect(hits)
                     if cutoff[0] == before[0] and n_hits.max() == room:
-                        room = min(4 * room, max(room, 4096))  # ties: hand over more at a time
+                        room = min(_ROOM_GROWTH * room, max(room, _MOST_ROOM))
                 if self.work >= deadline:
                     return bool((cursor[:, 0] >= len(goal.schedule)).all())
+
+    def _run_round(
+        self, pool: ThreadPoolExecutor, goal: Goal, strands: Strands, running: np.ndarray, cutoff: Cutoff, quota: int
+    ) -> None:
+        radius = self._index.radius(cutoff[0], self._query)
+
+        def run(chosen: np.ndarray) -> None:
+            advance(self._index.tree, goal, strands, chosen, cutoff, radius, quota)
+
+        if self._n_threads == 1:
+            run(running)
+        else:
+            # Two shares a thread, so that one which finishes early finds more to do.
+            list(pool.map(run, np.array_split(running, min(2 * self._n_threads, len(running)))))
+
+
+class _Ballot:
+    """The votes of each class at each loss, up to the loss at which `k` votes are reached."""
+
+    def __init__(self, n_classes: int, k: int) -> None:
+        self._k = k
+        self._losses = np.empty(0, np.int64)
+        self.tally = np.empty((0, n_classes))
+        self.cutoff: Cutoff = (UNIT - 1, _LAST, _LAST, _LAST)
+
+    def add(self, label: int, losses: np.ndarray, votes: np.ndarray) -> None:
+        n_earlier = len(self._losses)
+        self._losses, level = np.unique(np.concatenate([self._losses, losses]), return_inverse=True)
+        tally = np.zeros((len(self._losses), self.tally.shape[1]))
+        tally[level[:n_earlier]] = self.tally
+        tally[:, label] += np.bincount(level[n_earlier:], votes, len(tally))
+        last = np.searchsorted(tally.sum(axis=1).cumsum(), self._k)
+        if last < len(tally):
+            self.cutoff = (int(self._losses[last]), _LAST, _LAST, _LAST)
+        self._losses = self._losses[: last + 1]
+        self.tally = tally[: last + 1]

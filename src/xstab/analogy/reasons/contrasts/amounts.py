@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from xstab.analogy.cases.outcomes import as_scores
-from xstab.analogy.reasons.contrasts.protocol import Contrast, Tally, tally_leads
+from xstab.analogy.reasons.contrasts.protocol import ACCOUNTED_SHARE, Contrast, Tally, tally_leads
 
-#: An amount has no boundary to cross, so the named columns must carry this share of the difference.
-ACCOUNTED_SHARE = 2 / 3
 # Two differences are alike if neither is more than this many times the other.
 _ALIKE = 2.0
 # How far c's amount may lie from the one asked about, as a share of the difference.
@@ -60,8 +58,8 @@ class AmountContrast(Contrast):
     def echo(self, b: str, a: str, own: float, other: float) -> str:
         return f"and the {self.noun} of {b} is {self._difference(own, other)}"
 
-    def would(self, outcome: float) -> str:
-        return f"would come to {self.caption(outcome)}"
+    def would(self, reached: float, goal: float) -> str:
+        return f"would come to {self.caption(reached)}"
 
     def caption(self, outcome: float) -> str:
         """With as many decimals as give the difference three digits."""

@@ -10,6 +10,9 @@ from xstab._types import Label
 from xstab.analogy.cases.outcomes import one_per_row
 from xstab.analogy.reasons.contrasts.protocol import Contrast, Tally, tally_leads
 
+# A forest gives probabilities of exactly 0, which have no logarithm.
+_LEAST_PROBABILITY = 1e-4
+
 
 @dataclass(frozen=True)
 class ClassContrast(Contrast):
@@ -33,6 +36,9 @@ class ClassContrast(Contrast):
         return reached == goal
 
     def lean(self, scores: np.ndarray) -> np.ndarray:
+        """A margin. That of probabilities is taken between their logarithms, in which effects come nearer to adding."""
+        if scores.min() >= 0:
+            scores = np.log(scores + _LEAST_PROBABILITY)
         return scores[:, self.other] - np.delete(scores, self.other, axis=1).max(axis=1)
 
     def tally(self, known: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[Tally, Tally]:
@@ -63,10 +69,10 @@ class ClassContrast(Contrast):
             return "with the same result"
         return f"and are as far apart in class ({self.caption(own)} against {self.caption(other)})"
 
-    def would(self, outcome: float) -> str:
-        if self.label(outcome) in self.words:
-            return f"would be {self.caption(outcome)}"
-        return f"would be classed as {self.caption(outcome)}"
+    def would(self, reached: float, goal: float) -> str:
+        if self.label(reached) in self.words:
+            return f"would be {self.caption(reached)}"
+        return f"would be classed as {self.caption(reached)}"
 
     def caption(self, outcome: float) -> str:
         label = self.label(outcome)

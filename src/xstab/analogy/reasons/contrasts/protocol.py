@@ -1,5 +1,7 @@
 """The protocol of a contrast between the query's outcome and another."""
 
+from __future__ import annotations
+
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -7,6 +9,8 @@ import pandas as pd
 
 from xstab._types import Label
 
+#: An amount or a score has no boundary to cross, so the named columns must carry this share of the difference.
+ACCOUNTED_SHARE = 2 / 3
 # Rows tried as a and as b. All their pairs are compared, so the cost is the square.
 _ROWS_A_SIDE = 100
 
@@ -51,6 +55,10 @@ class Contrast(Protocol):
     def tally(self, known: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[Tally, Tally]:
         """Count, among all pairs of the rows `a` and `b`, those whose outcome changes in the same way."""
 
+    def elsewhere(self) -> Contrast:
+        """This contrast for the rows of another table."""
+        return self
+
     def read(self, y: object, index: pd.Index) -> np.ndarray:
         """A user's outcomes for the rows of a table, as floats."""
 
@@ -63,8 +71,8 @@ class Contrast(Protocol):
     def echo(self, b: str, a: str, own: float, other: float) -> str:
         """Say what came of the same difference between two known cases."""
 
-    def would(self, outcome: float) -> str:
-        """What a case would get, as in "would be approved"."""
+    def would(self, reached: float, goal: float) -> str:
+        """What a case would get with the values of one whose outcome is `goal`, as in "would be approved"."""
 
     def caption(self, outcome: float) -> str:
         """An outcome in a word or two, for a plot."""

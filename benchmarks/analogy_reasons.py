@@ -1,0 +1,216 @@
+"""Measure whether the reasons of `explain_by_analogy` are true, general and quick.
+
+    python benchmarks/analogy_reasons.py --data DIR
+
+Every reason is checked here afresh, by editing the rows with pandas and asking the model.
+"""
+
+import argparse
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from analogy_tables import MODELS, TABLES, fitted, load
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import Pipeline
+
+from xstab import XstabWarning, explain_by_analogy
+from xstab.analogy import Reason
+
+NOISE_COLUMNS = 10
+MORE_COLUMNS = 5
+MONKS_RULES = {
+    "monks1": {"head_shape", "body_shape", "jacket_color"},
+    "monks3": {"body_shape", "holding", "jacket_color"},
+}
+# Queries on one split or one shuffle share its luck, so there are many of those with a few queries each.
+QUERIES_A_DRAW = 4
+
+Row = dict[str, object]
+
+
+def holds(reason: Reason, query: pd.DataFrame, X: pd.DataFrame, model: Pipeline) -> bool:
+    """Whether the query with c's values gets c's class, and b with a's values gets a's."""
+    a, b, c = (X.iloc[[row]] for row in (reason.a, reason.b, reason.c))
+    for target, donor in ((query, c), (b, a)):
+        mixed = target.assign(**{name: donor[name].to_numpy() for name in reason.columns})
+        before, after, wanted = model.predict(pd.concat([target, mixed, donor]))
+        if not before != after == wanted:
+            return False
+    return True
+
+
+def with_noise(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Half of the added columns are numbers, and half labels."""
+    draws = (rng.normal(size=len(X)) if j % 2 else rng.choice(list("pqr"), len(X)) for j in range(NOISE_COLUMNS))
+    return X.assign(**{f"noise_{j}": values for j, values in enumerate(draws)})
+
+
+def rows_of(X: pd.DataFrame, count: int) -> Iterator[pd.DataFrame]:
+    return (X.iloc[[i]] for i in range(min(count, len(X))))
+
+
+def verified(args: argparse.Namespace) -> Iterator[Row]:
+    """Held-out rows are explained by the training rows. Targets: 95% confirmed, with two columns on average."""
+    for name in args.tables:
+        X, y = load(args.data, name)
+        known, new, y_known, _ = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
+        model = fitted(known, y_known, args.model)
+        asked = list(rows_of(new, args.queries))
+        answers = [explain_by_analogy(query, known, y_known, model=model) for query in asked]
+        best = [(found[0], query) for found, query in zip(answers, asked, strict=True) if found]
+        confirmed = sum(holds(reason, query, known, model) for reason, query in best)
+        wider = [
+            holds(reason, query, known, model)
+            for found, query in zip(answers, asked, strict=True)
+            if not found
+            for reason in explain_by_analogy(query, known, y_known, model=model, max_columns=MORE_COLUMNS)[:1]
+        ]
+        yield {
+            "table": name,
+            "queries": len(asked),
+            "confirmed": confirmed / len(asked),
+            "refuted": len(best) - confirmed,
+            "columns": np.mean([len(reason.columns) for reason, _ in best]),
+            "general": np.mean([reason.support.general for reason, _ in best]),
+            f"confirmed_up_to_{MORE_COLUMNS}_columns": (confirmed + sum(wider)) / len(asked),
+        }
+
+
+def noise(args: argparse.Namespace) -> Iterator[Row]:
+    """Ten columns are added that the model ignores. Target: none is ever named."""
+    for name in args.tables:
+        X, y = load(args.data, name)
+        model = fitted(X, y, args.model)
+        table = with_noise(X, np.random.default_rng(args.seed))
+        queries = rows_of(table.sample(frac=1, random_state=args.seed), args.queries // QUERIES_A_DRAW)
+        reasons = [reason for query in queries for reason in explain_by_analogy(query, table, y, model=model, k=10)]
+        named = sum(column.startswith("noise_") for reason in reasons for column in reason.columns)
+        yield {"table": name, "reasons": len(reasons), "noise_named": named}
+
+
+def monks(args: argparse.Namespace) -> Iterator[Row]:
+    """No model, and the standard training sets. Target: 95% name only the columns of the rule."""
+    for name, rule in MONKS_RULES.items():
+        X, y = load(args.data, name)
+        new = pd.read_csv(args.data / name / "test.csv").sample(frac=1, random_state=args.seed)
+        labels = new.pop("label")
+        answers = [
+            explain_by_analogy(query, X, y, label=label, categorical=X.columns)
+            for query, label in zip(rows_of(new, args.queries), labels, strict=False)
+        ]
+        yield {
+            "table": name,
+            "queries": len(answers),
+            "answered": np.mean([bool(found) for found in answers]),
+            "only_the_rule": np.mean([bool(found) and all(set(r.columns) <= rule for r in found) for found in answers]),
+        }
+
+
+def support(args: argparse.Namespace) -> Iterator[Row]:
+    """Support on one half of a table, against the share on the other. Target: 90% within the interval."""
+    for name in args.tables:
+        X, y = load(args.data, name)
+        for with_model in (True, False):
+            within, widths = [], []
+            for draw in range(args.queries // QUERIES_A_DRAW):
+                half, rest, y_half, y_rest = train_test_split(X, y, test_size=0.5, random_state=args.seed + draw)
+                model = fitted(half, y_half, args.model) if with_model else None
+                for query in rows_of(half, QUERIES_A_DRAW):
+                    for reason in explain_by_analogy(query, half, y_half, model=model)[:1]:
+                        low, high = reason.support.interval
+                        again = reason.support_in(rest, y_rest)
+                        if again.n_pairs:
+                            within.append(low <= again.share <= high)
+                            widths.append(high - low)
+            yield {
+                "table": name,
+                "model": with_model,
+                "reasons": len(within),
+                "within": np.mean(within),
+                "median_width": np.median(widths),
+            }
+
+
+def shuffled(args: argparse.Namespace) -> Iterator[Row]:
+    """Labels in random order, alone and with a model fitted to them. Target: no good analogy for 90%."""
+    rng = np.random.default_rng(args.seed)
+    for name in args.tables:
+        X, y = load(args.data, name)
+        alone, with_model = [], []
+        for _ in range(args.queries // QUERIES_A_DRAW):
+            labels = y.sample(frac=1, random_state=rng).set_axis(y.index)
+            model = fitted(X, labels, args.model)
+            for query in rows_of(X.sample(QUERIES_A_DRAW, random_state=rng), QUERIES_A_DRAW):
+                alone.append(not explain_by_analogy(query, X, labels))
+                with_model.append(not explain_by_analogy(query, X, labels, model=model))
+        yield {
+            "table": name,
+            "queries": len(alone),
+            "none_alone": np.mean(alone),
+            "none_with_model": np.mean(with_model),
+        }
+
+
+def speed(args: argparse.Namespace) -> Iterator[Row]:
+    """A whole call, warm. Targets: a median of 0.5 s at 1,000 rows; 3 s and 500 MB on Adult tripled."""
+    for name, copies in (("german_credit", 1), ("adult", 3)):
+        X, y = load(args.data, name)
+        model = fitted(X, y, args.model)
+        X, y = (pd.concat([part] * copies, ignore_index=True) for part in (X, y))
+        for given in ({"model": model}, {"model": model, "y": y}, {"y": y}):
+            walls, cpus = [], []
+            for query in rows_of(X, 1 + args.queries // QUERIES_A_DRAW):
+                wall = time.perf_counter()
+                cpu = time.process_time()
+                explain_by_analogy(query, X, **given)
+                walls.append(time.perf_counter() - wall)
+                cpus.append(time.process_time() - cpu)
+            yield {
+                "table": name,
+                "rows": len(X),
+                "given": " and ".join(given),
+                "median_s": np.median(walls[1:]),
+                "median_cpu_s": np.median(cpus[1:]),
+                "worst_cpu_s": max(cpus[1:]),
+                "process_peak_mb": peak_megabytes(),
+            }
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+# Speed comes first, because the peak of memory is that of the whole process.
+PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
+    part.__name__: part for part in (speed, verified, noise, monks, support, shuffled)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="see docs/reasons.md")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--model", choices=MODELS, default="boosting")
+    parser.add_argument("--queries", type=int, default=60, help="for each line")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    # The car table's "2", "4" and "more" are meant as labels.
+    warnings.filterwarnings("ignore", ".* holds numbers written as text", XstabWarning)
+    for name in args.only:
+        print(f"\n{name}: {PARTS[name].__doc__}")
+        for row in PARTS[name](args):
+            cells = (
+                f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}" for key, value in row.items()
+            )
+            print("  " + ", ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()
