@@ -8,6 +8,7 @@ import pickle
 import random
 import subprocess
 import sys
+import zlib
 from html.parser import HTMLParser
 from importlib.util import find_spec
 
@@ -153,9 +154,11 @@ def test_explainers_pickle_after_use_and_serve_audit_and_certify():
 def test_a_functions_axes_are_not_guessed():
     by_class = [np.array([1.0, 2]), np.array([3.0, 4]), np.array([5.0, 6])]
     assert xstab.explain(three_classes, "dull film", lambda *_: by_class, label=2).values.tolist() == [5, 6]
+    like_shap = np.transpose(by_class)[None]
+    assert xstab.explain(three_classes, "dull film", lambda *_: like_shap, label=2).values.tolist() == [5, 6]
     for run in (xstab.explain, small_audit):
         with pytest.raises(ValueError, match="ambiguous"):
-            run(three_classes, "dull film", lambda *_: np.ones((1, 2, 3)))
+            run(three_classes, "dull film", lambda *_: np.ones((1, 2, 4)))
 
 
 @every_explainer
@@ -190,7 +193,10 @@ MARKUP = r"<s> a&b <blink>x</blink> &lt; $5 $\frac$ a\$b$"
 
 
 def markup_model():
-    return xstab.as_predictor(lambda texts: [0.5 + len(text) / 200 for text in texts], class_names=["no", "<u>$x^$"])
+    def model(texts):  # Any typo moves it, so that an audit has something to show.
+        return [0.5 + zlib.crc32(text.encode()) % 40 / 100 for text in texts]
+
+    return xstab.as_predictor(model, class_names=["no", "<u>$x^$"])
 
 
 @pytest.mark.parametrize("run", [xstab.explain, xstab.certify, small_audit])

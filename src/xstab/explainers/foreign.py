@@ -104,7 +104,8 @@ def _probability(game: Game) -> float:
     if isinstance(predictor.function, Predictor):
         return predictor(whole)[0, game.label]
     predictor.count(1)
-    return predictor.columns.read(predictor.function(whole), whole)[0, predictor.own_column(game.label)]
+    numbers = predictor.columns.as_numbers(predictor.function(whole), 1)
+    return predictor.columns.checked(numbers, whole)[0, predictor.own_column(game.label)]
 
 
 def _on_features(features: Features, theirs: Scores) -> np.ndarray:
