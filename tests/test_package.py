@@ -3,10 +3,10 @@ import sys
 
 import xstab
 
-HEAVY = {"torch", "transformers", "lime", "shap", "dask", "distributed", "matplotlib", "numba"}
+HEAVY = {"torch", "transformers", "lime", "shap", "captum", "skimage", "dask", "distributed", "matplotlib", "numba"}
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["lime", "shap", "transformers", "distributed"]))
+sys.modules.update(dict.fromkeys(["lime", "shap", "transformers", "distributed", "torch", "captum", "skimage"]))
 import xstab
 
 def model(texts):
@@ -32,8 +32,8 @@ def test_importing_loads_nothing_heavy():
 def test_the_core_needs_no_extra_and_a_missing_one_names_its_command():
     best, lime, shap = output_of(WITHOUT_EXTRAS).splitlines()
     assert best in ("good", "film")
-    assert 'pip install "xstab[lime]"' in lime
-    assert 'pip install "xstab[shap]"' in shap
+    assert 'pip install ".[lime]"' in lime
+    assert 'pip install ".[shap]"' in shap
 
 
 def test_the_top_level_stays_small():

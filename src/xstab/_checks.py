@@ -76,6 +76,6 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f'This needs the package {error.name}. Install the extra: pip install "xstab[{extra}]", '
-            f'or pip install ".[{extra}]" in a clone of xstab.'
+            f'This needs the package {error.name}. Install the extra xstab[{extra}]: pip install ".[{extra}]" '
+            "in a clone of xstab."
         ) from error

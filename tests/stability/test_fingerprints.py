@@ -1,4 +1,4 @@
-"""Every setting of every one of xstab's objects reaches its fingerprint, so that no checkpoint resumes under another."""
+"""Every setting of each of xstab's objects reaches its fingerprint, so that no checkpoint resumes under another."""
 
 import inspect
 from itertools import combinations

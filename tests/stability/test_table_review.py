@@ -26,7 +26,7 @@ LOANS = pd.DataFrame(
     index=[f"loan-{i}" for i in range(200)],
 )
 RISK = LOANS.amount / 10 + LOANS.months / 20 - LOANS.age / 30 + (LOANS.housing == "rent") + RNG.normal(0, 1, 200)
-OUTCOME = np.where(RISK > RISK.median(), "bad", "good")
+OUTCOME = np.where(RISK.median() < RISK, "bad", "good")
 ROWS = LOANS[:12]
 BACKGROUND = LOANS[-9:]
 

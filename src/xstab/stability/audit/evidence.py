@@ -41,7 +41,8 @@ class Evidence:
     def shares(self) -> dict[str, float]:
         """The squared change, split into "sampling", "method" and "model". They sum to 1."""
         overall = self.overall
-        return {"sampling": overall.sampling_share, "method": overall.method_share, "model": overall.model_share}
+        shares = {"sampling": overall.sampling_share, "method": overall.method_share, "model": overall.model_share}
+        return {part: float(share) for part, share in shares.items()}
 
     @property
     def model_share(self) -> float:

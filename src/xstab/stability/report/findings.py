@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from xstab.stability.audit.blame import BLAMES
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, RETRAINING, Arm, mean_of_known
 from xstab.stability.review.sources import Effect, Sources, largest_of_each_source
@@ -116,7 +117,9 @@ def _remedy(sources: Sources, effect: Effect) -> str:
         enough = evidence.recommended_n_samples.get(effect.explainer)
         return f"Use n_samples={enough}." if enough else "Give the explainer more samples, or average several runs."
     if effect.source == INPUT:
-        blamed = evidence.by_explainer[settings.explainers.index(effect.explainer)].verdict
+        own = evidence.by_explainer[settings.explainers.index(effect.explainer)]
+        # Whose change it is may be clear even if its side of the tolerance is not.
+        blamed = "model" if own.verdict not in BLAMES and own.model_share_low > 0.5 else own.verdict
         return _FOR_INPUT_NOISE.get(blamed, "More inputs would show whether the model or the explainer is the cause.")
     if effect.source == BACKGROUND and (rows := sources.enough_background_rows):
         return f"Use about {rows:,} background rows instead of {settings.n_background:,}."

@@ -10,6 +10,7 @@ from xstab.stability.audit.blame import BLAMES, Blame
 from xstab.stability.audit.evidence import NEARLY_NO_FLIPS, Evidence
 from xstab.stability.audit.records import MODEL_SAMPLING, Record
 from xstab.stability.conditioning import WELL_CONDITIONED
+from xstab.stability.review.words import count, percent, span
 
 _MEANINGS = {
     "stable": "the explanations hold still",
@@ -65,18 +66,18 @@ def _change(evidence: Evidence) -> str:
     names = evidence.settings.explainers
     deciding = [names[e] for e in evidence.deciding]
     whose = "the" if len(deciding) == len(names) else f"{' and '.join(deciding)}'s"
-    interval = f"95% interval {_percent(overall.change_low)} to {_percent(overall.change_high)}"
+    interval = f"95% interval for these very inputs: {span(overall.change_low, overall.change_high)}"
     sentence = (
-        f"Under {evidence.level_words}{flips}, {whose} scores of {_count(len(evidence.varying), 'input')} change by "
-        f"{_percent(overall.change)} of their size ({interval}); up to {_percent(evidence.settings.tolerance)} counts "
+        f"Under {evidence.level_words}{flips}, {whose} scores of {count(len(evidence.varying), 'input')} change by "
+        f"{percent(overall.change)} of their size ({interval}); up to {percent(evidence.settings.tolerance)} counts "
         "as stable."
     )
     if not overall.reseed_change:
         return sentence
     return (
-        f"{sentence} That includes a new seed, which alone changes them by {_percent(overall.reseed_change)}. With "
+        f"{sentence} That includes a new seed, which alone changes them by {percent(overall.reseed_change)}. With "
         f"the seed held fixed, as in the tables and curves, the noise changes them by "
-        f"{_percent(overall.fixed_seed_change)}."
+        f"{percent(overall.fixed_seed_change)}."
     )
 
 
@@ -117,8 +118,8 @@ def _remedies(evidence: Evidence) -> Iterator[str]:
         is_blamed = own.verdict in ("explainer", "both")
         if is_blamed and _is_the_method(own):
             yield (
-                f"{settings.explainers[e]} moves by {_percent(own.change)} where the model's own Shapley values move "
-                f"by {_percent(own.change * own.model_share**0.5)}. More samples will not cure that: use another "
+                f"{settings.explainers[e]} moves by {percent(own.change)} where the model's own Shapley values move "
+                f"by {percent(own.change * own.model_share**0.5)}. More samples will not cure that: use another "
                 "method, such as xstab's default explainer."
             )
         elif is_blamed or (own.verdict != "stable" and own.reseed_change > settings.tolerance):
@@ -143,7 +144,7 @@ def _is_the_method(figures: Blame) -> bool:
 def _more_samples(evidence: Evidence, e: int) -> str:
     name = evidence.settings.explainers[e]
     tolerance = evidence.settings.tolerance
-    goal = f"two runs should then differ by under {_percent(tolerance)}"
+    goal = f"two runs should then differ by under {percent(tolerance)}"
     if name in evidence.recommended_n_samples:
         return (
             f"{name} is short of samples. Use n_samples={evidence.recommended_n_samples[name]}: {goal}. "
@@ -153,8 +154,8 @@ def _more_samples(evidence: Evidence, e: int) -> str:
     most = largest_budget(max(len(record.features) for record in evidence.varying))
     if needed > most:
         return (
-            f"{name} would need more samples than it takes to keep two runs within {_percent(tolerance)}. Its most, "
-            f"n_samples={most}, should reach {_percent(tolerance * (needed / most) ** 0.5)}. Raise the tolerance, or "
+            f"{name} would need more samples than it takes to keep two runs within {percent(tolerance)}. Its most, "
+            f"n_samples={most}, should reach {percent(tolerance * (needed / most) ** 0.5)}. Raise the tolerance, or "
             f"average {np.ceil(needed / most):,.0f} runs of that size."
         )
     factor = max(evidence.cost_needed(e, [1.0] * len(evidence.varying)), 2)
@@ -197,7 +198,7 @@ def _coverage(evidence: Evidence) -> Iterator[str]:
     if evidence.overall.edited_change:
         yield (
             "A replaced word or category should get a new score, so only the untouched features are judged. The "
-            f"replaced ones' own scores change by {_percent(evidence.overall.edited_change)} on the same scale."
+            f"replaced ones' own scores change by {percent(evidence.overall.edited_change)} on the same scale."
         )
     untouched = dict.fromkeys(name for record in evidence.varying for name in record.unperturbed)
     if untouched:
@@ -209,8 +210,9 @@ def _coverage(evidence: Evidence) -> Iterator[str]:
 def _disagreement(evidence: Evidence) -> Iterator[str]:
     tau = evidence.agreement().to_numpy()
     if np.isfinite(tau).all():
-        between = tau[np.triu_indices(len(tau), 1)]
-        yield f"Kendall's τ is {_span(between)} between explainers, and {_span(np.diag(tau))} between two seeds of one."
+        between = _range(tau[np.triu_indices(len(tau), 1)])
+        within = _range(np.diag(tau))
+        yield f"Kendall's τ is {between} between explainers, and {within} between two seeds of one."
 
 
 def caveats(evidence: Evidence) -> Iterator[str]:
@@ -255,24 +257,14 @@ def _ill_conditioned(evidence: Evidence) -> Iterator[str]:
         )
 
 
-def _percent(share: float) -> str:
-    if np.isinf(share):
-        return "no known bound"
-    return f"{100 * share:.2g}%" if 0.0001 <= share < 0.1 else f"{share:.0%}"
-
-
 def _times(factor: float) -> str:
     return f"{factor:.2g}" if factor < 10 else f"{factor:.0f}"
 
 
-def _span(values: np.ndarray) -> str:
+def _range(values: np.ndarray) -> str:
     low = f"{values.min():.2f}"
     high = f"{values.max():.2f}"
     return low if low == high else f"{low} to {high}"
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def _some(items: Sequence[str]) -> str:

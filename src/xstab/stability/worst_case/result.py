@@ -122,6 +122,7 @@ class WorstCase:
         """The features that matter most on either side, as text, in the order of their first rank."""
         frame = self.to_frame()
         scores = frame[["score_before", "score_after"]]
+        both = scores.to_numpy()
         ranks = scores.rank(ascending=False, method="min")
         sizes = scores.abs().max(axis=1)
         is_few = self.edited.sum() <= _MOST_NAMED
@@ -130,7 +131,7 @@ class WorstCase:
             {
                 "feature": frame["before"],
                 "edited to": frame["after"].mask(frame["after"] == frame["before"], "(changed)").where(self.edited, ""),
-                "score": [f"{html.number(old, '+')} → {html.number(new, '+')}" for old, new in scores.to_numpy()],
+                "score": [" → ".join(html.number_beside(both, score, "+") for score in row) for row in both],
                 "rank": [f"{old:.0f} → {new:.0f}" for old, new in ranks.to_numpy()],
             }
         )
