@@ -202,8 +202,8 @@ def test_a_source_needs_a_name_of_its_own():
 
 
 KINDS_BY_FOLDER = {
-    "features": "Words|Columns|Pair|Pairs|Sentences|Groups|Superpixels",
-    "models": "Classification|Regression|Multilabel",
+    "features": "Words|Columns|GroupedColumns|Pairs|Sentences|Groups|Superpixels",
+    "models": "Classification|Regression|MultiLabel",
     "explainers": r"Native|Lime|KernelShap|\w+Shapley|\w*Adapter",
     "noise": "Retraining|ModelSampling|InputSource",
 }

@@ -31,7 +31,7 @@ def words_kept(words, kept, offset=0):
 def pairs(fixed=None):
     def model(batch):
         sides = [(set(pair["text"].split()), set(pair["text_pair"].split())) for pair in batch]
-        return [0.6 + 0.2 * len(a & b) + 0.05 * ("Lima" in b) + 0.01 * len(a) for a, b in sides]
+        return [0.6 + 0.2 * len(a & b) + 0.05 * ({"Lima", "in"} <= b) + 0.01 * len(a) for a, b in sides]
 
     query, answer = ["capital", "Peru"], ["Lima", "in", "Peru"]
 
@@ -166,7 +166,7 @@ def test_an_audit_equals_brute_force_and_its_default_noise_reaches_the_input(exa
 
 def test_a_saved_audit_draws_the_same_report(example, tmp_path):
     # With no tolerance to speak of, the report shows the inputs that moved.
-    report = audit(example, tolerance=1e-6, level=0.3)
+    report = audit(example, tolerance=1e-6, level=0.3, retrained=[lambda batch: np.square(example.model(batch))])
     report.save(tmp_path / "audit.json")
     page = xstab.Audit.load(tmp_path / "audit.json").to_html()
     assert page == report.to_html()

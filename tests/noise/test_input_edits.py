@@ -163,7 +163,7 @@ def test_calibrate_gives_the_levels_of_an_audit_and_skips_what_it_skips():
     levels = calibrate(model, texts, rng=3)
     assert levels == calibrate(model, texts, rng=3)
     with pytest.warns(xstab.XstabWarning):
-        chosen = xstab.audit(model, texts, xstab.ExactShapley(), repeats=2, rng=3).settings
+        chosen = xstab.audit(model, texts, xstab.ExactShapley(), input_levels="calibrated", repeats=2, rng=3).settings
     assert levels == (chosen.input_levels, chosen.output_levels)
 
 

@@ -99,7 +99,7 @@ def test_an_extended_audit_resumes_too(tmp_path):
 
 def test_a_failed_input_is_tried_again(tmp_path):
     def flaky(texts):
-        if len(texts) > 20 and any("jokes" in text for text in texts):
+        if any("jokes" in text and len(text.split()) == 2 for text in texts):
             raise ConnectionError
         return sentiment(texts)
 

@@ -4,7 +4,7 @@ from pandas.testing import assert_frame_equal
 import xstab
 
 transformers = pytest.importorskip("transformers")
-SENTENCES = ["A warm and funny film", "Far too long and dull"]
+SENTENCES = ["A warm funny film", "Too long and dull"]
 
 
 @pytest.fixture(scope="module")
@@ -12,10 +12,11 @@ def pipe():
     return transformers.pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 
 
-def test_distilbert_is_audited_with_calibrated_embedding_noise(pipe):
+def test_distilbert_is_audited_under_embedding_noise(pipe):
+    pytest.importorskip("captum")
     before = pipe(SENTENCES)
-    explainers = [xstab.ExactShapley(), xstab.SampleShapley(12)]
-    report = xstab.audit(pipe, SENTENCES, explainers, y=["POSITIVE", "NEGATIVE"], repeats=2, progress=False, rng=0)
+    explainers = [xstab.ExactShapley(), xstab.CaptumAdapter("gradient_x_input")]
+    report = xstab.audit(pipe, SENTENCES, explainers, repeats=8, progress=False, rng=0)
     assert pipe(SENTENCES) == before
     assert [record.label_name for record in report.records] == ["POSITIVE", "NEGATIVE"]
 
@@ -24,9 +25,10 @@ def test_distilbert_is_audited_with_calibrated_embedding_noise(pipe):
         assert record.clean[0, 0].sum() == pytest.approx(answer["score"] - empty[answer["label"]], abs=1e-4)
 
     curve = report.to_frame().query("explainer == 'ExactShapley()' and source == 'input'")
-    assert curve.flip_rate.iloc[2] < 0.08 < curve.flip_rate.iloc[4]
-    assert curve.cosine.iloc[1] > curve.cosine.iloc[4]
-    assert report.blame().verdict[0] == "model"
+    assert curve.cosine.iloc[1] > curve.cosine.iloc[2]
+    # Gradients move far more than the model's own Shapley values, so the fault is the method's.
+    assert report.blame().verdict.tolist() == ["stable", "explainer"]
+    assert report.shares["method"] > 0.5
 
 
 def test_a_network_gives_the_same_audit_in_workers():

@@ -231,3 +231,14 @@ def test_a_billion_repeats_are_refused_before_any_query():
     with pytest.raises(ValueError, match="repeats must be at most 10,000"):
         audit_rows(model, repeats=10**9)
     assert model.n_queries == 0
+
+
+def test_an_input_is_not_called_stable_when_every_feature_was_edited():
+    def model(texts):
+        return [0.5 + 0.3 * ("excellent" in text) + 0.1 * ("again" in text) for text in texts]
+
+    text = "the food was excellent " * 8 + "| we will come again " * 8
+    options = {"split": lambda text: text.split(" | ", 1), "level": 0.3, "rng": 0}
+    report = xstab.audit(model, text, **options)
+    assert (report.verdict, report.blame().doubt[0]) == ("inconclusive", "most features edited")
+    assert "lower level" in str(report)

@@ -102,6 +102,19 @@ def test_dask_equals_one_job_and_the_model_travels_once(tmp_path, cluster):
     assert scattered == [1]
 
 
+def test_a_models_own_joblib_calls_stay_on_its_dask_worker(cluster):
+    parent = os.getpid()
+
+    def model(texts):
+        if os.getpid() != parent:
+            threads = joblib.Parallel()(joblib.delayed(threading.get_ident)() for _ in range(2))
+            assert set(threads) == {threading.get_ident()}
+        return sentiment(texts)
+
+    with joblib.parallel_config("dask"):
+        assert_same(quick_audit(model, n_jobs=2), quick_audit())
+
+
 @needs_sigkill
 def test_dask_survives_a_killed_worker(tmp_path, cluster):
     with joblib.parallel_config("dask"):

@@ -26,7 +26,7 @@ class _Batch(NamedTuple):
     table: Mapping[Class, Scores] | None = None
     items: list[Attributions] | None = None
     #: The inputs' labels, if they have any beyond their positions.
-    index: pd.Index | None = None
+    labels: pd.Index | None = None
 
     def side(self, row: int, label: Label) -> Side:
         if self.items is not None:
@@ -39,12 +39,12 @@ class _Batch(NamedTuple):
 def pairs_of(a: Attributions, b: Attributions, label: Label) -> tuple[list[Pair], pd.Index]:
     """The pairs, each of one input or of all, and the inputs' labels."""
     first = _read(a, "a")
-    if first.index is not None and isinstance(b, pd.DataFrame | pd.Series):
-        b = _in_order_of(first.index, b)
+    if first.labels is not None and isinstance(b, pd.DataFrame | pd.Series):
+        b = _in_order_of(first.labels, b)
     second = _read(b, "b")
     if first.size != second.size:
         raise ValueError(f"a has {first.size} explanations and b has {second.size}. Pass the same inputs in both.")
-    index = next((one.index for one in (first, second) if one.index is not None), pd.RangeIndex(first.size))
+    index = next((one.labels for one in (first, second) if one.labels is not None), pd.RangeIndex(first.size))
     if first.table is not None and second.table is not None:
         return [paired(Side(a, first.table), Side(b, second.table), label, columns_may_differ=True)], index
 
@@ -67,7 +67,7 @@ def _read(source: PeerObject, name: str) -> _Batch:
         return _Batch(source, len(source.values), shap.read_table(source))
     if is_frame(source):
         frame = pd.DataFrame(as_table(source, name))
-        return _Batch(source, len(frame), {UNSTATED: _from_frame(frame, name)}, index=frame.index)
+        return _Batch(source, len(frame), {UNSTATED: _from_frame(frame, name)}, labels=frame.index)
     if sparse.issparse(source):
         source = source.toarray()
     if len(getattr(source, "shape", ())) > 1 and not is_from(source, "shap"):
@@ -85,7 +85,7 @@ def _read(source: PeerObject, name: str) -> _Batch:
             f"{name} is a list of matrices, which may be classes or inputs. For one (inputs, features) matrix a "
             f"class pass np.stack({name}, axis=-1), and for one (features, classes) matrix an input np.stack({name})."
         )
-    return _Batch(source, len(items), items=items, index=source.index if isinstance(source, pd.Series) else None)
+    return _Batch(source, len(items), items=items, labels=source.index if isinstance(source, pd.Series) else None)
 
 
 def _from_frame(frame: pd.DataFrame, name: str) -> Scores:

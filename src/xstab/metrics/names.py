@@ -14,7 +14,7 @@ def with_names_restored(scores: Scores, other: Scores) -> Scores:
     position, last = scores.last_name
     own_cells = scores.cells or ()
     other_cells = other.cells or ()
-    names = None
+    names: tuple[str, ...] | None = None
     if len(other.names) == 2 and last in other.names:
         names = other.names if other.names[position] == last else other.names[::-1]
     elif set(own_cells) == set(other_cells) and len(set(other_cells)) == len(other.names):

@@ -125,7 +125,7 @@ class _Ratio(NamedTuple):
         """With a copy of the input, and of the shared draw, that pull the ratio furthest up (1) or down (-1)."""
         pull = sign * (self.above - self.value * self.below)
         inputs = np.append(np.arange(pull.shape[0]), pull.sum(axis=1).argmax())
-        draws = np.append(np.arange(pull.shape[1]), pull.sum(axis=0).argmax()) if pull.shape[1] > 1 else [0]
+        draws = np.append(np.arange(pull.shape[1]), pull.sum(axis=0).argmax()) if pull.shape[1] > 1 else np.arange(1)
         return _Ratio(*(part[np.ix_(inputs, draws)] for part in self))
 
     def margin(self, *, bounded: bool) -> float:

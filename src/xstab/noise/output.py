@@ -31,7 +31,7 @@ class OutputNoise:
     def __call__(self, keys: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         if self.variance == 0:
             return outputs
-        salts = stream(self.seed, _STREAM).integers(2**64, size=outputs.shape[1], dtype=np.uint64)
+        salts = stream(self.seed, _STREAM).integers(2**64, size=outputs.shape[1:], dtype=np.uint64)
         bits = scramble(keys[:, None] + salts) if self.draw == "independent" else salts
         return self.task.add_noise(outputs, np.sqrt(self.variance) * _as_normal(bits), self.clip)
 

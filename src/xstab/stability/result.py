@@ -46,7 +46,7 @@ class Audit(Evidence):
     >>> X = np.random.default_rng(0).normal(size=(40, 3))
     >>> def model(slope):
     ...     return lambda rows: 0.5 + 0.05 * rows @ [2.0, slope, 0.1]
-    >>> report = xstab.audit(model(1.0), X, background=X[:1], retrained=[model(0.5)], k=2, rng=0)
+    >>> report = xstab.audit(model(1.0), X, background=np.zeros((1, 3)), retrained=[model(0.5)], k=2, rng=0)
     >>> report.verdict
     'stable'
     >>> report.sources()[["source", "change"]].round(1)

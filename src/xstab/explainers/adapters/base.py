@@ -9,6 +9,7 @@ import numpy as np
 from xstab._checks import one_of
 from xstab.explainers.design import Budgeted
 from xstab.explainers.protocol import Explainer
+from xstab.game import Game
 
 _global_generator = threading.RLock()
 
@@ -40,6 +41,10 @@ class Adapter(Explainer):
     def budget(self, n_features: int) -> int:
         """`n_samples`, or a default that grows with the number of features."""
         return Budgeted(self.n_samples).budget(n_features)
+
+    def scores(self, game: Game, rng: np.random.Generator) -> np.ndarray:
+        """The values of `explain`, without their scale."""
+        return self.explain(game, rng).values
 
     def fingerprint(self) -> object:
         return type(self).__name__, tuple(sorted(self._settings().items()))

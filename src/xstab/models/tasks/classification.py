@@ -51,7 +51,7 @@ class Classification(Task):
 
     def truths(self, y: Sequence[Label], names: Names, n_outputs: int) -> np.ndarray:
         """True labels as columns. They are class names if all of them can be, and column indices otherwise."""
-        if np.ndim(y) > 1:
+        if np.asarray(y, object).ndim > 1:
             raise ValueError(
                 "y must have one label for each input, but it has several columns. For one-hot columns pass "
                 'y.argmax(axis=1), and for labels that can hold at once, as_predictor(model, task="multilabel").'

@@ -10,14 +10,14 @@ from xstab.stability.audit.parts import Parts, Squares
 
 BLAMES = ("model", "explainer", "both")
 # Why a verdict is inconclusive. More draws can mend only the first two.
-FEW_DRAWS, UNCLEAR_SHARE, AT_TOLERANCE, UNREACHED, NO_SCORES, MOSTLY_FAILED = (
-    "few draws",
-    "unclear share",
-    "at the tolerance",
-    "not reached by the noise",
-    "no scores",
-    "most inputs failed",
-)
+FEW_DRAWS = "few draws"
+UNCLEAR_SHARE = "unclear share"
+AT_TOLERANCE = "at the tolerance"
+UNREACHED = "not reached by the noise"
+MOSTLY_EDITED = "most features edited"
+NO_SCORES = "no scores"
+MOSTLY_FAILED = "most inputs failed"
+
 FEWEST_DRAWS = 5
 _AROUND_HALF = (0.2, 0.8)
 # A change whose whole interval is within this factor of the tolerance is at it, whatever more draws might show.
@@ -110,6 +110,8 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
         return _whose(figures, tolerance)
     if figures.change <= tolerance and not _is_reached(inputs, own):
         return figures._replace(doubt=UNREACHED)
+    if figures.change <= tolerance and own.set_aside.sum() > size / 2:
+        return figures._replace(doubt=MOSTLY_EDITED)
     if _relative(max(bounds[1], unseen), size) <= tolerance:
         return figures._replace(verdict="stable")
     is_near = tolerance / _NEAR <= figures.change_low and figures.change_high <= tolerance * _NEAR

@@ -25,6 +25,8 @@ class Squares(NamedTuple):
     reseed: np.ndarray
     #: Of the edited features' own scores, which are in no other part.
     edited: np.ndarray
+    #: The part of `size` that belongs to edited features.
+    set_aside: np.ndarray
 
 
 class Parts(NamedTuple):
@@ -80,6 +82,7 @@ def _squares(clean: np.ndarray, runs: Runs) -> Squares:
         size=branches.mean(f**2)[:, firsts],
         reseed=2 * own_var_f,
         edited=over_branches(branches.mean((np.nan_to_num(runs.scores) - g) ** 2)),
+        set_aside=over_branches(branches.mean(f**2 * runs.edited)),
     )
 
 

@@ -121,7 +121,11 @@ def _pool(n_jobs: int | None) -> "joblib.Parallel":
 
 
 def _run_batch(parcel: np.ndarray, token: str, batch: _Batch) -> list[Record | Omission]:
+    import joblib
+
     if getattr(_unpacked, "token", None) != token:
         _unpacked.plan = pickle.loads(parcel.data)
         _unpacked.token = token
-    return _as_outcomes(batch.jobs, trial.run(_unpacked.plan, batch.jobs))
+    # Under Dask, a scikit-learn pipeline would otherwise send each of its own steps back to the cluster.
+    with joblib.parallel_config("threading", n_jobs=1):
+        return _as_outcomes(batch.jobs, trial.run(_unpacked.plan, batch.jobs))

@@ -151,7 +151,8 @@ def _stated_label(explanation: Attributions, case: Case) -> Label:
     if others:
         return None
     # Names come first, because two tools may order the classes differently.
-    return stated.name if stated.name in map(str, case.predictor.class_names or ()) else stated.column
+    names = [str(name) for name in case.predictor.class_names or ()]
+    return stated.name if stated.name in names else stated.column
 
 
 def _scores(game: Game, explanation: Attributions) -> tuple[np.ndarray, str | None]:

@@ -22,6 +22,7 @@ _MEANINGS = {
     blame.UNCLEAR_SHARE: "the explanations are fragile, but there is too little evidence to place the blame",
     blame.AT_TOLERANCE: "the change is at the tolerance",
     blame.UNREACHED: "the noise moved no score, so it tested nothing",
+    blame.MOSTLY_EDITED: "the noise replaced most features, which left too few to judge",
     blame.NO_SCORES: "the explainer gave every feature a score of 0",
     blame.MOSTLY_FAILED: "the rest look stable, but most inputs failed",
 }
@@ -95,6 +96,8 @@ def _meaning(evidence: Evidence) -> Iterator[str]:
             "The draws of the noise do not show on which side of the tolerance the change lies, as happens when it is "
             "near the tolerance or comes in rare jumps. To settle it, audit more inputs or raise repeats."
         )
+    elif overall.doubt == blame.MOSTLY_EDITED:
+        yield "Pass a lower level=, or cut the input into smaller features."
     elif overall.verdict in BLAMES or overall.doubt == blame.UNCLEAR_SHARE:
         yield from _shares(overall)
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -100,7 +100,7 @@ class Sources:
         groups = {(record.position, record.name): [i] for i, record in enumerate(self.evidence.varying)}
         return self._effects(groups, over_draws=True)
 
-    def _effects(self, groups: dict[tuple, Sequence[int]], *, over_draws: bool) -> list[Effect]:
+    def _effects(self, groups: Mapping[tuple, Sequence[int]], *, over_draws: bool) -> list[Effect]:
         """`over_draws` is for single inputs that are the subject and not a sample, so that only their draws vary."""
         effects = []
         for e, explainer in enumerate(self.evidence.settings.explainers):

@@ -57,7 +57,8 @@ class Baseline(NamedTuple):
             [ruler.damage(self.fresh[a].values, np.array([after[b].values, self.fresh[b].values])) for a, b in pairs]
         )
         median = by_edit.argsort(kind="stable")[(len(pairs) - 1) // 2]
-        return *pairs[median], bool((by_edit > by_seed + _SAME_DAMAGE).all())
+        first, second = pairs[median]
+        return first, second, bool((by_edit > by_seed + _SAME_DAMAGE).all())
 
 
 def affordable_default(game: Game, usual: Explainer, max_queries: int | None) -> Explainer:

@@ -71,7 +71,7 @@ class LimeAdapter(Adapter):
             run, suitable = tables.explain, _FOR_TABLES
         elif game.features.text is not None and isinstance(game.features.x, str):
             run, suitable = texts.explain, _FOR_TEXTS
-        elif np.ndim(game.features.owners) == 2:
+        elif game.features.owners is not None and game.features.owners.ndim == 2:
             run, suitable = images.explain, {}
         else:
             run, suitable = texts.explain_masks, {}

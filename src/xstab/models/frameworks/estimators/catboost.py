@@ -47,7 +47,7 @@ class CatBoost(Library):
             return batch
         # A model fitted on an array reads a frame by position.
         own_names = names if len(names) == batch.shape[1] else batch.columns
-        dtypes = {}
+        dtypes: dict[object, np.dtype] = {}
         for name, (column, cells) in zip(own_names, batch.items(), strict=True):
             if name in labels and cells.dtype.kind == "f" and (cells % 1 == 0).all():
                 dtypes[column] = np.dtype(int)  # CatBoost refuses codes that an array has made floats.

@@ -33,7 +33,7 @@ def _unfitted_copy(estimator: Estimator) -> Estimator:
     if _catboost_parts(estimator):
         estimator = deepcopy(estimator)
         for part in _catboost_parts(estimator).values():
-            part.__sklearn_clone__ = partial(type(part), **part.get_params())
+            part.__sklearn_clone__ = partial(part.__class__, **part.get_params())
     return clone(estimator)
 
 

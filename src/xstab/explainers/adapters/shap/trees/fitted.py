@@ -175,6 +175,7 @@ def _places(given: Table, rows: Table) -> np.ndarray:
 def _scale(raw: np.ndarray, output: int, predictions: np.ndarray, has_classes: bool) -> str | None:
     """The units of one raw output, by how the model turns it into its `predictions`."""
     own = raw[:, output]
+    links: list[tuple[str | None, np.ndarray]]
     with np.errstate(over="ignore"):
         if has_classes:
             softmax = special.softmax(raw, axis=1)[:, output]

@@ -90,8 +90,9 @@ def _traced_step(step: Fitted, rows: Encoded, output: Encoded) -> Lineages:
 
 def _traced_columns(step: Fitted, rows: Encoded) -> Lineages:
     names = getattr(step, "feature_names_in_", None)
-    by_name = names is not None and isinstance(rows, pd.DataFrame)
-    positions = rows.columns.get_indexer(names) if by_name else np.arange(_width(rows))
+    positions = np.arange(_width(rows))
+    if names is not None and isinstance(rows, pd.DataFrame):
+        positions = rows.columns.get_indexer(names)
     chooser = pd.DataFrame([positions], columns=names)
     lineages = []
     for name, part, columns in step.transformers_:
@@ -193,7 +194,7 @@ def _width(rows: Encoded) -> int:
 
 
 def _dense(rows: Encoded) -> np.ndarray:
-    return rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+    return sparse.csr_array(rows).toarray() if sparse.issparse(rows) else np.asarray(rows)
 
 
 def _cells(rows: Encoded) -> np.ndarray:

@@ -40,7 +40,7 @@ class _Booster(TreeModel):
         return by_output(self._predict(rows, raw_score=True)) * self._share
 
     def path_dependent(self, rows: Encoded) -> np.ndarray:
-        values = self._predict(rows.toarray() if sparse.issparse(rows) else rows, pred_contrib=True)
+        values = self._predict(sparse.csr_array(rows).toarray() if sparse.issparse(rows) else rows, pred_contrib=True)
         return values.reshape(len(values), -1, rows.shape[1] + 1).swapaxes(1, 2) * self._share
 
     def _predict(self, rows: Encoded, **options: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -49,7 +49,7 @@ def chosen_columns(rows: Encoded, columns: np.ndarray, dtype: type = np.float64)
     return chosen.astype(dtype).astype(float)
 
 
-def with_codes(rows: Encoded, categories: dict[int, Sequence[object]]) -> Encoded:
+def with_codes(rows: Encoded, categories: Mapping[int, Sequence[object]]) -> Encoded:
     """A frame with, at some positions, each value's place among the categories that the model was fitted on."""
     if not isinstance(rows, pd.DataFrame) or not categories:
         return rows

@@ -90,9 +90,11 @@ def _tree(tree: dict[str, Fitted], factor: float) -> Tree:
     # The listed categories go right, so those nodes' sides are swapped.
     swapped = np.array(tree["split_type"], bool)
     listed = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    left = np.array(tree["left_children"])
+    right = np.array(tree["right_children"])
     return Tree(
-        left=np.where(swapped, tree["right_children"], tree["left_children"]),
-        right=np.where(swapped, tree["left_children"], tree["right_children"]),
+        left=np.where(swapped, right, left),
+        right=np.where(swapped, left, right),
         column=np.array(tree["split_indices"]),
         threshold=np.nextafter(numbers, -np.inf),
         missing_left=np.array(tree["default_left"], bool) != swapped,
