@@ -31,7 +31,7 @@ bench: .venv/dev-ready
 	touch $@
 
 .venv/demo-ready: pyproject.toml constraints-dev.txt .venv/pip-ready
-	$(INSTALL) --editable ".[torch]"
+	$(INSTALL) --editable ".[torch,shap]"
 	touch $@
 
 .venv/dev-ready: pyproject.toml constraints-dev.txt .venv/pip-ready

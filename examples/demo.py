@@ -1,15 +1,16 @@
-"""Audit LIME on a real sentiment model, and explain a prediction on a table by analogy."""
+"""Review a booster's reason codes, audit a real sentiment model, and explain a prediction by analogy."""
 
 import argparse
 from pathlib import Path
 
-from sklearn.datasets import load_wine
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.model_selection import train_test_split
 from transformers import pipeline
 
 import xstab
 
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = [
     "The plot is thin, but the acting saves the film",
     "A slow and joyless sequel that nobody asked for",
@@ -19,29 +20,38 @@ SENTENCES = [
 ]
 
 
-def explain_by_analogy() -> None:
-    wine = load_wine(as_frame=True)
-    X, y = wine.data[["alcohol", "flavanoids", "color_intensity", "proline"]], wine.target_names[wine.target]
-    model = RandomForestClassifier(random_state=0).fit(X, y)
-    print("Why does a random forest give wine 70 its class?\n")
-    print(xstab.find_analogies(X.iloc[70], X, model=model, pattern="contrast", k=2), end="\n\n")
+def show(question: str, report: xstab.Audit, page: Path) -> None:
+    report.to_html(page)
+    print(f"== {question}\n\n{report}\n\nThe full report is in {page}.\n", flush=True)
 
 
-def audit_sentences(folder: Path) -> None:
-    print(f"Can LIME at 50 samples be trusted on {MODEL}?\n")
-    model = pipeline("text-classification", MODEL)
-    report = xstab.audit(model, SENTENCES, xstab.Lime(n_samples=50), repeats=6, rng=0)
-    table = report.to_frame()[["source", "level", "kendall_tau", "top_k_overlap", "flip_rate"]]
-    print(table.to_string(index=False, float_format="{:.3g}".format), end="\n\n")
-    report.to_html(folder / "report.html")
-    report.plot().savefig(folder / "curves.png", dpi=150)
-    print(report)
-    print(f"\nSaved {folder / 'curves.png'} and {folder / 'report.html'}.")
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    tumours = load_breast_cancer(as_frame=True)
+    X, y = tumours.data.filter(like="mean"), tumours.target_names[tumours.target]
+    X_train, X_test, y_train, _ = train_test_split(X, y, test_size=100, random_state=0)
+    booster = GradientBoostingClassifier(random_state=0).fit(X_train, y_train)
+
+    review = xstab.audit(
+        booster,
+        X_test,
+        xstab.ShapAdapter("tree"),
+        background=X_train,
+        label="malignant",
+        k=3,
+        retrained=xstab.noise.refit(booster, X_train, y_train, rng=0),
+        rng=0,
+    )
+    show("Do a booster's reason codes survive retraining?", review, folder / "table.html")
+
+    sentiment = xstab.audit(pipeline("text-classification", DISTILBERT), SENTENCES, rng=0)
+    show("Can the explanations of DistilBERT be trusted?", sentiment, folder / "distilbert.html")
+
+    reasons = xstab.explain_by_analogy(X_test.iloc[0], X_train, y_train, model=booster, noun="tumour")
+    print(f"== Why does the booster give this tumour its class?\n\n{reasons}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/demo"), help="the folder for the plot and the report")
-    folder = parser.parse_args().out
-    explain_by_analogy()
-    audit_sentences(folder)
+    parser.add_argument("--out", type=Path, default=Path("build/demo"), help="the folder for the reports")
+    main(parser.parse_args().out)

@@ -32,6 +32,8 @@ class SourceNote:
 
 @dataclass(frozen=True)
 class Settings:
+    """What an audit was asked to do, and the levels and draws that it chose. It is `Audit.settings`."""
+
     explainers: tuple[str, ...]
     #: Whether each explainer becomes exact at a budget of 2 ** features.
     enumerates: tuple[bool, ...]
