@@ -11,6 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,29 @@ def verified(args: argparse.Namespace) -> Iterator[Row]:
         }
 
 
+def fewest(args: argparse.Namespace) -> Iterator[Row]:
+    """On breast cancer, whose reasons are longest: does a full scan find fewer columns that turn the query?"""
+    X, y = load(args.data, "breast_cancer")
+    known, new, y_known, _ = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
+    model = fitted(known, y_known, args.model)
+    classes = model.predict(known)
+    named, least = [], []
+    for query in rows_of(new, args.queries):
+        for reason in explain_by_analogy(query, known, y_known, model=model)[:1]:
+            rivals = known[classes != model.predict(query)]
+            sizes = range(1, len(reason.columns))
+            named.append(len(reason.columns))
+            least.append(next((size for size in sizes if any_turns(query, rivals, size, model)), named[-1]))
+    yield {"reasons": len(named), "columns": np.mean(named), "fewest_possible": np.mean(least)}
+
+
+def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, size: int, model: Pipeline) -> bool:
+    """Whether the values of any rival, in any `size` columns, change the query's class."""
+    masks = np.array([query.columns.isin(columns) for columns in combinations(query.columns, size)])
+    mixed = np.where(masks[:, None], rivals, query).reshape(-1, query.shape[1])
+    return bool((model.predict(pd.DataFrame(mixed, columns=query.columns)) != model.predict(query)).any())
+
+
 def noise(args: argparse.Namespace) -> Iterator[Row]:
     """Ten columns are added that the model ignores. Target: none is ever named."""
     for name in args.tables:
@@ -117,12 +141,14 @@ def support(args: argparse.Namespace) -> Iterator[Row]:
     for name in args.tables:
         X, y = load(args.data, name)
         for with_model in (True, False):
-            within, widths = [], []
+            within, widths, answered = [], [], []
             for draw in range(args.queries // QUERIES_A_DRAW):
                 half, rest, y_half, y_rest = train_test_split(X, y, test_size=0.5, random_state=args.seed + draw)
                 model = fitted(half, y_half, args.model) if with_model else None
                 for query in rows_of(half, QUERIES_A_DRAW):
-                    for reason in explain_by_analogy(query, half, y_half, model=model)[:1]:
+                    found = explain_by_analogy(query, half, y_half, model=model)
+                    answered.append(bool(found))
+                    for reason in found[:1]:
                         low, high = reason.support.interval
                         again = reason.support_in(rest, y_rest)
                         if again.n_pairs:
@@ -131,6 +157,7 @@ def support(args: argparse.Namespace) -> Iterator[Row]:
             yield {
                 "table": name,
                 "model": with_model,
+                "answered": np.mean(answered),
                 "reasons": len(within),
                 "within": np.mean(within),
                 "median_width": np.median(widths),
@@ -188,13 +215,13 @@ def peak_megabytes() -> float:
 
 # Speed comes first, because the peak of memory is that of the whole process.
 PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
-    part.__name__: part for part in (speed, verified, noise, monks, support, shuffled)
+    part.__name__: part for part in (speed, verified, fewest, noise, monks, support, shuffled)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="see docs/reasons.md")
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="see docs/customers.md")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--model", choices=MODELS, default="boosting")

@@ -81,7 +81,9 @@ def monks(data: Path) -> pd.DataFrame:
         nearest = KNeighborsClassifier(1, metric="hamming").fit(X, y).score(X_test, y_test)
         weighted = AnalogicalClassifier(kind="nominal", weights="auto").fit(X, y).score(X_test, y_test)
         rows.append((f"MONK's {number}", right.mean(), right[unseen].mean(), weighted, nearest))
-    return pd.DataFrame(rows, columns=["problem", "analogy", "analogy_on_unseen_rows", "learnt_weights", "nearest_neighbour"])
+    return pd.DataFrame(
+        rows, columns=["problem", "analogy", "analogy_on_unseen_rows", "learnt_weights", "nearest_neighbour"]
+    )
 
 
 def ranking(data: Path) -> pd.DataFrame:

@@ -35,7 +35,9 @@ def write_data(folder):
         table.to_csv(folder / name, index=False)
 
     rng = np.random.default_rng(0)
-    journals = pd.DataFrame(np.sort(rng.random((16, 5)), axis=0), columns=METRICS).assign(id=[f"a{151 + i}" for i in range(16)])
+    journals = pd.DataFrame(np.sort(rng.random((16, 5)), axis=0), columns=METRICS).assign(
+        id=[f"a{151 + i}" for i in range(16)]
+    )
     save(journals.assign(category=np.repeat(["C", "B", "A", "A*"], 4)), "journals/journals.csv")
     for number in (1, 2, 3):
         for part in ("train", "test"):
@@ -72,7 +74,9 @@ def test_the_example_reads_files_as_spreadsheets_save_them(example, tmp_path, op
     X_again, y_again = example.journals.load(tmp_path)
     pd.testing.assert_frame_equal(X_again, X)
     pd.testing.assert_series_equal(y_again, y)
-    for again, before in zip(example.learning.load_ranking(tmp_path, *example.learning.RANKINGS[0]), ranking, strict=True):
+    for again, before in zip(
+        example.learning.load_ranking(tmp_path, *example.learning.RANKINGS[0]), ranking, strict=True
+    ):
         assert again.to_numpy() == pytest.approx(before.to_numpy())
 
 

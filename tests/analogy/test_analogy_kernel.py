@@ -42,4 +42,4 @@ def test_code_compiles_where_no_folder_can_hold_its_cache(monkeypatch):
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", read_only)
     with pytest.raises(RuntimeError, match="cannot cache"):
         njit(cache=True)(double)
-    assert compiled(nogil=True)(double)(21) == 42
+    assert compiled()(double)(21) == 42

@@ -118,7 +118,10 @@ def test_the_sentence_uses_the_users_words_and_the_actual_values():
         "This loan was refused and loan 412 approved. What decides it is the duration: 48 months against 12 months. "
         "Loan 77 and loan 903 differ in the same way (45 months against 12 months), with the same result."
     )
-    assert found.finding.startswith("The model confirms this: with the value of loan 412, this loan would be approved")
+    assert found.finding.startswith(
+        "The model confirms this: with the duration as for loan 412 and nothing else changed, this loan would be "
+        "approved. Loan 77 passes the same test with loan 903."
+    )
     assert (found[0].a, found[0].b, found[0].c, found[0].degree) == (2, 1, 0, pytest.approx(1 - 3 / 54))
     assert {"the duration", "48 months", "45 months", "loan 903 (approved)"} <= set(drawn(found))
 
@@ -130,6 +133,43 @@ def test_names_can_round_values_and_word_labels():
     assert "the rate: 31% against" in by_rate[0].sentence
     by_account = explain_by_analogy([0.3, "A11"], table, table.account == "A11", label=True, names=names)
     assert "the account: overdrawn against A14" in by_account[0].sentence
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "words"),
+    [
+        (0.093881, 0.251995, "0.0939 against 0.252"),
+        (1.000012, 1.000031, "1.00001 against 1.00003"),
+        (6850, 14318, "6,850 against 14,318"),
+        (1999, 2004, "1999 against 2004"),
+        (79.85, 3116.15, "79.85 against 3116.15"),
+        (-2.5e-9, 0.0, "-2.5e-09 against 0"),
+    ],
+)
+def test_values_are_written_alike_and_as_briefly_as_tells_them_apart(own, other, words):
+    table = pd.DataFrame({"x": [own, other] * 3, "z": range(6)})
+    found = explain_by_analogy(table.iloc[[0]], table, model=lambda rows: 0.1 + 0.8 * (rows.x == own))
+    assert f"x: {words}." in found[0].sentence
+
+
+def test_a_clear_difference_is_preferred_to_one_that_barely_tips_the_model():
+    def model(rows):
+        return 0.1 + 0.8 * ((rows.income > 55_500) & (rows.account != "overdrawn"))
+
+    found = explain_by_analogy({**LONG, "income": 56_000}, X, model=model, k=10)
+    incomes = [X.income[reason.c] for reason in found if reason.columns == ("income",)]
+    assert incomes
+    assert max(incomes) <= 50_000
+
+
+def test_a_reason_that_the_table_bears_out_comes_before_a_quirk_of_the_model():
+    def model(rows):
+        return 0.1 + 0.8 * ((rows.city != "Lima") & ((rows.months > 30) | (rows.account == "overdrawn")))
+
+    y = ((X.months > 30) | (X.account == "overdrawn")).astype(int)
+    found = explain_by_analogy({**LONG, "account": "overdrawn"}, X, y, model=model, k=10)
+    assert found[0].columns == ("months", "account")
+    assert found[0].support.general
 
 
 def test_without_a_model_only_the_columns_of_the_rule_are_named_and_the_reason_is_unchecked():
@@ -147,7 +187,7 @@ def test_without_a_model_only_the_columns_of_the_rule_are_named_and_the_reason_i
 def test_a_guessed_outcome_is_called_so():
     found = explain_by_analogy({**LONG, "months": 60, "income": 25_000}, X, REFUSED)
     assert (found.label, found.versus) == (True, False)
-    assert found.finding.startswith("No outcome was given")
+    assert all(reason.sentence.startswith("No outcome was given") for reason in found)
 
 
 @pytest.mark.parametrize("with_model", [False, True])
@@ -209,6 +249,7 @@ def test_ordered_classes_ask_about_the_next_step_up():
     found = explain_by_analogy(X.iloc[row], X, grades, k=10)
     assert (found.label, found.versus) == ("C", "B")
     assert len(found) > 3
+    assert found[0].labels == ("B", "C", "B", "C")
     for reason in found:
         assert "".join(reason.labels[:2]) in ("CD", "BC", "AB")
         assert set(reason.columns) <= {"months", "income", "account"}

@@ -27,7 +27,9 @@ def test_learnt_weights_help_the_classifier_among_irrelevant_columns():
     y = SCORES > 2
     even, learnt = (AnalogicalClassifier(weights=weights).fit(X[:80], y[:80]) for weights in (None, "auto"))
     assert learnt.weights_.idxmax() == "p"
-    assert learnt.score(X[80:], y[80:]) > even.score(X[80:], y[80:]) + 0.05
+    fresh = pd.DataFrame(np.random.default_rng(1).random((400, 8)), columns=X.columns)
+    truth = 3 * fresh.p + fresh.q > 2
+    assert learnt.score(fresh, truth) > even.score(fresh, truth) + 0.05
     assert AnalogyTable(X[:80], y[:80], weights="auto").weights.equals(learnt.weights_)
 
 

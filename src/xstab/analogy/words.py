@@ -52,6 +52,10 @@ def wrapped(*paragraphs: str) -> str:
     return "\n\n".join(textwrap.fill(text, _LINE_LENGTH, break_on_hyphens=False) for text in paragraphs)
 
 
+def bullet(text: str) -> str:
+    return textwrap.fill(text, _LINE_LENGTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+
+
 def opening(name: str, noun: str | None = None) -> str:
     """Start a sentence with a case's name. Only our own words are capitalised, never a label such as a85."""
     ours = (f"{noun or 'row'} ", "this ", "the ")

@@ -88,7 +88,8 @@ class Bank:
 
 def _joined(known: Cells, new: Cells) -> Cells:
     if isinstance(known, pd.Categorical):
-        known = known.set_categories(new.dtype.categories)  # The new rows may bring a label of their own.
+        # The new rows may bring a label of their own.
+        known = known.set_categories(pd.Categorical(new).categories)
     both = pd.concat([pd.Series(cells, dtype=cells.dtype) for cells in (known, new)], ignore_index=True)
     return columns_of(both.to_frame())[0]
 

@@ -41,7 +41,7 @@ class Classes:
     def __init__(self, labels: pd.Series, ordered: Ordering, others: Sequence[Label] = ()) -> None:
         names = list(dict.fromkeys([*labels.tolist(), *others]))
         with suppress(TypeError):
-            names = sorted(names)
+            names = sorted(names)  # type: ignore[type-var]
         if getattr(labels.dtype, "ordered", False) and (ordered is None or ordered is True):
             ordered = labels.dtype.categories.tolist()
 

@@ -183,7 +183,7 @@ class Encoding:
 def _listed_columns(categorical: Collection[Hashable] | None, labels: pd.Index) -> list[Hashable]:
     if categorical is None:
         return []
-    listed = [categorical] if isinstance(categorical, str | int) else [*categorical]
+    listed: list[Hashable] = [categorical] if isinstance(categorical, str | int) else [*categorical]
     if unknown := [name for name in listed if name not in labels]:
         raise ValueError(f"categorical names {unknown}, but the columns are {list(labels)}.")
     return listed

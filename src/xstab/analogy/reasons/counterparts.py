@@ -10,7 +10,8 @@ from xstab.analogy.reasons.deciding import Swap, Swapper
 # promise a reason in one column, or in two.
 _NEAREST = 24
 _PROMISING_AT_FIRST = 8
-# If that gives nothing, the second tries those that promise most in all the columns allowed, and others near and far.
+# If that gives no general reason, the second tries those that promise most in all the columns allowed, and others
+# near and far.
 _PROMISING_AT_LAST = 80
 _SPREAD = 60
 # The effect of a column is measured at this many of its values, and interpolated between them.

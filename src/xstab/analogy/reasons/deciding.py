@@ -84,7 +84,7 @@ class Swapper:
 
     def _minimal(self, found: dict[Swap, float]) -> dict[Swap, float]:
         """Drop columns until none can be spared."""
-        minimal = {}
+        minimal: dict[Swap, float] = {}
         while found:
             parts = {swap: _without_one(swap) for swap in found}
             smaller = self.passing(list(dict.fromkeys(part for own in parts.values() for part in own)))

@@ -124,6 +124,4 @@ def explain_by_analogy(
 
     question = Question(bank, labels, model, label, versus, ordered, task, outcome, max_columns, k)
     inquiry, other = question.pose()
-    guessed = question.label_is_guessed(inquiry) and inquiry.judge.relevance.any()
-    preface = "No outcome was given, so this explains the one that the table suggests. " if guessed else ""
-    return Teller(inquiry, wording, new_names).reasons(other, preface)
+    return Teller(inquiry, wording, new_names, question.label_is_guessed(inquiry)).reasons(other)

@@ -34,8 +34,12 @@ _PAIRS_AT_LAST = 300  # If none of those passes.
 # In fewer rows, even a real pattern often cannot be told from chance, so the model's word stands.
 _ROWS_TO_SHOW_NOISE = 50
 # A reason's merit is the rise of its support over the base rate, from 0 to 1, less its distances and these.
-_COST_OF_A_COLUMN = 0.2
-_COST_OF_A_REPEAT = 0.15  # For columns, or a row c, that an earlier reason has named.
+_COST_OF_A_COLUMN = 0.3
+_COST_OF_DOUBT = 0.3  # If the table does not show the pattern to be general.
+# A difference below this distance, such as 41 months against 39, may tip a model but convinces nobody.
+_SLIGHT = 0.1
+_COST_OF_THE_SLIGHTEST = 0.5
+_COST_OF_A_REPEAT = 0.25  # For columns, or a row c, that an earlier reason has named.
 _PAIR_WEIGHT = 0.5  # How well the pair mirrors the query counts half as much as how near c is.
 
 
@@ -57,6 +61,7 @@ class Lead(NamedTuple):
     swap: Swap
     reached: float
     sides: tuple[Side, Side]
+    general: bool
     merit: float
 
 
@@ -65,7 +70,6 @@ class Proof(NamedTuple):
 
     lead: Lead
     pair: Pair
-    reached: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +126,17 @@ class Inquiry:
         if isinstance(counterparts, Obstacle):
             return counterparts
         obstacle = Obstacle.TOO_MANY_COLUMNS
+        chosen: list[Proof] = []
         for donors in rounds_of(counterparts, self._swapper, self.query, self.max_columns):
             swaps = self._swapper.deciding(self.query, donors, self.max_columns)
-            if chosen := self._prove(self._leads(swaps)):
-                return Obstacle.NO_SIGNAL if self._outcomes_are_noise(chosen) else chosen
+            chosen = _choose(chosen + self._prove(self._leads(swaps)), self.k)
+            if chosen and chosen[0].lead.general:
+                return chosen
+            if chosen and self._outcomes_are_noise:
+                return Obstacle.NO_SIGNAL
             if swaps:
                 obstacle = Obstacle.NO_PAIR
-        return obstacle
+        return chosen or obstacle
 
     def resampled(self, rng: np.random.Generator) -> Inquiry:
         """The same question of the distinct rows of a bootstrap sample."""
@@ -143,7 +151,7 @@ class Inquiry:
         values = self._values(columns)
         counted = ~np.isin(self.rows, chosen)
         a, b = (self.rows[side.holds(values) & counted] for side in sides)
-        return measure_support(self.contrast.tally(self.known, a, b), self._base_rate)
+        return measure_support(self.contrast.tally(self.known, a, b), self._base_rate, chosen_here=True)
 
     @cached_property
     def _swapper(self) -> Swapper:
@@ -189,19 +197,24 @@ class Inquiry:
 
     def _leads(self, swaps: dict[Swap, float]) -> list[Lead]:
         """The swaps with their merits, the best first."""
-        costs = {
-            swap: _COST_OF_A_COLUMN * len(swap.columns)
-            + float(self._pairs.distance_elsewhere(np.array([swap.donor]), self.query, swap.columns)[0])
-            for swap in swaps
-        }
+        costs = {swap: self._cost(swap) for swap in swaps}
         sample = replace(self, rows=self.rows[:: math.ceil(len(self.rows) / _ROWS_WEIGHED)])
         leads = []
         for swap in sorted(swaps, key=costs.__getitem__)[:_SWAPS_WEIGHED]:
             sides = sample._sides(swap)
             support = sample.support(sides, swap.columns, [swap.donor])
             rise = (support.interval[0] - support.base_rate) / (1 - support.base_rate)
-            leads.append(Lead(swap, swaps[swap], sides, rise - costs[swap]))
+            doubt = 0 if support.general else _COST_OF_DOUBT
+            leads.append(Lead(swap, swaps[swap], sides, support.general, rise - doubt - costs[swap]))
         return sorted(leads, key=lambda lead: -lead.merit)
+
+    def _cost(self, swap: Swap) -> float:
+        """What a reader holds against a swap: its columns, a slight difference in one, and differences elsewhere."""
+        donor = np.array([swap.donor])
+        least = self.bank.gaps(donor, self.query)[0, list(swap.columns)].min()
+        slightness = max(1 - least / _SLIGHT, 0)
+        elsewhere = self._pairs.distance_elsewhere(donor, self.query, swap.columns)[0]
+        return float(_COST_OF_A_COLUMN * len(swap.columns) + _COST_OF_THE_SLIGHTEST * slightness + elsewhere)
 
     def _sides(self, swap: Swap) -> tuple[Side, Side]:
         columns = list(swap.columns)
@@ -229,15 +242,14 @@ class Inquiry:
         """The pairs on which their lead's columns decide too."""
         trials = [(lead, pair, Swap(pair.b, pair.a, lead.swap.columns)) for lead in pairs for pair in pairs[lead]]
         passed = self._swapper.passing([swap for _, _, swap in trials])
-        return [Proof(lead, pair, passed[swap]) for lead, pair, swap in trials if swap in passed]
+        return [Proof(lead, pair) for lead, pair, swap in trials if swap in passed]
 
-    def _outcomes_are_noise(self, chosen: list[Proof]) -> bool:
+    @cached_property
+    def _outcomes_are_noise(self) -> bool:
         """A model confirms its own reasons even if it has only memorised `y`. Then no known case is evidence."""
         if self.y is None or not self.judge.checks or len(self.rows) < _ROWS_TO_SHOW_NOISE:
             return False
-        lead = chosen[0].lead
-        support = self.support(lead.sides, lead.swap.columns, [lead.swap.donor])
-        return not support.general and not StandIn(self.bank, self.y, self.n_classes, self.rows).matters.any()
+        return not StandIn(self.bank, self.y, self.n_classes, self.rows).matters.any()
 
 
 def _choose(proofs: list[Proof], k: int) -> list[Proof]:

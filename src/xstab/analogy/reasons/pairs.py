@@ -14,6 +14,8 @@ MIN_LIKENESS = 2 / 3
 # A pair's cost adds the mismatch of the differences, the distance in the other columns, and the distance from the
 # values of c and the query. The second counts most: it is what makes a reader accept the named columns.
 _OTHERS_WEIGHT = 2.0
+# Ordered classes may be mirrored further up the ladder, but a reader prefers the very same two.
+_COST_OF_OTHER_OUTCOMES = 0.5
 # Among rows with equally good values in the deciding columns, those most like the query are tried.
 _CONTEXT_WEIGHT = 0.2
 # Contrasts try far fewer rows than this, so a large table need not be sorted whole.
@@ -89,7 +91,8 @@ class PairSearch:
         b = b[fits]
         mismatch = 1 - likeness[:, fits].mean(axis=0)
         offset = (self._offset(a, c, columns) + self._offset(b, query, columns)) / 2
-        return a, b, mismatch + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns) + offset
+        shifted = _COST_OF_OTHER_OUTCOMES * (self._known[a] != self._known[c])
+        return a, b, mismatch + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns) + offset + shifted
 
     def _like(self, rows: np.ndarray, model_row: int, columns: tuple[int, ...]) -> np.ndarray:
         """The rows that share `model_row`'s labels and missing values in `columns`, the nearest to it first."""

@@ -80,12 +80,13 @@ class Question:
 
     def _of_classes(self) -> tuple[Inquiry, Label]:
         judge: Judge
+        y: np.ndarray | None
         if self.model is None:
             assert self.y is not None
             classes = Classes(self.y, self.ordered)
             own = None if self.label is None else classes.code(self.label, "label")
-            judge, y = self._stand_in(classes.codes, len(classes.names), own)
-            shown = y
+            judge, shown = self._stand_in(classes.codes, len(classes.names), own)
+            y = shown
         else:
             decisions = Decisions(self.model)
             labels = pd.Series([], dtype=object) if self.y is None else self.y
@@ -133,10 +134,11 @@ class Question:
         if known is not None and not np.isfinite(known).all():
             raise ValueError("y holds infinity. Drop those rows.")
         judge: Judge
+        y: np.ndarray | None
         if self.model is None:
             assert known is not None
-            judge, y = self._stand_in(known, None, None if self.label is None else _amount("label", self.label))
-            shown = y
+            judge, shown = self._stand_in(known, None, None if self.label is None else _amount("label", self.label))
+            y = shown
             noun = self.outcome or "value"
         else:
             judge = ModelJudge(self.bank, Amounts(self.model))

@@ -21,7 +21,7 @@ from xstab.analogy.reasons.plot import Strip, plot_pairs
 from xstab.analogy.reasons.stability import ReasonStability, measure_stability
 from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
 from xstab.analogy.sequence import Ranked
-from xstab.analogy.words import listed, wrapped
+from xstab.analogy.words import bullet, listed, wrapped
 from xstab.display import html
 
 if TYPE_CHECKING:
@@ -136,6 +136,12 @@ class Reason:
     def _repr_html_(self) -> str:
         return html.view(*self._html_parts())
 
+    def _gist(self) -> str:
+        differences = listed([f"{strip.title} ({strip.difference})" for strip in self._views.strips])
+        share = f"{self.support.share:.0%}" if self.support.n_pairs else "unknown"
+        doubt = "" if self.support.general else ", not shown to be general"
+        return f"Beside {self._views.cases[2]}: {differences}. Support {share}{doubt}."
+
     def _html_parts(self) -> list[str]:
         rows = [[strip.title, *strip.texts[::-1]] for strip in self._views.strips]
         table = pd.DataFrame(rows, columns=["", *self._views.cases[::-1]])
@@ -228,8 +234,10 @@ class Reasons(Ranked[Reason]):
         if not self:
             return f"{wrapped(self.finding)}\n\n{self.nearest!r}"
         parts = [wrapped(self[0].sentence, self.finding)]
-        if len(self) > 1:
-            parts.append(f"All reasons\n{self._summary().to_string(index=False)}")
+        # Reasons in the same columns would only repeat each other.
+        firsts = {item.columns: item for item in reversed(self)}
+        if others := [bullet(item._gist()) for item in self[1:] if firsts[item.columns] is item]:
+            parts.append("\n".join(["Reasons in other columns", *others]))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
@@ -239,16 +247,3 @@ class Reasons(Ranked[Reason]):
         if len(self) > 1:
             parts += ["<h3>Other reasons</h3>", html.paragraphs(f"{item} {item.support}" for item in self[1:])]
         return html.view(*parts)
-
-    def _summary(self) -> pd.DataFrame:
-        rows = [
-            (
-                listed([strip.title for strip in item._views.strips]),
-                item._views.cases[2],
-                "{:.0%} ({:.0%} to {:.0%})".format(item.support.share, *item.support.interval)
-                if item.support.n_pairs
-                else "unknown",
-            )
-            for item in self
-        ]
-        return pd.DataFrame(rows, columns=["deciding", "compared with", "support"])

@@ -15,6 +15,9 @@ _REACH = 0.5
 # Where that leaves fewer rows than this on a side, the side reaches further out. The outcomes play no part in it.
 _ROWS_A_SIDE = 20
 _Z = 1.96  # Two-sided 95%.
+# The best of many patterns looks better in its own table than in the next. The patterns of one question overlap,
+# and this is Bonferroni's allowance for five independent ones.
+_Z_OF_THE_BEST = 2.58
 # Another table's share errs as much as this one's, which doubles the variance of their difference.
 _REPLICATION = 2.0
 
@@ -31,7 +34,7 @@ class Support:
         From 0 to 1, or NaN if there is no such pair.
     interval : tuple of float
         Where the share would lie, with 95% confidence, in another table of this size. Pairs that share a row
-        are not counted as independent.
+        are not counted as independent, and it is wider in the table from which the reason was chosen.
     base_rate : float
         The same share among all known pairs, however they differ.
     n_pairs : int
@@ -111,7 +114,7 @@ def base_rate(tallies: tuple[Tally, Tally]) -> float:
     return float(hits.sum() / max(pairs.sum(), 1))
 
 
-def measure_support(tallies: tuple[Tally, Tally], base: float) -> Support:
+def measure_support(tallies: tuple[Tally, Tally], base: float, *, chosen_here: bool = False) -> Support:
     """The share with Wilson's interval, for as many independent pairs as would vary as much as these do."""
     n_pairs = int(tallies[0].pairs.sum())
     sizes = [np.count_nonzero(tally.pairs) for tally in tallies]
@@ -124,12 +127,13 @@ def measure_support(tallies: tuple[Tally, Tally], base: float) -> Support:
     # A side whose rows all agree shows no variance, but might have with one row more.
     variance += sum(share * (1 - share) / size**2 for size in sizes)
     independent = min(share * (1 - share) / variance, n_pairs) if variance else 1 / sum(1 / size for size in sizes)
-    return Support(float(share), _wilson(share, independent / _REPLICATION), base, n_pairs, int(sum(sizes)))
+    interval = _wilson(share, independent / _REPLICATION, _Z_OF_THE_BEST if chosen_here else _Z)
+    return Support(float(share), interval, base, n_pairs, int(sum(sizes)))
 
 
-def _wilson(share: float, n: float) -> tuple[float, float]:
+def _wilson(share: float, n: float, z: float) -> tuple[float, float]:
     # scipy's takes whole counts only.
-    centre = share + _Z**2 / (2 * n)
-    half = _Z * np.sqrt(share * (1 - share) / n + (_Z / (2 * n)) ** 2)
-    low, high = np.array([centre - half, centre + half]) / (1 + _Z**2 / n)
+    centre = share + z**2 / (2 * n)
+    half = z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
+    low, high = np.array([centre - half, centre + half]) / (1 + z**2 / n)
     return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))

@@ -16,25 +16,30 @@ from xstab.analogy.words import listed, opening
 
 _NEAREST_SHOWN = 5
 _UNCHECKED = "This reason is unchecked, because there is no model to test it on."
+_GUESSED = "No outcome was given, so this explains the one that the table suggests. "
 
 
 class Teller:
-    """`new_names` are what sentences call the bank's new rows: the query, and c if the user gave it."""
+    """`new_names` are what sentences call the bank's new rows: the query, and c if the user gave it.
 
-    def __init__(self, inquiry: Inquiry, wording: Wording, new_names: Sequence[str]) -> None:
+    If the query's outcome was `guessed`, every sentence says so, since it may be shown alone.
+    """
+
+    def __init__(self, inquiry: Inquiry, wording: Wording, new_names: Sequence[str], guessed: bool = False) -> None:
         self._inquiry = inquiry
         self._bank = inquiry.bank
         self._contrast = inquiry.contrast
         self._wording = wording
         self._new_names = new_names
+        self._preface = _GUESSED if guessed else ""
 
-    def reasons(self, versus: Label, preface: str = "") -> Reasons:
+    def reasons(self, versus: Label) -> Reasons:
         answer = self._inquiry.answer
         items = () if isinstance(answer, Obstacle) else tuple(map(self._reason, answer))
         finding = self._apology(answer) if isinstance(answer, Obstacle) else items[0].finding
         label = self._contrast.label(self._inquiry.shown[self._inquiry.query])
         titles = tuple(self._wording.titles)
-        return Reasons(items, label, versus, preface + finding, self._nearest(label), titles, self._inquiry)
+        return Reasons(items, label, versus, finding, self._nearest(label), titles, self._inquiry)
 
     def _apology(self, obstacle: Obstacle) -> str:
         most = self._inquiry.max_columns
@@ -55,7 +60,7 @@ class Teller:
         statement = self._opening(self._contrast.statement(names[3], names[2], outcomes[3], outcomes[2]))
         views = Views(
             question=statement,
-            check=self._check(proof, names),
+            check=self._check(proof, names, strips),
             cases=tuple(map(self._titled, names, outcomes)),
             strips=strips,
             cells=pd.DataFrame(cells, encoding.frame.columns, list("abcd"), dtype=object).rename_axis("feature"),
@@ -69,17 +74,16 @@ class Teller:
             verified=inquiry.judge.checks or None,
             support=inquiry.support(proof.lead.sides, deciding, [a, b, c]),
             labels=tuple(map(self._contrast.label, outcomes)),
-            sentence=f"{statement}. {self._cause(strips)} {self._echo(strips, names, outcomes)}",
+            sentence=f"{self._preface}{statement}. {self._cause(strips)} {self._echo(strips, names, outcomes)}",
             _views=views,
             _pattern=Pattern(encoding.layout, columns, proof.lead.sides, self._contrast.elsewhere()),
         )
 
     def _cause(self, strips: Sequence[Strip]) -> str:
         verb = "decides" if self._inquiry.judge.checks else "seems to decide"
-        values = [f"{strip.texts[3]} against {strip.texts[2]}" for strip in strips]
         if len(strips) == 1:
-            return f"What {verb} it is {strips[0].title}: {values[0]}."
-        first, *others = (f"{strip.title} ({pair})" for strip, pair in zip(strips, values, strict=True))
+            return f"What {verb} it is {strips[0].title}: {strips[0].difference}."
+        first, *others = (f"{strip.title} ({strip.difference})" for strip in strips)
         return f"What {verb} it is {first}, together with {listed(others)}."
 
     def _echo(self, strips: Sequence[Strip], names: Sequence[str], outcomes: Sequence[float]) -> str:
@@ -87,26 +91,28 @@ class Teller:
         result = self._contrast.echo(names[1], names[0], outcomes[1], outcomes[0])
         return f"{self._opening(names[1])} and {names[0]} differ in the same way ({values}), {result}."
 
-    def _check(self, proof: Proof, names: Sequence[str]) -> str:
+    def _check(self, proof: Proof, names: Sequence[str], strips: Sequence[Strip]) -> str:
         if not self._inquiry.judge.checks:
             return _UNCHECKED
         a, b, c, query = names
-        values, those = ("value", "that") if len(proof.lead.swap.columns) == 1 else ("values", "those")
-        shown = self._inquiry.shown
-        of_query = self._contrast.would(proof.lead.reached, shown[proof.lead.swap.donor])
-        of_b = self._contrast.would(proof.reached, shown[proof.pair.a])
+        titles = listed([strip.title for strip in strips])
+        would = self._contrast.would(proof.lead.reached, self._inquiry.shown[proof.lead.swap.donor])
         return (
-            f"The model confirms this: with the {values} of {c}, {query} {of_query}, "
-            f"and with {those} of {a}, {b} {of_b}."
+            f"The model confirms this: with {titles} as for {c} and nothing else changed, {query} {would}. "
+            f"{self._opening(b)} passes the same test with {a}."
         )
 
     def _strip(self, f: int, rows: list[int]) -> Strip:
-        a, b, c, query = self._bank.cells[f].take(rows)
-        texts = (*self._wording.values(f, a, b), *self._wording.values(f, c, query))
-        numbers = self._bank.numbers[rows, f]
-        to_scale = not self._bank.encoding.nominal[f] and not np.isnan(numbers).any()
-        places = tuple(numbers.tolist()) if to_scale else (1.0, 0.0, 1.0, 0.0)
-        return Strip(self._wording.titles[f], places, texts, to_scale)
+        title = self._wording.titles[f]
+        cells = self._bank.cells[f]
+        texts = self._wording.values(f, list(cells.take(rows)))
+        numbers = self._bank.numbers[:, f]
+        if self._bank.encoding.nominal[f] or np.isnan(numbers[rows]).any():
+            return Strip(title, (1.0, 0.0, 1.0, 0.0), texts, ends=())
+        extremes = [np.nanargmin(numbers), np.nanargmax(numbers)]
+        low, high = numbers[extremes]
+        places = (numbers[rows] - low) / (high - low)
+        return Strip(title, tuple(places.tolist()), texts, self._wording.values(f, list(cells.take(extremes))))
 
     def _degree(self, rows: list[int], deciding: tuple[int, ...]) -> float:
         columns = list(deciding)

@@ -52,8 +52,8 @@ class AmountContrast(Contrast):
         return float(outcome)
 
     def statement(self, query: str, c: str, own: float, other: float) -> str:
-        difference = self._difference(own, other)
-        return f"the {self.noun} of {query} is {self.caption(own)}, which is {difference} than that of {c}"
+        difference = f"{self._difference(own, other)} than the {self.caption(other)} of {c}"
+        return f"the {self.noun} of {query} is {self.caption(own)}, which is {difference}"
 
     def echo(self, b: str, a: str, own: float, other: float) -> str:
         return f"and the {self.noun} of {b} is {self._difference(own, other)}"
@@ -62,13 +62,18 @@ class AmountContrast(Contrast):
         return f"would come to {self.caption(reached)}"
 
     def caption(self, outcome: float) -> str:
-        """With as many decimals as give the difference three digits."""
-        decimals = max(2 - math.floor(math.log10(abs(self._gap))), 0)
-        return f"{outcome:,.{decimals}f}"
+        return f"{outcome:,.{self._decimals}f}"
+
+    @property
+    def _decimals(self) -> int:
+        """As many as give the difference three digits."""
+        return max(2 - math.floor(math.log10(abs(self._gap))), 0)
 
     @property
     def _gap(self) -> float:
         return self.other - self.own
 
     def _difference(self, own: float, other: float) -> str:
-        return f"{self.caption(abs(own - other))} {'more' if own > other else 'less'}"
+        """Between the amounts as they are printed, so that a reader's subtraction agrees."""
+        size = abs(round(own, self._decimals) - round(other, self._decimals))
+        return f"{self.caption(size)} {'more' if own > other else 'less'}"
