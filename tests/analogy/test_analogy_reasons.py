@@ -175,10 +175,14 @@ def test_a_reason_that_the_table_bears_out_comes_before_a_quirk_of_the_model():
 def test_without_a_model_only_the_columns_of_the_rule_are_named_and_the_reason_is_unchecked():
     robots = pd.DataFrame(product(range(3), range(3), range(2), range(3), range(4), range(2)), columns=list("pqrstu"))
     y = (robots.p == robots.q) | (robots.t == 0)  # The first MONK's problem.
-    known = robots.sample(124, random_state=0)
-    for row in range(0, 432, 80):
-        found = explain_by_analogy(robots.loc[row], known, y[known.index], label=y[row], categorical=robots.columns)
-        assert {column for reason in found for column in reason.columns} <= set("pqt")
+    answers = []
+    # In a rare sample another column predicts the class by chance, so each query gets a sample of its own.
+    for seed, row in enumerate(range(0, 432, 22)):
+        known = robots.sample(124, random_state=seed)
+        labels = y[known.index]
+        answers.append(explain_by_analogy(robots.loc[row], known, labels, label=y[row], categorical=robots.columns))
+    assert np.mean([all(set(reason.columns) <= set("pqt") for reason in found) for found in answers]) >= 0.95
+    for found in answers:
         assert found[0].verified is None
         assert "unchecked" in found.finding
         assert "seems to decide" in found[0].sentence

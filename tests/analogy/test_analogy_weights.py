@@ -29,7 +29,7 @@ def test_learnt_weights_help_the_classifier_among_irrelevant_columns():
     assert learnt.weights_.idxmax() == "p"
     fresh = pd.DataFrame(np.random.default_rng(1).random((400, 8)), columns=X.columns)
     truth = 3 * fresh.p + fresh.q > 2
-    assert learnt.score(fresh, truth) > even.score(fresh, truth) + 0.05
+    assert 1 - learnt.score(fresh, truth) < 0.75 * (1 - even.score(fresh, truth))
     assert AnalogyTable(X[:80], y[:80], weights="auto").weights.equals(learnt.weights_)
 
 
