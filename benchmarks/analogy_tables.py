@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -16,6 +17,7 @@ MODELS = {
     "boosting": lambda: HistGradientBoostingClassifier(random_state=0),
     "forest": lambda: RandomForestClassifier(random_state=0),
     "logistic": lambda: LogisticRegression(max_iter=1000),
+    "network": lambda: MLPClassifier((32,), learning_rate_init=0.01, n_iter_no_change=5, tol=1e-3, random_state=0),
 }
 
 

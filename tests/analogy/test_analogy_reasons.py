@@ -119,8 +119,8 @@ def test_the_sentence_uses_the_users_words_and_the_actual_values():
         "Loan 77 and loan 903 differ in the same way (45 months against 12 months), with the same result."
     )
     assert found.finding.startswith(
-        "The model confirms this: with the duration as for loan 412 and nothing else changed, this loan would be "
-        "approved. Loan 77 passes the same test with loan 903."
+        "The model confirms this: if this loan matched loan 412 in the duration, with nothing else changed, "
+        "it would be approved. Loan 77 passes the same test with loan 903."
     )
     assert (found[0].a, found[0].b, found[0].c, found[0].degree) == (2, 1, 0, pytest.approx(1 - 3 / 54))
     assert {"the duration", "48 months", "45 months", "loan 903 (approved)"} <= set(drawn(found))
@@ -186,6 +186,32 @@ def test_without_a_model_only_the_columns_of_the_rule_are_named_and_the_reason_i
         assert found[0].verified is None
         assert "unchecked" in found.finding
         assert "seems to decide" in found[0].sentence
+
+
+def test_values_that_both_pairs_share_are_said_once():
+    found = explain_by_analogy(LONG, X, model=lambda rows: 0.1 + 0.8 * (rows.city == "Oslo"))
+    assert found[0].sentence.count("Oslo") == 1
+    assert "differ in just the same way" in found[0].sentence
+
+
+@pytest.mark.parametrize("months", [6, 60])
+def test_the_plot_keeps_the_query_on_one_side_in_numbers_and_labels(months):
+    def model(rows):
+        return 0.1 + 0.8 * ((abs(rows.months - months) < 20) | (rows.city == "Oslo"))
+
+    found = explain_by_analogy({**LONG, "months": months}, X, model=model)
+    assert found[0].columns == ("months", "city")
+    texts = found.plot(Figure().subplots()).texts
+    assert len({text.get_ha() for text in texts if text.get_text().startswith("this case")}) == 1
+
+
+def test_the_nearest_cases_use_the_users_words_for_the_classes():
+    shuffled = np.random.default_rng(0).permutation(REFUSED)
+    found = explain_by_analogy(LONG, X, shuffled, label=True, outcome={True: "refused", False: "approved"})
+    assert not found
+    assert set(found.nearest.labels) <= {True, False}
+    assert "refused" in repr(found)
+    assert "True" not in repr(found)
 
 
 def test_a_guessed_outcome_is_called_so():

@@ -47,6 +47,7 @@ class Neighbors:
     labels: tuple[Label, ...] | None
     label: Label
     _names: tuple[str, ...]
+    _words: tuple[tuple[Label, str], ...] = ()  # What the user calls some of the classes.
 
     @property
     def distribution(self) -> dict[Label, float]:
@@ -60,12 +61,11 @@ class Neighbors:
         if self.labels is None:
             return f"{nearest}."
         counts = Counter(self.labels)
-        spread = listed(
-            [f"{count} {'is' if count == 1 else 'are'} in class {label}" for label, count in counts.most_common()]
-        )
-        text = f"{nearest}; its class is {self.labels[0]}. Of the {len(self.labels)} most similar, {spread}."
+        spread = [f"{n} {'is' if n == 1 else 'are'} in class {self._word(label)}" for label, n in counts.most_common()]
+        text = f"{nearest}; its class is {self._word(self.labels[0])}."
+        text += f" Of the {len(self.labels)} most similar, {listed(spread)}."
         if self.label is not None and 2 * counts[self.label] <= len(self.labels):
-            text += f" So similar cases do not single out {self.label}."
+            text += f" So similar cases do not single out {self._word(self.label)}."
         return text
 
     def to_frame(self) -> pd.DataFrame:
@@ -80,7 +80,7 @@ class Neighbors:
         ax = plots.axes(ax, (6.4, 1.4 + 0.4 * len(lines)))
         heights = [lines.index(label) for label in labels]
         ax.scatter(self.similarities, heights, s=70, color=plots.PALETTE[0], edgecolors=plots.GREY)
-        ticks = [f"{plots.plain(label)} ({share:.0%})" for label, share in self.distribution.items()]
+        ticks = [f"{plots.plain(self._word(label))} ({share:.0%})" for label, share in self.distribution.items()]
         ax.set_yticks(range(len(lines)), ticks or [""])
         ax.set_ylim(len(lines) - 0.5, -0.5)
         ax.set(xlabel="similarity to the query", title=f"The {len(labels)} nearest cases")
@@ -94,7 +94,10 @@ class Neighbors:
 
     def _table(self) -> pd.DataFrame:
         frame = pd.DataFrame({"case": self._names, "similarity": map(degree_text, self.similarities)})
-        return frame if self.labels is None else frame.assign(**{"class": list(map(str, self.labels))})
+        return frame if self.labels is None else frame.assign(**{"class": list(map(self._word, self.labels))})
+
+    def _word(self, label: Label) -> str:
+        return dict(self._words).get(label, str(label))
 
 
 def nearest(encoding: Encoding, classes: Classes | None, point: np.ndarray, code: int | None, k: int) -> Neighbors:

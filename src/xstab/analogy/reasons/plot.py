@@ -40,7 +40,7 @@ class Strip(NamedTuple):
 def plot_pairs(strips: Sequence[Strip], cases: Sequence[str], title: str, ax: Axes | None) -> Axes:
     """For each column, a line for each pair, between its two values. `cases` name a, b, c and the query."""
     ax = plots.axes(ax, (8.0, 0.7 + _INCHES_A_LINE * _BAND * len(strips)))
-    for band, strip in enumerate(strips):
+    for band, strip in enumerate(_facing_alike(strips)):
         top = band * _BAND
         ax.text(0.5, top - 0.1, plots.plain(strip.title, _TITLE_WIDTH), ha="center", va="center", weight="bold")
         if strip.ends:
@@ -55,6 +55,14 @@ def plot_pairs(strips: Sequence[Strip], cases: Sequence[str], title: str, ax: Ax
     ax.set_axis_off()
     ax.set_title(textwrap.fill(plots.plain(title, 2 * _TITLE_WIDTH), _TITLE_WIDTH))
     return ax
+
+
+def _facing_alike(strips: Sequence[Strip]) -> list[Strip]:
+    """Labels have no order, so they put the query on the side where the first column with a scale has it."""
+    scaled = next((strip for strip in strips if strip.ends), strips[0])
+    if scaled.places[3] < scaled.places[2]:
+        return list(strips)
+    return [strip if strip.ends else strip._replace(places=strip.places[::-1]) for strip in strips]
 
 
 def _draw_range(ax: Axes, ends: Sequence[str], top: float) -> None:

@@ -80,16 +80,18 @@ class Teller:
         )
 
     def _cause(self, strips: Sequence[Strip]) -> str:
-        verb = "decides" if self._inquiry.judge.checks else "seems to decide"
+        effect = self._contrast.effect(certain=self._inquiry.judge.checks)
         if len(strips) == 1:
-            return f"What {verb} it is {strips[0].title}: {strips[0].difference}."
+            return f"What {effect} is {strips[0].title}: {strips[0].difference}."
         first, *others = (f"{strip.title} ({strip.difference})" for strip in strips)
-        return f"What {verb} it is {first}, together with {listed(others)}."
+        return f"What {effect} is {first}, together with {listed(others)}."
 
     def _echo(self, strips: Sequence[Strip], names: Sequence[str], outcomes: Sequence[float]) -> str:
         values = "; ".join(f"{strip.texts[1]} against {strip.texts[0]}" for strip in strips)
+        repeated = all(strip.texts[:2] == strip.texts[2:] for strip in strips)
+        way = "just the same way" if repeated else f"the same way ({values})"
         result = self._contrast.echo(names[1], names[0], outcomes[1], outcomes[0])
-        return f"{self._opening(names[1])} and {names[0]} differ in the same way ({values}), {result}."
+        return f"{self._opening(names[1])} and {names[0]} differ in {way}, {result}."
 
     def _check(self, proof: Proof, names: Sequence[str], strips: Sequence[Strip]) -> str:
         if not self._inquiry.judge.checks:
@@ -98,7 +100,7 @@ class Teller:
         titles = listed([strip.title for strip in strips])
         would = self._contrast.would(proof.lead.reached, self._inquiry.shown[proof.lead.swap.donor])
         return (
-            f"The model confirms this: with {titles} as for {c} and nothing else changed, {query} {would}. "
+            f"The model confirms this: if {query} matched {c} in {titles}, with nothing else changed, it {would}. "
             f"{self._opening(b)} passes the same test with {a}."
         )
 
@@ -131,6 +133,7 @@ class Teller:
             labels=tuple(map(self._contrast.label, outcomes)) if classed else None,
             label=label,
             _names=names if classed else tuple(map(self._titled, names, outcomes)),
+            _words=self._contrast.class_words(),
         )
 
     def _position(self, row: int) -> int | None:

@@ -64,6 +64,9 @@ class ClassContrast(Contrast):
             return f"{query} was {self.caption(own)} and {c} {self.caption(other)}"
         return f"{query} is classed as {self.caption(own)} and {c} as {self.caption(other)}"
 
+    def effect(self, certain: bool) -> str:
+        return "decides it" if certain else "seems to decide it"
+
     def echo(self, b: str, a: str, own: float, other: float) -> str:
         if (own, other) == (self.own, self.other):
             return "with the same result"
@@ -77,6 +80,9 @@ class ClassContrast(Contrast):
     def caption(self, outcome: float) -> str:
         label = self.label(outcome)
         return self.words.get(label, str(label))
+
+    def class_words(self) -> tuple[tuple[Label, str], ...]:
+        return tuple(self.words.items())
 
 
 @dataclass(frozen=True)

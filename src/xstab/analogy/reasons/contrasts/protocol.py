@@ -68,6 +68,10 @@ class Contrast(Protocol):
     def statement(self, query: str, c: str, own: float, other: float) -> str:
         """Say what outcomes two cases have, without a capital or a full stop."""
 
+    def effect(self, certain: bool) -> str:
+        """What the named columns do, as in "what decides it". Of an amount, they carry only the larger part."""
+        return f"{'makes' if certain else 'seems to make'} most of the difference"
+
     def echo(self, b: str, a: str, own: float, other: float) -> str:
         """Say what came of the same difference between two known cases."""
 
@@ -76,6 +80,10 @@ class Contrast(Protocol):
 
     def caption(self, outcome: float) -> str:
         """An outcome in a word or two, for a plot."""
+
+    def class_words(self) -> tuple[tuple[Label, str], ...]:
+        """The user's word for each class that has one."""
+        return ()
 
 
 def tally_leads(a: np.ndarray, b: np.ndarray, margin: float) -> tuple[Tally, Tally]:
