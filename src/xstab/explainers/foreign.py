@@ -53,9 +53,9 @@ def placed(game: Game, attributions: Attributions) -> Scores:
 
 def _by_pixel(features: Features, attributions: Attributions) -> Scores | None:
     """Sums over each feature's pixels, if the attributions have the input's own height and width."""
-    if len(getattr(attributions, "shape", ())) < 2 or is_from(attributions, "shap") or np.ndim(features.owners) != 2:
-        return None
     owners = np.asarray(features.owners)
+    if len(getattr(attributions, "shape", ())) < 2 or is_from(attributions, "shap") or owners.ndim != 2:
+        return None
     values = as_numbers(attributions, ndim=None)
     values = values[0] if values.ndim == 4 and len(values) == 1 else values
     if values.ndim == 3:  # Channels come first or last.
@@ -67,7 +67,7 @@ def _for_the_target(game: Game, attributions: Attributions) -> Scores:
     predictor = game.predictor
     names = predictor.class_names
     # A last axis that is as long as the model's outputs holds them.
-    by_output = hasattr(attributions, "ndim") and np.shape(attributions)[-1:] == (predictor.columns.count,)
+    by_output = hasattr(attributions, "ndim") and getattr(attributions, "shape", ())[-1:] == (predictor.columns.count,)
     covered = read(attributions, class_axis=by_output, n_features=game.n_features)
     wanted = Class.of(game.label, names[game.label] if names else None)
     (theirs,) = choose([covered], wanted, has_classes=predictor.task.has_classes)

@@ -123,7 +123,9 @@ class OffersDesign(Protocol):
 class Refinable(Explainer, Protocol):
     """A sampler whose budget can be changed: by `max_queries`, or by `certify` from round to round."""
 
-    n_samples: int | None
+    @property
+    def n_samples(self) -> int | None:
+        """The budget that the user named, if any."""
 
     def with_budget(self, n_samples: int) -> Explainer:
         """The same explainer with another budget."""

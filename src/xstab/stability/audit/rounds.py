@@ -16,18 +16,22 @@ class Effort(NamedTuple):
     most: int
     #: Draws that are only screened. A jump that comes once in a hundred draws is seen among 320 nineteen times in 20.
     screened: int
+    #: Under a tight tolerance rarer jumps matter, so more draws are screened, up to this many.
+    most_screened: int
     #: Draws behind each flip rate.
     flips: int
     #: Each round has this many times the draws of the last.
     growth: int = 2
 
 
-CHEAP = Effort(first=10, most=640, screened=320, flips=100)
-COSTLY = Effort(first=5, most=36, screened=60, flips=50)
+CHEAP = Effort(first=10, most=640, screened=320, most_screened=8000, flips=100)
+COSTLY = Effort(first=5, most=36, screened=60, most_screened=240, flips=50)
 # Without a fixed level the flip rates choose one, so they need more draws, and so does each candidate.
-COSTLY_AT_EVERY_LEVEL = Effort(first=10, most=36, screened=60, flips=100, growth=4)
+COSTLY_AT_EVERY_LEVEL = Effort(first=10, most=36, screened=60, most_screened=240, flips=100, growth=4)
 # No further round starts if it would take the audit past this many queries: some minutes of a random forest.
 _MOST_QUERIES = 40_000_000
+# The tolerance that `Effort.screened` is meant for: a jump of 100% in one draw of 100 makes a change of 10%.
+_USUAL_TOLERANCE = 0.1
 
 
 def repeats_for(n_draws: int, n_inputs: int) -> int:
@@ -48,7 +52,7 @@ def next_settings(evidence: Evidence, effort: Effort, *, may_draw: bool, can_rem
     # The user who names both the levels and the repeats has asked for curves at a known cost.
     may_screen = can_remove and (may_draw or settings.level is not None)
     if looks_still and may_screen and settings.screen_level != evidence.level:
-        n_draws = max(math.ceil(effort.screened / n_inputs), len(settings.draws))
+        n_draws = max(math.ceil(_screened(effort, settings.tolerance) / n_inputs), len(settings.draws))
         if n_draws > len(settings.draws) or any(own.doubt == UNREACHED for own in blames):
             return replace(settings, screen_level=evidence.level, screen_draws=n_draws)
     if may_draw and any(own.doubt in (FEW_DRAWS, UNCLEAR_SHARE) for own in blames):
@@ -56,6 +60,11 @@ def next_settings(evidence: Evidence, effort: Effort, *, may_draw: bool, can_rem
         if repeats > settings.repeats and evidence.n_queries * repeats / settings.repeats <= _MOST_QUERIES:
             return replace(settings, repeats=repeats)
     return None
+
+
+def _screened(effort: Effort, tolerance: float) -> float:
+    needed = effort.screened * (_USUAL_TOLERANCE / tolerance) ** 2
+    return min(max(needed, effort.screened), effort.most_screened)
 
 
 def _suspects_a_method(evidence: Evidence) -> bool:
