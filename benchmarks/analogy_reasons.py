@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from analogy_tables import MODELS, TABLES, fitted, load
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
 
@@ -24,7 +25,9 @@ from xstab import XstabWarning, explain_by_analogy
 from xstab.analogy import Reason
 
 NOISE_COLUMNS = 10
+DEFAULT_COLUMNS = 3
 MORE_COLUMNS = 5
+MASKS_A_CALL = 50  # With a thousand rivals, some tens of megabytes.
 MONKS_RULES = {
     "monks1": {"head_shape", "body_shape", "jacket_color"},
     "monks3": {"body_shape", "holding", "jacket_color"},
@@ -56,12 +59,17 @@ def rows_of(X: pd.DataFrame, count: int) -> Iterator[pd.DataFrame]:
     return (X.iloc[[i]] for i in range(min(count, len(X))))
 
 
+def split_and_fit(args: argparse.Namespace, name: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series, Pipeline]:
+    """The known rows, the held-out ones, and the known rows' labels and model."""
+    X, y = load(args.data, name)
+    known, new, y_known, _ = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
+    return known, new, y_known, fitted(known, y_known, args.model)
+
+
 def verified(args: argparse.Namespace) -> Iterator[Row]:
     """Held-out rows are explained by the training rows. Targets: 95% confirmed, with two columns on average."""
     for name in args.tables:
-        X, y = load(args.data, name)
-        known, new, y_known, _ = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
-        model = fitted(known, y_known, args.model)
+        known, new, y_known, model = split_and_fit(args, name)
         asked = list(rows_of(new, args.queries))
         answers = [explain_by_analogy(query, known, y_known, model=model) for query in asked]
         best = [(found[0], query) for found, query in zip(answers, asked, strict=True) if found]
@@ -83,27 +91,34 @@ def verified(args: argparse.Namespace) -> Iterator[Row]:
         }
 
 
-def fewest(args: argparse.Namespace) -> Iterator[Row]:
-    """On breast cancer, whose reasons are longest: does a full scan find fewer columns that turn the query?"""
-    X, y = load(args.data, "breast_cancer")
-    known, new, y_known, _ = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
-    model = fitted(known, y_known, args.model)
-    classes = model.predict(known)
-    named, least = [], []
-    for query in rows_of(new, args.queries):
-        for reason in explain_by_analogy(query, known, y_known, model=model)[:1]:
-            rivals = known[classes != model.predict(query)]
-            sizes = range(1, len(reason.columns))
-            named.append(len(reason.columns))
-            least.append(next((size for size in sizes if any_turns(query, rivals, size, model)), named[-1]))
-    yield {"reasons": len(named), "columns": np.mean(named), "fewest_possible": np.mean(least)}
+def missed(args: argparse.Namespace) -> Iterator[Row]:
+    """Of the queries above that get no reason, how many does a full scan of all rows and columns turn?"""
+    for name in args.tables:
+        known, new, y_known, model = split_and_fit(args, name)
+        classes = model.predict(known)
+        turned = [
+            any_turns(query, known[(classes == y_known) & (classes != model.predict(query))], model)
+            for query in rows_of(new, args.queries)
+            if not explain_by_analogy(query, known, y_known, model=model)
+        ]
+        yield {"table": name, "unanswered": len(turned), "turned_by_a_scan": sum(turned)}
 
 
-def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, size: int, model: Pipeline) -> bool:
-    """Whether the values of any rival, in any `size` columns, change the query's class."""
-    masks = np.array([query.columns.isin(columns) for columns in combinations(query.columns, size)])
-    mixed = np.where(masks[:, None], rivals, query).reshape(-1, query.shape[1])
-    return bool((model.predict(pd.DataFrame(mixed, columns=query.columns)) != model.predict(query)).any())
+def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, model: Pipeline) -> bool:
+    """Whether the values of any rival, in any three columns, change the query's class."""
+    # The pipeline encodes each column by itself, so rows can be mixed after encoding, which is much quicker.
+    encode = model[0].transform
+    own = encode(query)
+    theirs = encode(rivals)
+    copies = query.iloc[[0] * len(rivals)]
+    spans = [(encode(copies.assign(**{name: rivals[name].to_numpy()})) != own).any(axis=0) for name in query]
+    masks = np.array([np.any(chosen, axis=0) for chosen in combinations(spans, DEFAULT_COLUMNS)])
+    outcome = model.predict(query)
+    for start in range(0, len(masks), MASKS_A_CALL):
+        mixed = np.where(masks[start : start + MASKS_A_CALL, None], theirs, own)
+        if (model[-1].predict(np.vstack(mixed)) != outcome).any():
+            return True
+    return False
 
 
 def noise(args: argparse.Namespace) -> Iterator[Row]:
@@ -119,14 +134,14 @@ def noise(args: argparse.Namespace) -> Iterator[Row]:
 
 
 def monks(args: argparse.Namespace) -> Iterator[Row]:
-    """No model, and the standard training sets. Target: 95% name only the columns of the rule."""
+    """No model, the standard training sets and all inputs. Target: 95% name only the columns of the rule."""
     for name, rule in MONKS_RULES.items():
         X, y = load(args.data, name)
-        new = pd.read_csv(args.data / name / "test.csv").sample(frac=1, random_state=args.seed)
+        new = pd.read_csv(args.data / name / "test.csv")
         labels = new.pop("label")
         answers = [
             explain_by_analogy(query, X, y, label=label, categorical=X.columns)
-            for query, label in zip(rows_of(new, args.queries), labels, strict=False)
+            for query, label in zip(rows_of(new, len(new)), labels, strict=True)
         ]
         yield {
             "table": name,
@@ -215,7 +230,7 @@ def peak_megabytes() -> float:
 
 # Speed comes first, because the peak of memory is that of the whole process.
 PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
-    part.__name__: part for part in (speed, verified, fewest, noise, monks, support, shuffled)
+    part.__name__: part for part in (speed, verified, missed, noise, monks, support, shuffled)
 }
 
 
@@ -226,10 +241,12 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--model", choices=MODELS, default="boosting")
     parser.add_argument("--queries", type=int, default=60, help="for each line")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     # The car table's "2", "4" and "more" are meant as labels.
     warnings.filterwarnings("ignore", ".* holds numbers written as text", XstabWarning)
+    # A network that has not converged is still a model to explain.
+    warnings.simplefilter("ignore", ConvergenceWarning)
     for name in args.only:
         print(f"\n{name}: {PARTS[name].__doc__}")
         for row in PARTS[name](args):
