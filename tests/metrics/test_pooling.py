@@ -41,3 +41,9 @@ def test_too_little_to_pool():
     assert pooled_change(np.ones(3), np.zeros(3)).value == np.inf
     assert np.isnan(pooled_share(np.full((3, 2), np.nan))).all()
     assert np.isnan(pooled_change(np.empty(0), np.empty(0))).all()
+
+
+def test_one_input_that_carries_the_figure_gives_no_tight_limit():
+    pooled = pooled_change(np.array([0.36, 1e-6]), np.array([1.0, 1e-4]))
+    assert pooled.value == pytest.approx(0.6, abs=1e-3)
+    assert pooled.high > 1

@@ -77,11 +77,16 @@ def pooled_change(squared_change: np.ndarray, squared_size: np.ndarray, *, share
     value = float(np.sqrt(table.value))
     if len(table.above) < 2:
         return Pooled(value, 0.0, np.inf)
+    # A copy of the one input that carries the figure would agree with it, and so narrow the interval.
+    is_dominated = _effective_count(table.below.sum(axis=1)) < 2
     limits = []
     for sign in (-1, 1):
         wider = table.with_extremes_repeated(sign)
+        margin = wider.margin(bounded=False)
+        if is_dominated:
+            margin = max(margin, table.margin(bounded=False))
         with np.errstate(over="ignore"):
-            limits.append(float(np.sqrt(wider.value * np.exp(sign * wider.margin(bounded=False) / wider.value))))
+            limits.append(float(np.sqrt(wider.value * np.exp(sign * margin / wider.value))))
     return Pooled(value, *limits)
 
 

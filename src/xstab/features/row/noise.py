@@ -1,6 +1,7 @@
 """Input noise for table rows that keeps them plausible."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,7 @@ class GaussianNoise:
         row = self._values(x)
         amounts, labels = self._variables_for(None)
         reached = {amount.place for amount in amounts if amount.reaches(row)}
-        reached.update(j for label in labels if label.reaches(row) for j in label.places)
+        reached.update(j for label in labels if label.share_of_others(row) is not None for j in label.places)
         names = self._reference.named_like(values_and_labels(x)[1]).names
         return tuple(name for j, name in enumerate(names) if j not in reached)
 
@@ -150,12 +151,11 @@ class GaussianNoise:
             chance = amount.chance_of_step(row, level)
             if chance is None and level:
                 moves[amount.place] = amount.moved(row, level * amount.spread * normal)
-            value = amount.moved(row, 1 if normal > 0 else -1) if chance else row[amount.place]
-            edits.append(_Edit(chance or 0.0, {amount.place: value}, is_label=False))
+            edits.append(_Edit(chance or 0.0, partial(amount.stepped, row, normal > 0), is_label=False))
         for label, uniform in zip(labels, uniforms, strict=True):
-            if label.reaches(row):
-                values = dict(zip(label.places, label.another(row, uniform), strict=True))
-                edits.append(_Edit(label.chance_of_another(row, level), values, is_label=True))
+            if (share := label.share_of_others(row)) is not None:
+                # With the chance `level` a random row lends its label, which may be the same.
+                edits.append(_Edit(min(level, 1.0) * share, partial(label.another, row, uniform), is_label=True))
         return _Draw(row, moves, edits)
 
     def _values(self, x: Input) -> list:
@@ -170,16 +170,16 @@ class GaussianNoise:
         if not isinstance(x, np.ndarray):
             labels = self._reference.labels if self._reference.is_named else values_and_labels(x)[1]
             if labels is not None:
-                return pd.Series(values, labels, dtype=object)
+                return pd.Series(np.fromiter(values, object), labels, dtype=object, copy=False)
         is_numeric = getattr(x, "dtype", None) != np.dtype(object) and all(isinstance(v, int | float) for v in values)
         return np.array(values, dtype=None if is_numeric else object)
 
 
 class _Edit(NamedTuple):
-    """A rare change, with its new `values` by place."""
+    """A rare change. Few are made, so the new `values`, by place, are found on demand."""
 
     chance: float
-    values: dict[int, object]
+    values: Callable[[], dict[int, object]]
     is_label: bool
 
 
@@ -193,11 +193,11 @@ class _Draw:
         self._edits = edits
 
     def row(self, made: np.ndarray) -> list:
-        return self._with([self.moves, *(self._edits[i].values for i in np.flatnonzero(made))])
+        return self._with([self.moves, *(self._edits[i].values() for i in np.flatnonzero(made))])
 
     def relabelled(self, made: np.ndarray) -> list | None:
         """The clean row with only the new labels, if there are any."""
-        changes = [self._edits[i].values for i in np.flatnonzero(made) if self._edits[i].is_label]
+        changes = [self._edits[i].values() for i in np.flatnonzero(made) if self._edits[i].is_label]
         return self._with(changes) if changes else None
 
     def _with(self, changes: list[dict[int, object]]) -> list:

@@ -55,6 +55,10 @@ class Amount:
             return max(high - (moved - high), low)
         return min(low + (low - moved), high) if moved < low else moved
 
+    def stepped(self, row: Sequence[Quantity], upwards: bool) -> dict[int, object]:
+        """The value after one step, by place."""
+        return {self.place: self.moved(row, 1 if upwards else -1)}
+
     def extremes(self, row: Sequence[Quantity], level: float) -> list[Quantity]:
         """The furthest values on either side within `level` spreads."""
         value = row[self.place]
@@ -79,35 +83,31 @@ class Label:
     def __init__(self, places: Sequence[int], patterns: list[tuple[Hashable, ...]], counts: np.ndarray) -> None:
         self.places = tuple(places)
         self._patterns = patterns
-        self._number_of = {pattern: i for i, pattern in enumerate(patterns)}
         self._edges = np.append(0, np.cumsum(counts)) / counts.sum()
+        # Where each label starts among the cumulative shares, and its share.
+        intervals = zip(self._edges[:-1].tolist(), np.diff(self._edges).tolist(), strict=True)
+        self._intervals = dict(zip(patterns, intervals, strict=True))
 
-    def reaches(self, row: Sequence[Hashable]) -> bool:
-        own = self._own(row)
-        if any(map(is_missing, own)) or not all(isinstance(value, Hashable) for value in own):
-            return False
-        # No column is set although the reference always sets one, so the row's own must be outside the group.
-        return len(own) == 1 or any(own) or own in self._number_of
+    def share_of_others(self, row: Sequence[Hashable]) -> float | None:
+        """The share of the reference that has another label than the row. None if the row has none."""
+        own = tuple([row[j] for j in self.places])
+        try:
+            return 1 - self._intervals[own][1]
+        except TypeError:  # A cell such as a list.
+            return None
+        except KeyError:
+            # If no column is set although the reference always sets one, the row's own is outside the group.
+            has_none = any(map(is_missing, own)) or (len(own) > 1 and not any(own))
+            return None if has_none else 1.0
 
-    def chance_of_another(self, row: Sequence[Hashable], level: float) -> float:
-        """With the chance `level` a random row lends its label, which may be the same."""
-        return min(level, 1.0) * (1 - self._own_interval(row)[1])
-
-    def another(self, row: Sequence[Hashable], uniform: float) -> tuple[Hashable, ...]:
-        """A label other than the row's own, as often as the reference has it."""
-        start, share = self._own_interval(row)
+    def another(self, row: Sequence[Hashable], uniform: float) -> dict[int, object]:
+        """A label other than the row's own, as often as the reference has it, by place."""
+        start, share = self._intervals.get(tuple(row[j] for j in self.places), (1.0, 0.0))
         point = uniform * (1 - share)
         if point >= start:
             point += share
-        return self._patterns[int(self._edges[1:-1].searchsorted(point, side="right"))]
-
-    def _own(self, row: Sequence[Hashable]) -> tuple[Hashable, ...]:
-        return tuple(row[j] for j in self.places)
-
-    def _own_interval(self, row: Sequence[Hashable]) -> tuple[float, float]:
-        """Where the row's own label starts among the cumulative shares, and its share."""
-        i = self._number_of.get(self._own(row))
-        return (1.0, 0.0) if i is None else (self._edges[i], self._edges[i + 1] - self._edges[i])
+        pattern = self._patterns[int(self._edges[1:-1].searchsorted(point, side="right"))]
+        return dict(zip(self.places, pattern, strict=True))
 
 
 def read_variables(table: pd.DataFrame, categorical: Collection[int]) -> tuple[list[Amount], list[Label]]:

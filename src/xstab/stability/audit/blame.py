@@ -26,6 +26,8 @@ _NEAR = 1.35
 _FAR_MORE = 2
 # The mean of a squared normal variable over its median.
 _MEAN_OVER_MEDIAN = 2.2
+# A mean gauge this many times what its median predicts is mostly made of jumps.
+_JUMPY = 2
 # Relative squared changes below this are round-off.
 _ROUND_OFF = 1e-24
 
@@ -203,9 +205,11 @@ def _with_unseen_jumps(inputs: Sequence[Parts], own: Squares) -> float:
     gauges = np.array([gauges for gauges, _ in screens])
     dof = max(gauges.size - len(gauges), 1)
     most = sum_interval(gauges.ravel(), excess_within(gauges), dof)[1] / gauges.shape[1]
-    # One draw's gauge is rough. Under smooth noise the median says more about the explained draws than their own.
+    seen = sum(explained.mean() for _, explained in screens)
+    # One draw's gauge is rough. Without jumps, the median says more about the explained draws than their own.
     usual = _MEAN_OVER_MEDIAN * np.median(gauges, axis=1).sum()
-    seen = max(usual, sum(explained.mean() for _, explained in screens))
+    if gauges.mean(axis=1).sum() <= _JUMPY * usual:
+        seen = max(seen, usual)
     if not seen:
         return np.inf if most else 0.0
     return own.sampling.sum() + max(own.lasting.sum(), 0.0) * most / seen

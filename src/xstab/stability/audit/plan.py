@@ -1,5 +1,6 @@
 """What an audit does to each input: which perturbed games, explained with which seeds."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -129,7 +130,7 @@ class Plan:
         for source in self.sources:
             owner = () if source.shares_draws else (position,)
             for draw in range(source.n_draws):
-                rng = stream(self.settings.seed, *owner, SOURCES, draw, *source.name.encode())
+                rng = stream(self.settings.seed, *owner, SOURCES, draw, zlib.crc32(source.name.encode()))
                 perturbed = source.perturb(game, draw, rng)
                 if not isinstance(perturbed, Game) or perturbed.n_features != game.n_features:
                     raise TypeError(f"The source {source.name!r} must return a Game with the same features.")
