@@ -4,7 +4,7 @@ from pandas.testing import assert_frame_equal
 import xstab
 
 transformers = pytest.importorskip("transformers")
-SENTENCES = ["A warm funny film", "Too long and dull"]
+SENTENCES = ["Slow but a real joy", "Clever idea, dull people"]
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def test_distilbert_is_audited_under_embedding_noise(pipe):
     pytest.importorskip("captum")
     before = pipe(SENTENCES)
     explainers = [xstab.ExactShapley(), xstab.CaptumAdapter("gradient_x_input")]
-    report = xstab.audit(pipe, SENTENCES, explainers, repeats=8, progress=False, rng=0)
+    report = xstab.audit(pipe, SENTENCES, explainers, progress=False, rng=0)
     assert pipe(SENTENCES) == before
     assert [record.label_name for record in report.records] == ["POSITIVE", "NEGATIVE"]
 

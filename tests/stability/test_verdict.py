@@ -1,8 +1,11 @@
 """Default verdicts on ordinary models, against changes that can be worked out."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
+import zoo
 from reviews import TEXTS, drift, quick_audit, sentiment
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
@@ -139,6 +142,17 @@ def test_a_rare_jump_is_never_called_stable():
 def test_it_is_the_screen_that_finds_a_rare_jump(monkeypatch):
     monkeypatch.setattr(blame, "_with_unseen_jumps", lambda *_: 0.0)
     assert verdicts_on_the_cliff().count("stable") >= 5
+
+
+@pytest.mark.parametrize(("family", "tolerance", "seed"), [("boosting", 0.0225, 2), ("hard_votes", 0.0035, 1)])
+def test_jumps_beside_small_steps_or_on_few_masks_are_found(family, tolerance, seed):
+    # A plain loop over 3,000 draws puts the change at twice these tolerances. Each seed's first round sees no jump.
+    (case,) = zoo.cases(family, 0, 8)
+    options = {"background": case.background, "label": case.label, "output_levels": [], "progress": False}
+    noise = xstab.noise.GaussianNoise(case.reference)
+    with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
+        report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=tolerance, rng=seed, **options)
+    assert report.verdict == "model"
 
 
 def test_later_rounds_keep_the_earlier_draws():

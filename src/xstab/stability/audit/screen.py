@@ -4,6 +4,7 @@ Take a random half S of the features. If a draw moves the scores of an additive 
 ``f(S) - f(not S)`` by a random signed sum of d, whose mean square is ``|d|²``. Interactions only add to that.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from xstab.stability.audit.plan import INPUT_NOISE, SCREEN, Plan
 # A jump that needs two other features to be kept shows in one half of four.
 _PAIRS = 8
 _PAIRS_IF_COSTLY = 2
+# Some jumps show on few masks, so the halves change. A few draws share them, which saves clean queries.
+_DRAWS_PER_SET = 6
 _MOST_BACKGROUND_ROWS = 20
 _DRAWS_AT_ONCE = 64
 # Squared differences below this share of the squared values are round-off.
@@ -33,10 +36,11 @@ def screen(plan: Plan, game: Game, position: int, level: float) -> np.ndarray:
     """The gauge of each draw. The first draws are those that the audit explains."""
     rng = plan.stream(position, SCREEN)
     game = _with_few_rows(game, rng)
-    halves = rng.random((_PAIRS_IF_COSTLY if plan.is_costly else _PAIRS, game.n_features)) < 0.5
-    masks = np.concatenate([halves, ~halves])
-    clean = game(masks)
     gauges = np.zeros(plan.settings.screen_draws)
+    n_sets = math.ceil(len(gauges) / _DRAWS_PER_SET)
+    halves = rng.random((n_sets, _PAIRS_IF_COSTLY if plan.is_costly else _PAIRS, game.n_features)) < 0.5
+    sets = np.concatenate([halves, ~halves], axis=1)
+    clean = game(np.concatenate(sets)).reshape(n_sets, -1)
     for start in range(0, len(gauges), _DRAWS_AT_ONCE):
         draws = range(start, min(start + _DRAWS_AT_ONCE, len(gauges)))
         branches = [
@@ -45,7 +49,8 @@ def screen(plan: Plan, game: Game, position: int, level: float) -> np.ndarray:
             for branch in plan.input_source.perturbations(game, [level], plan.seed(position, INPUT_NOISE, draw))[0]
         ]
         questions = []
-        for _, branch in branches:
+        for draw, branch in branches:
+            masks = sets[draw // _DRAWS_PER_SET]
             # An edited feature is kept in both halves, so that its own score drops out.
             own = masks if branch.edited is None else masks | branch.edited
             questions.append(_Question(branch.game, own))
@@ -54,7 +59,7 @@ def screen(plan: Plan, game: Game, position: int, level: float) -> np.ndarray:
         with blaming_the_noise(plan.settings.input_noise):
             values = iter(_answer(questions, game))
         for draw, branch in branches:
-            shift = next(values) - (clean if branch.edited is None else next(values))
+            shift = next(values) - (clean[draw // _DRAWS_PER_SET] if branch.edited is None else next(values))
             first, second = np.split(shift, 2)
             gauges[draw] += branch.weight * np.mean((first - second) ** 2)
     return np.where(gauges > _ROUND_OFF * np.mean(clean**2), gauges, 0.0)
