@@ -43,7 +43,7 @@ def limit(table: np.ndarray, explainer: Explainer | None, n_samples: int = 10**9
 
 
 def is_false(certificate: xstab.Certificate, truth: np.ndarray) -> bool:
-    """Whether a feature that is below the top was called certain, or one in it was ruled out. Ties may go either way."""
+    """Whether a feature below the top was called certain, or one in it was ruled out. Ties may go either way."""
     ordered = np.sort(truth)[::-1]
     slack = 1e-6 * np.abs(truth).max()
     ruled_out = np.delete(truth, [*certificate.certain, *certificate.undecided])

@@ -61,7 +61,8 @@ class ShuffledDesign(Design):
         by_row = values.reshape(len(self._shares), -1)
         scores = np.empty(self._columns.shape)
         variances = np.empty_like(scores)
-        covariance = np.zeros((scores.shape[1],) * 2)
+        d = self.masks.shape[1]
+        covariance = np.zeros((d, d))
         squares = []
         for row, (share, columns) in enumerate(zip(self._shares, self._columns, strict=True)):
             own = self._kernel.solve(by_row[row])

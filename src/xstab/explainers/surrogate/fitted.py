@@ -17,7 +17,7 @@ MAX_FITTED_MASKS = 1024
 MAX_TUNED_MASKS = 550
 N_FINAL_STEPS = 4
 MAX_KEPT_CELLS = 5_000_000  # Of the covariance with the pool; a larger one is computed anew for each solve.
-# A link that predicts masks left out twice as well gets 16 times the weight.
+# A link whose scores have half the variance gets 16 times the weight.
 BLEND_SHARPNESS = 4
 # The jackknife repeats part of the posterior's doubt. This share of it covered all the families used in tuning.
 JACKKNIFE_SHARE = 0.5
@@ -28,11 +28,10 @@ _TINY = 1e-100
 
 
 class _Member(NamedTuple):
-    """One link's estimate. `loss` is its squared error on masks left out, both as seen and as foreseen."""
+    """One link's estimate."""
 
     scores: np.ndarray
     covariance: np.ndarray
-    loss: float
     dof: float
 
 
@@ -66,9 +65,13 @@ def mask_condition(masks: np.ndarray) -> float:
 
 
 def _blend(members: list[_Member]) -> Estimate:
-    """Favour the members of least loss, smoothly. Their errors are correlated, so none is averaged away."""
-    scores, covariances, losses, dofs = (np.array(column) for column in zip(*members, strict=True))
-    merit = (losses.min() + _TINY) / (losses + _TINY)
+    """Favour the members of least variance, smoothly. Their errors are correlated, so none is averaged away.
+
+    Errors on masks left out would be a poor guide, since the masks were chosen where the links differ least.
+    """
+    scores, covariances, dofs = (np.array(column) for column in zip(*members, strict=True))
+    variances = np.trace(covariances, axis1=1, axis2=2) + _TINY
+    merit = variances.min() / variances
     shares = merit**BLEND_SHARPNESS / np.sum(merit**BLEND_SHARPNESS)
     blended = shares @ scores
     # The losing link keeps a say in the errors: it may doubt masks that the winner wrongly takes as settled.
@@ -145,7 +148,7 @@ class _Surrogate:
             + on_pool.factor @ on_pool.factor.T
             + self._floor(squares, values)
         )
-        return _Member(scores, covariance, squares.sum() + foreseen, effective_count(squares))
+        return _Member(scores, covariance, effective_count(squares))
 
     def _floor(self, squares: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A miss on one mask may hint at features that the kernel takes for idle, so each gets a share of it."""
