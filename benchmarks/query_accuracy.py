@@ -3,12 +3,12 @@
     python benchmarks/query_accuracy.py --data DIR
 
 DIR/games holds exact tables of sentences and DIR/sst2 the SST-2 files; a part without its data is skipped.
-The first run makes about 30,000 DistilBERT queries, which are kept in .cache/ for later ones.
+The first run makes about 20,000 DistilBERT queries, which are kept in .cache/ for later ones.
 """
 
 import argparse
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from games import count_words, load_games, look_up
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import train_test_split
+from zoo import N_TUNING_GAMES
 
 from xstab.explainers.design import Estimate, Native
 from xstab.explainers.exact import ExactShapley, all_masks
@@ -30,8 +31,8 @@ from xstab.models.wrap import as_predictor
 
 CHECKPOINT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "query_accuracy"
-N_TUNING_GAMES = 4
 REFERENCE_SEED = 10**6
+PARTS = ("games", "games_held_out", "long_sentences", "wine", "breast_cancer")
 
 Game = Callable[[np.ndarray], np.ndarray]
 
@@ -41,9 +42,18 @@ class Case(NamedTuple):
     truth: Estimate
 
 
+class Bare(NamedTuple):
+    """As much of xstab's game as a native explainer uses."""
+
+    function: Game
+    n_features: int
+
+    def __call__(self, masks: np.ndarray, rows: None = None) -> np.ndarray:
+        return self.function(masks)
+
+
 def run_native(explainer: Native, game: Game, d: int, seed: int) -> Estimate:
-    design = explainer.design(d, np.random.default_rng(seed))
-    return design.solve(game(design.masks))
+    return explainer.explain(Bare(game, d), np.random.default_rng(seed))
 
 
 def run_shap(budget: int, game: Game, d: int, seed: int) -> np.ndarray:
@@ -119,6 +129,18 @@ def tree_cases(load: Callable, n_rows: int = 4) -> Iterator[Case]:
             yield Case(of_row, run_native(KernelShap(30_000), of_row, d, REFERENCE_SEED))
 
 
+def cases_of(part: str, data: Path | None, n_sentences: int) -> Iterable[Case]:
+    if part in ("wine", "breast_cancer"):
+        return tree_cases(load_wine if part == "wine" else load_breast_cancer)
+    if data is None:
+        return []
+    if part == "long_sentences":
+        path = data / "sst2" / "test.csv"
+        return sentence_cases(path, n_sentences) if path.exists() else []
+    tables = load_games(data)
+    return map(exact_case, tables[:N_TUNING_GAMES] if part == "games" else tables[N_TUNING_GAMES:])
+
+
 def measure(case: Case, budget: int, n_seeds: int) -> dict[str, float]:
     """Each method's mean squared error on one case, and the coverage of SurrogateShapley's intervals."""
     truth, runs = case.truth, []
@@ -159,24 +181,16 @@ def main() -> None:
     parser.add_argument("--queries", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=20, help="runs a case; a quarter of it on DistilBERT")
     parser.add_argument("--sentences", type=int, default=4, help="how many sentences of 24 words")
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     options = parser.parse_args()
 
-    games = [exact_case(table) for table in load_games(options.data)] if options.data else []
-    sst2 = options.data and options.data / "sst2" / "test.csv"
-    sentences = list(sentence_cases(sst2, options.sentences)) if sst2 and sst2.exists() else []
-    parts = {
-        "games, used in tuning": (games[:N_TUNING_GAMES], options.seeds),
-        "games, held out": (games[N_TUNING_GAMES:], options.seeds),
-        "24 words, held out": (sentences, max(1, options.seeds // 4)),
-        "boosted trees, 13 columns": (list(tree_cases(load_wine)), options.seeds),
-        "boosted trees, 30 columns": (list(tree_cases(load_breast_cancer)), options.seeds),
-    }
     rows = {}
-    for name, (cases, n_seeds) in parts.items():
-        if cases:
-            rows[name] = summarise(cases, options.queries, n_seeds)
+    for part in options.parts:
+        n_seeds = max(1, options.seeds // 4) if part == "long_sentences" else options.seeds
+        if cases := list(cases_of(part, options.data, options.sentences)):
+            rows[part] = summarise(cases, options.queries, n_seeds)
         else:
-            print(f"Skipped for want of data: {name}")
+            print(f"Skipped for want of data: {part}")
     print(f"SurrogateShapley at {options.queries} queries")
     print(pd.DataFrame(rows).T.to_string())
     print(
