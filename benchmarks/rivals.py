@@ -6,7 +6,8 @@ shapiq 1.8 needs Python 3.12, so give this script an environment of its own:
     .venv-rivals/bin/pip install . "shapiq[shapleig]==1.8.0" xgboost-cpu lightgbm
     OMP_NUM_THREADS=1 .venv-rivals/bin/python benchmarks/rivals.py
 
-ShaplEIG takes most of the time. The rivals' results are kept in .cache/ for later runs.
+ShaplEIG takes most of the time, and up to 4 GB. On Linux it is twice as fast if MALLOC_MMAP_THRESHOLD_ and
+MALLOC_TRIM_THRESHOLD_ are set to 2000000000. The rivals' results are kept in .cache/ for later runs.
 """
 
 import argparse
@@ -89,14 +90,16 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", type=int, default=3, help="for each family and width, at most 4")
+    parser.add_argument("--families", nargs="+", default=["forest", "boosting"])
+    parser.add_argument("--widths", nargs="+", type=int, default=[14, 60])
+    parser.add_argument("--models", type=int, default=2, help="for each family and width, at most 4")
     parser.add_argument("--seeds", type=int, default=4, help="runs a case; ShaplEIG gets one")
     parser.add_argument(
         "--refit-every", type=int, default=25, help="queries between ShaplEIG's fits; its own 1 takes minutes a run"
     )
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # The rivals' fits warn of jitter and of small budgets.
-    settings = product(("xstab", *RIVALS), ("forest", "boosting"), (14, 60), MODEL_SEEDS[: options.models], (100, 200))
+    settings = product(("xstab", *RIVALS), options.families, options.widths, MODEL_SEEDS[: options.models], (100, 200))
     runs = pd.DataFrame([measure(*setting, options.seeds, options.refit_every) for setting in settings])
     means = runs.groupby(["family", "d", "queries", "method"], sort=False).agg(lambda x: np.exp(np.log(x).mean()))
     errors, seconds = means.error.unstack(), means.seconds.unstack()
