@@ -20,8 +20,10 @@ def test_distilbert_is_audited_under_embedding_noise(pipe):
     assert pipe(SENTENCES) == before
     assert [record.label_name for record in report.records] == ["POSITIVE", "NEGATIVE"]
 
-    empty = {answer["label"]: answer["score"] for answer in pipe([""], top_k=None)[0]}
-    for record, answer in zip(report.records, before, strict=True):
+    # Punctuation stays when every word is removed.
+    without_words = pipe(["", ","], top_k=None)
+    for record, answer, scores in zip(report.records, before, without_words, strict=True):
+        empty = {score["label"]: score["score"] for score in scores}
         assert record.clean[0, 0].sum() == pytest.approx(answer["score"] - empty[answer["label"]], abs=1e-4)
 
     curve = report.to_frame().query("explainer == 'ExactShapley()' and source == 'input'")
