@@ -29,6 +29,7 @@ class Drift:
     """Noise for the stored games, whose words cannot take typos: each word shifts the log-odds a little."""
 
     default_level = 0.1
+    is_smooth = True
 
     def __call__(self, model, x, level, rng):
         shifts = dict(zip(x.split(), level * rng.normal(size=len(x.split())), strict=True))

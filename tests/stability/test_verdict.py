@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import zoo
 from reviews import TEXTS, drift, quick_audit, sentiment
+from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
@@ -153,6 +154,39 @@ def test_jumps_beside_small_steps_or_on_few_masks_are_found(family, tolerance, s
     with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
         report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=tolerance, rng=seed, **options)
     assert report.verdict == "model"
+
+
+class Tremor:
+    """Each word shifts the log-odds of a confident model, as embedding noise does."""
+
+    default_level = 0.1
+    is_smooth = True
+
+    def __call__(self, model, x, level, rng):
+        shifts = dict(zip(x.split(), level * rng.normal(size=len(x.split())), strict=True))
+        return (lambda texts: confident(texts, shifts)), x
+
+
+def confident(texts, shifts=None):
+    effects = {"a": 9, "b": -8, "c": 7, "d": -6, "e": 5, "f": -4, "g": 1.5}
+    return expit([sum(effects[word] + (shifts or {}).get(word, 0) for word in text.split()) for text in texts])
+
+
+def test_previews_estimate_the_change_that_a_plain_loop_finds():
+    text = "a b c d e f g"
+    rng = np.random.default_rng(0)
+    clean = xstab.explain(confident, text, xstab.ExactShapley(), label=1).values
+    noisy = [xstab.explain(*Tremor()(None, text, 0.1, rng), xstab.ExactShapley(), label=1).values for _ in range(300)]
+    truth = np.sqrt(np.mean(np.sum((noisy - clean) ** 2, axis=1)) / (clean @ clean))
+
+    def audit(tolerance, seed):
+        return xstab.audit(confident, text, input_noise=Tremor(), tolerance=tolerance, output_levels=[], rng=seed)
+
+    generous = [audit(2.5 * truth, seed).overall for seed in range(6)]
+    assert all(own.verdict == "stable" and own.previewed == 40 for own in generous)
+    assert all(own.change_low < truth < own.change_high for own in generous)
+    assert np.mean([own.change for own in generous]) == pytest.approx(truth, rel=0.1)
+    assert "stable" not in [audit(0.9 * truth, seed).verdict for seed in range(6)]
 
 
 def test_later_rounds_keep_the_earlier_draws():

@@ -146,6 +146,7 @@ class EmbeddingNoise:
     fixed: str | None = None
     level_range: ClassVar[tuple[float, float]] = (1e-7, 1e3)
     level_power: ClassVar[int] = 2
+    is_smooth: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)

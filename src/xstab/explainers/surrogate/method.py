@@ -75,10 +75,10 @@ class SurrogateShapley(Sampler):
         return least if n_features > MAX_FEATURES else min(least, N_FIRST_MASKS + 1)
 
     def budget(self, n_features: int) -> int:
-        """`n_samples`, or 20 masks a feature, from 300 to 2,000."""
+        """`n_samples`, or 20 masks a feature, from 256 to 2,000."""
         if self.n_samples is not None or n_features > MAX_FEATURES:
             return super().budget(n_features)
-        return max(300, min(20 * n_features, 2000))
+        return max(256, min(20 * n_features, 2000))
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         """Masks from the seed alone, for use without a game. They give larger errors than `design_for`."""

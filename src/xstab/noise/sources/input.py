@@ -44,6 +44,11 @@ class InputSource:
         return getattr(self.noise, "level_power", 1)
 
     @property
+    def is_smooth(self) -> bool:
+        """Whether each draw shifts the model's log-odds a little, and edits no feature."""
+        return getattr(self.noise, "is_smooth", False)
+
+    @property
     def declares_range(self) -> bool:
         return hasattr(self.noise, "level_range")
 

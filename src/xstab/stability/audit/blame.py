@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.stability.audit.intervals import excess_within, share_interval, sum_interval
+from xstab.stability.audit.intervals import (
+    excess_within,
+    interval_of_product,
+    interval_of_sum,
+    ratio_interval,
+    share_interval,
+    sum_interval,
+)
 from xstab.stability.audit.parts import Parts, Squares
 
 BLAMES = ("model", "explainer", "both")
@@ -28,6 +35,8 @@ _FAR_MORE = 2
 _MEAN_OVER_MEDIAN = 2.2
 # A mean gauge this many times what its median predicts is mostly made of jumps.
 _JUMPY = 2
+# Previews that show less than this share of the explained change say too little about the rest.
+_LEAST_SHOWN = 0.4
 # Relative squared changes below this are round-off.
 _ROUND_OFF = 1e-24
 
@@ -54,6 +63,8 @@ class Blame(NamedTuple):
     method_share: float = np.nan
     #: Why the verdict is inconclusive, or "".
     doubt: str = ""
+    #: How many draws `change` rests on, if most of them were only previewed. Otherwise 0.
+    previewed: int = 0
 
 
 class Joint(NamedTuple):
@@ -114,6 +125,9 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
         return figures._replace(doubt=UNREACHED)
     if figures.change <= tolerance and own.set_aside.sum() > size / 2:
         return figures._replace(doubt=MOSTLY_EDITED)
+    previewed = _with_previews(figures, inputs, explainers, units)
+    if previewed and max(previewed.change_high, figures.change) <= tolerance:
+        return previewed._replace(verdict="stable")
     if _relative(max(bounds[1], unseen), size) <= tolerance:
         return figures._replace(verdict="stable")
     is_near = tolerance / _NEAR <= figures.change_low and figures.change_high <= tolerance * _NEAR
@@ -213,6 +227,29 @@ def _with_unseen_jumps(inputs: Sequence[Parts], own: Squares) -> float:
     if not seen:
         return np.inf if most else 0.0
     return own.sampling.sum() + max(own.lasting.sum(), 0.0) * most / seen
+
+
+def _with_previews(figures: Blame, inputs: Sequence[Parts], explainers: Sequence[int], units: _Units) -> Blame | None:
+    """The change from all previewed draws, scaled by what the previews left out of those that were explained."""
+    n_explained = inputs[0].own.size.shape[1]
+    all_previews = [part.preview for part in inputs if part.preview is not None]
+    if len(all_previews) < len(inputs) or not units.by_draw:
+        return None
+    chosen = list(explainers)
+    sizes = np.sum([part.own.size[chosen].sum(axis=(1, 2)) for part in inputs], axis=0) / n_explained
+    previews = (np.array(all_previews)[:, chosen] / np.where(sizes, sizes, np.nan)[:, None]).sum(axis=1)
+    n_previewed = previews.shape[1]
+    lasting = units.own.lasting.clip(min=0)
+    shown = previews[:, :n_explained].ravel() / n_explained
+    # NaN fails this too.
+    if n_previewed <= n_explained or not shown.sum() > _LEAST_SHOWN * lasting.sum():
+        return None
+    each = previews.ravel() / n_previewed
+    seen = (each.sum(), *sum_interval(each, excess_within(previews) / n_previewed, each.size - len(inputs)))
+    sampling = (units.own.sampling.sum(), *_interval(units.own.sampling, units, len(inputs)))
+    squares = interval_of_sum(interval_of_product(seen, ratio_interval(lasting, shown)), sampling)
+    change, low, high = (_relative(squared, len(chosen)) for squared in squares)
+    return figures._replace(change=change, change_low=low, change_high=high, previewed=previews.size)
 
 
 def _is_reached(inputs: Sequence[Parts], own: Squares) -> bool:

@@ -169,7 +169,8 @@ class Evidence:
         DataFrame
             ``change`` is the relative L2 change under noise and a new seed, ``reseed_change`` that under a new seed
             alone and ``fixed_seed_change`` that under noise alone. ``edited_change`` is that of replaced words or
-            categories, which is not judged. ``doubt`` says why a verdict is inconclusive.
+            categories, which is not judged. ``doubt`` says why a verdict is inconclusive. ``previewed`` counts the
+            draws behind ``change`` if most were only previewed, and is 0 otherwise.
         """
         keys = [one_of("by", key, ("explainer", "level", "input")) for key in ([by] if isinstance(by, str) else by)]
         everyone = list(range(len(self.settings.explainers)))

@@ -1,7 +1,13 @@
 """95% intervals over draws of the noise, for squared changes that may be skewed or come in rare jumps."""
 
+import math
+from typing import TypeAlias
+
 import numpy as np
 from scipy import special
+
+#: An estimate, and the low and the high end of its interval.
+Bounded: TypeAlias = tuple[float, float, float]
 
 _TAIL = 0.025
 _ROUND_OFF = 1e-12
@@ -54,3 +60,30 @@ def share_interval(part: np.ndarray, rest: np.ndarray, dof: int) -> tuple[float,
         odds = np.log(part.sum() / rest.sum()) + reach * np.std(np.log(part_left / rest_left))
         ends = np.append(ends, special.expit(odds))
     return estimate, float(ends.min().clip(0, 1)), float(ends.max().clip(0, 1))
+
+
+def ratio_interval(above: np.ndarray, below: np.ndarray) -> Bounded:
+    """The ratio of two sums, with a jackknife interval on the log scale."""
+    ratio = float(above.sum() / below.sum())
+    above_left = above.sum() - above
+    below_left = below.sum() - below
+    if (above_left <= 0).any() or (below_left <= 0).any():
+        return ratio, 0.0, np.inf
+    dof = len(above) - 1
+    reach = special.stdtrit(dof, 1 - _TAIL) * np.sqrt(dof) * np.std(np.log(above_left / below_left))
+    return ratio, float(ratio * np.exp(-reach)), float(ratio * np.exp(reach))
+
+
+def interval_of_sum(a: Bounded, b: Bounded) -> Bounded:
+    """For independent estimates, whose margins add in squares (Zou and Donner, 2008)."""
+    total = a[0] + b[0]
+    return total, total - math.hypot(a[0] - a[1], b[0] - b[1]), total + math.hypot(a[2] - a[0], b[2] - b[0])
+
+
+def interval_of_product(a: Bounded, b: Bounded) -> Bounded:
+    """The same on the log scale."""
+    if not a[0] * b[0]:
+        return 0.0, 0.0, np.inf
+    with np.errstate(divide="ignore"):
+        product, low, high = np.exp(interval_of_sum(tuple(np.log(a)), tuple(np.log(b)))).tolist()
+    return product, low, high

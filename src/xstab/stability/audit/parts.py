@@ -38,6 +38,7 @@ class Parts(NamedTuple):
     follows_game: tuple[bool, ...]
     screen: np.ndarray | None
     perturbed: bool
+    preview: np.ndarray | None = None
 
 
 def parts_of(record: Record, settings: Settings, arm: Arm, seeds_own: np.ndarray | None = None) -> Parts:
@@ -50,7 +51,7 @@ def parts_of(record: Record, settings: Settings, arm: Arm, seeds_own: np.ndarray
     if record.reference_clean is not None and outcome.reference:
         reference = _squares(record.reference_clean, outcome.reference)
     follows_game = record.follows_game or (True,) * len(record.clean)
-    return Parts(own, reference, follows_game, outcome.screen, bool(record.perturbed))
+    return Parts(own, reference, follows_game, outcome.screen, bool(record.perturbed), outcome.preview)
 
 
 def _unchanged(clean: np.ndarray, settings: Settings) -> Runs:

@@ -1,5 +1,6 @@
 """From checked arguments to a plan: the defaults that depend on the model and the inputs."""
 
+import math
 from collections import Counter
 
 from xstab._version import VERSION
@@ -89,6 +90,7 @@ class Preparation:
             output_unit=self._unit,
             curve_repeats=1 if self._is_costly and not has_own_curves else repeats,
             flip_draws=effort.flips,
+            preview_draws=self._preview_draws(level, repeats),
             draws_in_rounds=arguments.repeats is None,
         )
 
@@ -119,6 +121,15 @@ class Preparation:
 
     def _explainers(self, default: Explainer) -> list[Explainer]:
         return [default if explainer is None else explainer for explainer in self._arguments.explainers]
+
+    def _preview_draws(self, level: float | None, repeats: int) -> int:
+        """For each input. A preview stands in for later rounds, so it needs an audit that would draw them."""
+        arguments = self._arguments
+        predictor = arguments.predictor
+        saves_queries = self._is_costly and arguments.repeats is None and bool(level)
+        is_sound = self._input_source.is_smooth and predictor.task.has_classes and not predictor.is_random
+        n_draws = math.ceil(rounds.PREVIEWED / len(arguments.xs))
+        return n_draws if saves_queries and is_sound and n_draws > repeats else 0
 
     def _verdict_level(self) -> float | None:
         arguments = self._arguments

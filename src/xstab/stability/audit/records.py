@@ -73,6 +73,8 @@ class Settings:
     #: The level at which draws were screened for rare jumps, and how many for each input.
     screen_level: float | None = None
     screen_draws: int = 0
+    #: How many draws for each input were previewed at `level`, those that were explained included.
+    preview_draws: int = 0
     #: Whether the model's own Shapley values were computed beside explainers that do not follow the game.
     has_reference: bool = False
     #: Whether `repeats` grew until the verdict was settled, rather than being the user's.
@@ -136,11 +138,13 @@ class Outcome:
     reference: Runs | None = None
     #: For many more draws than were explained, a cheap gauge of how far each moves the model.
     screen: np.ndarray | None = None  # (draw,)
+    #: For more draws than were explained, the part of each squared change that a few masks show.
+    preview: np.ndarray | None = None  # (explainer, draw)
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Everything about one input. Scores are NaN where an explainer left a feature out."""
+    """Everything about one input, in `Audit.records`. Scores are NaN where an explainer left a feature out."""
 
     position: int
     features: tuple[str, ...]

@@ -28,6 +28,8 @@ CHEAP = Effort(first=10, most=640, screened=320, most_screened=8000, flips=100)
 COSTLY = Effort(first=5, most=36, screened=60, most_screened=240, flips=50)
 # Without a fixed level the flip rates choose one, so they need more draws, and so does each candidate.
 COSTLY_AT_EVERY_LEVEL = Effort(first=10, most=36, screened=60, most_screened=240, flips=100, growth=4)
+#: Draws over all inputs that a costly model's first round previews. They settle a change of 60% of the tolerance.
+PREVIEWED = 40
 # No further round starts if it would take the audit past this many queries: some minutes of a random forest.
 _MOST_QUERIES = 40_000_000
 # The tolerance that `Effort.screened` is meant for: a jump of 100% in one draw of 100 makes a change of 10%.
@@ -48,7 +50,7 @@ def next_settings(evidence: Evidence, effort: Effort, *, may_draw: bool, can_rem
     blames = evidence.by_explainer
     if can_remove and not settings.has_reference and _suspects_a_method(evidence):
         return replace(settings, has_reference=True)
-    looks_still = any(own.verdict == "stable" or own.doubt == UNREACHED for own in blames)
+    looks_still = any((own.verdict == "stable" and not own.previewed) or own.doubt == UNREACHED for own in blames)
     # The user who names both the levels and the repeats has asked for curves at a known cost.
     may_screen = can_remove and (may_draw or settings.level is not None)
     if looks_still and may_screen and settings.screen_level != evidence.level:

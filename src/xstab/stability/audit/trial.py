@@ -18,6 +18,7 @@ from xstab.stability.audit import predictions
 from xstab.stability.audit.explaining import Facts, Sheet, fill
 from xstab.stability.audit.measuring import Measures, Scores, measure_arms
 from xstab.stability.audit.plan import FAITHFULNESS, MASKS, OUTPUT_DRAWS, Job, Plan, Request
+from xstab.stability.audit.preview import preview
 from xstab.stability.audit.records import INPUT, Arm, Omission, Outcome, Record, Runs
 from xstab.stability.audit.screen import screen
 from xstab.stability.faithfulness import for_audit
@@ -172,7 +173,7 @@ def _to_measure(subject: _Subject, record: Record) -> Scores:
 
 
 def _updated(plan: Plan, subject: _Subject, record: Record, measures: dict[Arm, Measures]) -> Record:
-    """The record with all the scores so far, their measures, and the screen if one is due."""
+    """The record with all the scores so far, their measures, and the screen or the preview if one is due."""
     settings = plan.settings
     clean = subject.own.clean()
     runs = subject.own.runs()
@@ -189,6 +190,9 @@ def _updated(plan: Plan, subject: _Subject, record: Record, measures: dict[Arm, 
     if settings.screen_level is not None and plan.lacks_screen(record):
         arm = Arm(INPUT, settings.screen_level)
         outcomes[arm] = replace(outcomes[arm], screen=screen(plan, subject.game, record.position, arm.level))
+    if settings.preview_draws and settings.level and subject.job.earlier is None and not record.constant:
+        arm = Arm(INPUT, settings.level)
+        outcomes[arm] = replace(outcomes[arm], preview=preview(plan, subject.game, record.position, arm.level))
     reference_clean = subject.reference.clean() if settings.has_reference else None
     return replace(record, clean=clean, outcomes=outcomes, reference_clean=reference_clean)
 

@@ -73,6 +73,11 @@ def _change(evidence: Evidence) -> str:
         f"{percent(overall.change)} of their size ({interval}); up to {percent(evidence.settings.tolerance)} counts "
         "as stable."
     )
+    if overall.previewed:
+        return (
+            f"{sentence} That rests on {overall.previewed} draws of the noise. The tables and curves use the "
+            f"{len(evidence.settings.draws) * len(evidence.varying)} that were explained in full."
+        )
     if not overall.reseed_change:
         return sentence
     return (
