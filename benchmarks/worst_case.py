@@ -77,8 +77,8 @@ def sst2(seed: int, data: Path) -> Arguments:
     return {"model": model, "x": sentences[seed], "candidates": candidates}
 
 
-TUNING = {"planted": planted, "linear": table("linear"), "forest": table("forest")}
-HELD_OUT = {"sst2_tfidf": sst2, "boosting": table("boosting"), "network": table("network")}
+TUNING = {"planted": planted, "linear": table("linear"), "forest": table("forest"), "network": table("network")}
+HELD_OUT = {"sst2_tfidf": sst2} | {name: table(name) for name in ("boosting", "kernel_machine", "neighbours")}
 
 
 def trial(arguments: Arguments, seed: int) -> dict[str, float]:

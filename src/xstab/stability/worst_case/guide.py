@@ -1,10 +1,11 @@
 """Which set of edits to explain next.
 
-Each edit is taken to add its own shift to the scores. A Bayesian linear regression learns the shifts from the sets
-that were explained, starting from cheap hints, and the set with the greatest expected improvement comes next.
+Each edit, and each pair of edits, is taken to add its own shift to the scores. A Bayesian regression learns the shifts
+from the sets that were explained, starting from cheap hints. The set with the greatest expected improvement comes next.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,18 @@ _RANDOM_SETS = 32
 # The expected improvement is a mean over draws, taken for the sets that look best on average.
 _SHORTLIST = 96
 _DRAWS = 16
-# The variance of what edits do jointly, as a share of that of their own shifts.
-_INTERACTION = 0.3
+_FEWEST_TO_TUNE = 12
+
+
+class _Strength(NamedTuple):
+    """The variance of what two edits do jointly, and of all that is left, as shares of that of edits' own shifts."""
+
+    pairs: float
+    rest: float
+
+
+# From a tree's steps to a nearly additive model.
+_STRENGTHS = [_Strength(pairs, rest) for pairs in (0.0, 0.02, 0.2) for rest in (0.3, 0.03, 0.003)]
 
 
 class Guide:
@@ -49,35 +60,36 @@ class Guide:
         damages = self._damage(scores)
         leader = sets[int(damages.argmax())] if sets else frozenset()
 
-        pool = self._whole or self._climb(leader, belief.shifts)
+        pool = self._whole or self._climb(leader, belief)
         pool = [edits for edits in pool if edits not in explained and edits not in refused]
         if not pool:
             return []
-        pool = [pool[i] for i in np.argsort(-self._expected(pool, belief.shifts), kind="stable")]
+        pool = [pool[i] for i in np.argsort(-self._expected(pool, belief), kind="stable")]
         shortlist = pool[:_SHORTLIST]
         draws = self._clean + belief.draw(self._space.members(shortlist), self._rng)
         outcomes = self._damage(draws.reshape(-1, len(self._clean))).reshape(_DRAWS, -1)
         gains = (outcomes - damages.max(initial=outcomes.min())).clip(min=0).mean(axis=0)
         return [shortlist[i] for i in np.lexsort((-outcomes.mean(axis=0), -gains))] + pool[_SHORTLIST:]
 
-    def _expected(self, sets: list[EditSet], shifts: np.ndarray) -> np.ndarray:
-        return self._damage(self._clean + self._space.members(sets) @ shifts)
+    def _expected(self, sets: list[EditSet], belief: "_Belief") -> np.ndarray:
+        return self._damage(self._clean + belief.mean(self._space.members(sets)))
 
-    def _climb(self, start: EditSet, shifts: np.ndarray) -> list[EditSet]:
+    def _climb(self, start: EditSet, belief: "_Belief") -> list[EditSet]:
         """The sets met on the way up from the best so far, single edits, and random sets."""
+        shifts = belief.shifts
         sizes = np.linalg.norm(shifts, axis=1) * self._rng.exponential(size=len(shifts))  # Small ones get a chance too.
         additions = np.argsort(-sizes)[:_MOST_ADDITIONS].tolist()
         met = [frozenset([edit]) for edit in additions]
         met += [self._space.draw(self._rng) for _ in range(_RANDOM_SETS)]
         for _ in range(_CLIMBS):
             nearby = self._space.neighbours(start, additions, self._rng)
-            start = nearby[int(self._expected(nearby, shifts).argmax())]
+            start = nearby[int(self._expected(nearby, belief).argmax())]
             met += nearby
         return list(dict.fromkeys(met))
 
 
 class _Belief:
-    """The posterior of the shifts, given the `changes` in the scores under the sets in `members`."""
+    """The posterior of the changes, given the `changes` in the scores under the sets in `members`."""
 
     def __init__(self, members: np.ndarray, changes: np.ndarray, hints: Hints) -> None:
         self._members = members
@@ -85,24 +97,53 @@ class _Belief:
         # The hints count as one more observation, of a scale of 1. Their scale need not be the explainer's.
         hinted = members @ hints.shifts
         weight = np.mean(np.sum(hints.shifts**2, axis=1)) or 1.0
-        prior = hints.shifts * (np.sum(hinted * changes) + weight) / (np.sum(hinted**2) + weight)
+        self._prior = hints.shifts * (np.sum(hinted * changes) + weight) / (np.sum(hinted**2) + weight)
+        residuals = changes - members @ self._prior
 
-        self._covariances = members * self._variances
-        self._inverse = np.linalg.inv(self._covariances @ members.T + np.diag(self._joint_variances(members)))
-        residuals = changes - members @ prior
-        weights = self._inverse @ residuals
-        self.shifts = prior + self._covariances.T @ weights
+        # The first few sets cannot tell how much the edits interact.
+        strengths = _STRENGTHS if len(members) >= _FEWEST_TO_TUNE else _STRENGTHS[:1]
+        self._strength = min(strengths, key=lambda strength: self._surprise(strength, residuals))
+        self._inverse = np.linalg.inv(self._among_known(self._strength))
+        self._weights = self._inverse @ residuals
+        #: Each edit's own shift, without what it does jointly with others.
+        self.shifts = self._prior + (members * self._variances).T @ self._weights
         # How wrong the hints have been for each feature, again with one imagined observation.
-        self._scales = np.sqrt((np.sum(residuals * weights, axis=0) + 1 / changes.shape[1]) / (len(members) + 1))
+        misfit = np.sum(residuals * self._weights, axis=0)
+        self._scales = np.sqrt((misfit + 1 / changes.shape[1]) / (len(members) + 1))
+
+    def mean(self, members: np.ndarray) -> np.ndarray:
+        """The expected changes in the scores, by (set, feature)."""
+        return members @ self._prior + self._covariance(members, self._strength) @ self._weights
 
     def draw(self, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Changes in the scores by (draw, set, feature). Each set's are right alone, not jointly with the others'."""
-        shared = members @ self._covariances.T
-        explained = np.sum(shared @ self._inverse * shared, axis=1)
-        variances = (members @ self._variances - explained).clip(min=0) + self._joint_variances(members)
+        shared = self._covariance(members, self._strength)
+        own = self._kernel(members @ self._variances, members @ self._variances**2, self._strength)
+        variances = (own - np.sum(shared @ self._inverse * shared, axis=1)).clip(min=0)
+        variances += self._unlearnable(members, self._strength)
         noise = rng.standard_normal((_DRAWS, 1, len(self._scales))) * self._scales
-        return members @ self.shifts + np.sqrt(variances)[:, None] * noise
+        return self.mean(members) + np.sqrt(variances)[:, None] * noise
 
-    def _joint_variances(self, members: np.ndarray) -> np.ndarray:
+    def _surprise(self, strength: _Strength, residuals: np.ndarray) -> float:
+        """Twice the negative log-likelihood, with each feature's scale fitted."""
+        covariance = self._among_known(strength)
+        misfits = np.sum(residuals * np.linalg.solve(covariance, residuals), axis=0)
+        misfits = misfits[misfits > 0]
+        return len(covariance) * np.log(misfits).sum() + len(misfits) * np.linalg.slogdet(covariance)[1]
+
+    def _among_known(self, strength: _Strength) -> np.ndarray:
+        return self._covariance(self._members, strength) + np.diag(self._unlearnable(self._members, strength))
+
+    def _covariance(self, members: np.ndarray, strength: _Strength) -> np.ndarray:
+        """Between each of `members` and each known set."""
+        shared, squares = (members @ (self._members * self._variances**power).T for power in (1, 2))
+        return self._kernel(shared, squares, strength)
+
+    def _kernel(self, shared: np.ndarray, squares: np.ndarray, strength: _Strength) -> np.ndarray:
+        """From the sums, over the edits that two sets share, of their variances and of the squares of those."""
+        of_pairs = (shared**2 - squares) / (2 * self._variances.mean())
+        return shared + strength.pairs * of_pairs
+
+    def _unlearnable(self, members: np.ndarray, strength: _Strength) -> np.ndarray:
         """A single edit has no interaction. The floor keeps the regression well conditioned."""
-        return np.where(members.sum(axis=1) > 1, _INTERACTION, 1e-6) * (members @ self._variances)
+        return np.where(members.sum(axis=1) > 1, strength.rest, 1e-6) * (members @ self._variances)
