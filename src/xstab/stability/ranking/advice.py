@@ -70,7 +70,7 @@ def _best(evidence: Evidence, ranked: list[int], against: AgainstRandom) -> tupl
     peers = [e for e in tied if against.is_better[e] and gaps.value[e] <= _TRADABLE_GAP * means[leader]]
     chosen, merit = _steadiest_or_cheapest(evidence, [leader, *peers])
     leaders = _listed([names[e] for e in (leader, *tied)])
-    return chosen, f"{leaders} cannot be told apart in faithfulness {on_inputs}, and {merit}"
+    return chosen, f"{merit}, and in faithfulness {leaders} cannot be told apart {on_inputs}"
 
 
 def _steadiest_or_cheapest(evidence: Evidence, peers: list[int]) -> tuple[int, str]:

@@ -50,7 +50,8 @@ def plot_ranking(evidence: Evidence, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("Change under noise and a new seed (lower is steadier)")
     ax.set_ylabel("Faithfulness (higher is better)")
-    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(0, -0.18), borderaxespad=0)
+    # A legend that is centred, and narrower than the figure, does not squeeze the axes.
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.45, -0.18), borderaxespad=0, fontsize="small")
     return ax
 
 

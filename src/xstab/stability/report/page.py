@@ -20,6 +20,7 @@ _LEADING_FINDINGS = 3
 # In inches. Its words stay legible on a phone, and two fit side by side on paper.
 _PANEL = (4.2, 3.4)
 _LEGEND_ROW = 0.22
+_RANKING_WIDTH = 5.6  # Inches: room for a long name in the legend.
 
 
 def as_html(summary: Summary) -> str:
@@ -64,7 +65,7 @@ def _choice(evidence: Evidence) -> Html:
 
     brief = ranking.brief(evidence)
     with style.context("default"):
-        figure = Figure((_PANEL[0], _PANEL[1] + _LEGEND_ROW * len(brief)), layout="constrained")
+        figure = Figure((_RANKING_WIDTH, _PANEL[1] + _LEGEND_ROW * len(brief)), layout="constrained")
         ax = ranking.plot_ranking(evidence, figure.subplots())
         ax.spines[["top", "right"]].set_visible(False)
         picture = Html(plots.as_svg(figure))

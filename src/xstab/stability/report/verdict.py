@@ -10,7 +10,7 @@ from xstab.stability.audit.blame import BLAMES, Blame
 from xstab.stability.audit.evidence import NEARLY_NO_FLIPS, Evidence
 from xstab.stability.audit.records import MODEL_SAMPLING, Record
 from xstab.stability.conditioning import WELL_CONDITIONED
-from xstab.stability.review.words import count, percent, span
+from xstab.stability.review.words import count, listed, percent, span
 
 _MEANINGS = {
     "stable": "the explanations hold still",
@@ -66,12 +66,12 @@ def _change(evidence: Evidence) -> str:
     flips = "" if np.isnan(evidence.flip_rate) else f", where {evidence.flip_rate:.0%} of predicted labels flip"
     names = evidence.settings.explainers
     deciding = [names[e] for e in evidence.deciding]
-    whose = "the" if len(deciding) == len(names) else f"{' and '.join(deciding)}'s"
+    whose = "" if len(deciding) == len(names) else f" from {listed(deciding)}"
     interval = f"95% interval for these very inputs: {span(overall.change_low, overall.change_high)}"
     sentence = (
-        f"Under {evidence.level_words}{flips}, {whose} scores of {count(len(evidence.varying), 'input')} change by "
-        f"{percent(overall.change)} of their size ({interval}); up to {percent(evidence.settings.tolerance)} counts "
-        "as stable."
+        f"Under {evidence.level_words}{flips}, the scores of {count(len(evidence.varying), 'input')}{whose} change "
+        f"by {percent(overall.change)} of their size ({interval}); up to {percent(evidence.settings.tolerance)} "
+        "counts as stable."
     )
     if overall.previewed:
         return (

@@ -9,6 +9,8 @@ from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, Record
 
 # Each holds the source's name in `Audit.sources`, or is close to it.
 _SOURCES = {RESEED: "reseeding", BACKGROUND: "another background", INPUT: "input noise"}
+# The digits of an upper end beyond this only say that there were too few inputs.
+_BOUNDLESS = 5.0
 
 
 def source_words(source: str) -> str:
@@ -40,7 +42,8 @@ def percent(share: float) -> str:
 
 
 def span(low: float, high: float) -> str:
-    return f"{percent(low)} to {percent(high)}"
+    end = f"over {percent(_BOUNDLESS)}" if low < _BOUNDLESS < high < np.inf else percent(high)
+    return f"{percent(low)} to {end}"
 
 
 def count(n: int, noun: str) -> str:
