@@ -104,6 +104,18 @@ def test_a_reason_is_found_whenever_a_scan_of_all_rows_and_columns_finds_one():
     assert set(possible) == {True, False}
 
 
+def test_rare_values_that_turn_the_model_only_together_are_found():
+    table = pd.DataFrame(np.random.default_rng(0).random((1_000, 5)), columns=list("pqrst"))
+    table.iloc[:4, :2] = [[0.99, 0.99], [0.98, 0.99], [0.99, 0.98], [0.98, 0.98]]
+
+    def model(rows):
+        """Most rows of class 1 are so by their three other columns, of which no two are enough."""
+        return 0.1 + 0.8 * (((rows.p > 0.97) & (rows.q > 0.97)) | (rows[["r", "s", "t"]].min(axis=1) > 0.2))
+
+    found = explain_by_analogy([0.3, 0.3, 0.1, 0.1, 0.1], table, model=model, max_columns=2)
+    assert found[0].columns == ("p", "q")
+
+
 def test_the_sentence_uses_the_users_words_and_the_actual_values():
     table = pd.DataFrame({"dur": [12, 45, 12, 24, 60, 6], "age": [31, 52, 50, 64, 23, 70]}, [412, 77, 903, 1, 2, 3])
     found = explain_by_analogy(
@@ -212,6 +224,13 @@ def test_the_nearest_cases_use_the_users_words_for_the_classes():
     assert set(found.nearest.labels) <= {True, False}
     assert "refused" in repr(found)
     assert "True" not in repr(found)
+
+
+def test_taking_a_reason_where_there_is_none_says_why():
+    found = explain_by_analogy(LONG, X, np.ones(len(X), int))
+    assert list(found) == []
+    with pytest.raises(IndexError, match="There is no good analogy for this case: "):
+        found[0]
 
 
 def test_a_guessed_outcome_is_called_so():

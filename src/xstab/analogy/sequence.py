@@ -23,4 +23,10 @@ class Ranked(Sequence[Item]):
     def __getitem__(self, position: slice) -> tuple[Item, ...]: ...
 
     def __getitem__(self, position: int | slice) -> Item | tuple[Item, ...]:
+        if not self._items and not isinstance(position, slice):
+            raise IndexError(self._absence())
         return self._items[position]
+
+    def _absence(self) -> str:
+        """What to tell a user who takes an item from an empty result."""
+        return "No analogy was found. Print the result to see why."

@@ -1,5 +1,6 @@
 """The few columns in which another row's values change the query's outcome."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -15,6 +16,9 @@ from xstab.analogy.reasons.judges import Judge
 _BEAM = 2
 # Of a wider table, only the most relevant columns are tried.
 _MAX_COLUMNS_TRIED = 40
+# A scan tries every set of this many of the most relevant columns, on this many rows: 63,000 mixtures at most.
+_COLUMNS_SCANNED = 6
+_ROWS_SCANNED = 1_000
 
 
 class Swap(NamedTuple):
@@ -76,6 +80,15 @@ class Swapper:
                 break
             beam = _most_promising(short, self.leans(short))
         return self._minimal(found)
+
+    def scanned(self, query: int, donors: np.ndarray, max_columns: int) -> dict[Swap, float]:
+        """The smallest deciding sets of a few columns. Unlike a beam, it finds values that count only together."""
+        rows = donors[:: math.ceil(len(donors) / _ROWS_SCANNED)].tolist()
+        columns = sorted(self.columns[:_COLUMNS_SCANNED])
+        for size in range(1, min(max_columns, len(columns)) + 1):
+            if found := self.passing([Swap(query, row, part) for row in rows for part in combinations(columns, size)]):
+                return found
+        return {}
 
     def _differing(self, donor: int, query: int) -> list[int]:
         one, other = self.bank.numbers[[donor, query]]

@@ -136,7 +136,7 @@ class Inquiry:
                 return Obstacle.NO_SIGNAL
             if swaps:
                 obstacle = Obstacle.NO_PAIR
-        return chosen or obstacle
+        return chosen or self._rare_reasons(counterparts) or obstacle
 
     def resampled(self, rng: np.random.Generator) -> Inquiry:
         """The same question of the distinct rows of a bootstrap sample."""
@@ -194,6 +194,12 @@ class Inquiry:
         if not len(rows):
             return Obstacle.UNTYPICAL
         return rows[np.argsort(self.from_query[rows], kind="stable")]
+
+    def _rare_reasons(self, counterparts: np.ndarray) -> list[Proof]:
+        """Reasons that only a few rows give. From a stand-in, or a model of noise, so rare a turn is no evidence."""
+        if not self.judge.checks or self._outcomes_are_noise:
+            return []
+        return self._prove(self._leads(self._swapper.scanned(self.query, counterparts, self.max_columns)))
 
     def _leads(self, swaps: dict[Swap, float]) -> list[Lead]:
         """The swaps with their merits, the best first."""

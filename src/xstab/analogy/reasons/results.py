@@ -226,6 +226,9 @@ class Reasons(Ranked[Reason]):
         """Draw the best reason, or the nearest cases if there is none, and return the axes."""
         return self[0].plot(ax) if self else self.nearest.plot(ax)
 
+    def _absence(self) -> str:
+        return f"{self.finding} Check that the result is not empty before you take a reason from it."
+
     def __getstate__(self) -> dict[str, object]:
         """A saved result leaves the user's table and model behind."""
         return {**vars(self), "_inquiry": None}
