@@ -1,6 +1,6 @@
 """On the zoo, whose exact scores are known: certify's false claims and yield, and the coverage of standard errors.
 
-Every explainer runs at its default budget. The certificates on DistilBERT's games get 1,000 queries.
+The default explainer asks the real model. The others ask its table of values.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,6 @@ import xstab
 from xstab.explainers import Explainer
 from xstab.explainers.enumeration import ExactDesign
 
-K = 5
-GAME_QUERIES = 1000
 EXPLAINERS = {
     "default": None,
     "SurrogateShapley": xstab.SurrogateShapley(),
@@ -27,6 +26,14 @@ EXPLAINERS = {
     "SampleShapley": xstab.SampleShapley(),
     "Lime": xstab.Lime(),
 }
+
+
+class Plan(NamedTuple):
+    k: int
+    #: None leaves every budget at its default.
+    queries: int | None
+    n_runs: int
+    n_certificates: int
 
 
 def as_arguments(table: np.ndarray) -> dict[str, object]:
@@ -61,35 +68,28 @@ def known_cases(family: str, data: Path | None) -> Iterator[tuple[dict[str, obje
             yield real, case.table(position)
 
 
-def run(real: dict[str, object], table: np.ndarray, explainer: Explainer | None, cap: int | None, seed: int) -> dict:
+def run(real: dict[str, object], table: np.ndarray, explainer: Explainer | None, plan: Plan, seed: int) -> dict:
     arguments = real if explainer is None else as_arguments(table)
-    certificate = xstab.certify(explainer=explainer, k=K, max_queries=cap, rng=seed, **arguments)
-    result = xstab.explain(explainer=explainer, rng=seed, **arguments)
-    centre = limit(table, explainer, xstab.Lime().budget(count_words(table)))
-    return {
-        "false": is_false(certificate, limit(table, explainer)),
-        "certified": len(certificate.certain),
-        "coverage": np.mean(np.abs(result.values - centre) <= 1.96 * result.stderr + 1e-12),
-    }
+    result = xstab.explain(explainer=explainer, max_queries=plan.queries, rng=seed, **arguments)
+    budget = plan.queries or xstab.Lime().budget(count_words(table))
+    row = {"coverage": np.mean(np.abs(result.values - limit(table, explainer, budget)) <= 1.96 * result.stderr + 1e-12)}
+    if seed < plan.n_certificates:
+        certificate = xstab.certify(explainer=explainer, k=plan.k, max_queries=plan.queries, rng=seed, **arguments)
+        row |= {"false": is_false(certificate, limit(table, explainer)), "certified": len(certificate.certain)}
+    return row
 
 
-def study(family: str, data: Path | None, n_runs: dict[str, int]) -> Iterator[dict[str, object]]:
+def study(family: str, data: Path | None, explainers: list[str], plan: Plan) -> Iterator[str]:
     cases = list(known_cases(family, data))
-    is_games = family.startswith("games")
-    for name, count in n_runs.items() if cases else ():
-        if is_games and name == "SurrogateShapley":
-            continue  # It is the default there.
+    for name in explainers if cases else ():
         runs = pd.DataFrame(
-            run(*case, EXPLAINERS[name], GAME_QUERIES if is_games else None, seed)
-            for seed, case in enumerate(islice(cycle(cases), count))
+            run(*case, EXPLAINERS[name], plan, seed) for seed, case in enumerate(islice(cycle(cases), plan.n_runs))
         )
-        yield {
-            "family": family,
-            "explainer": name,
-            "false": f"{runs['false'].sum()}/{count}",
-            "certified": round(runs.certified.mean(), 2),
-            "coverage": f"{runs.coverage.mean():.1%}",
-        }
+        false = f"{runs['false'].sum()}/{runs['false'].count()}"
+        yield (
+            f"{family:15} {name:17} false {false:7} certified {runs.certified.mean():.2f} "
+            f"coverage {runs.coverage.mean():.1%}"
+        )
 
 
 def main() -> None:
@@ -97,15 +97,16 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with games/*.npz; without it the games are skipped")
     parser.add_argument("--families", nargs="+", default=zoo.families(), choices=zoo.families())
     parser.add_argument("--explainers", nargs="+", default=list(EXPLAINERS), choices=list(EXPLAINERS))
-    parser.add_argument("--runs", type=int, default=20, help="for each family and explainer")
+    parser.add_argument("--k", type=int, default=5)
+    parser.add_argument("--queries", type=int, help="a cap on each explanation and each certificate")
+    parser.add_argument("--runs", type=int, default=20, help="explanations for each family and explainer")
+    parser.add_argument("--certificates", type=int, help="certify in only this many of the runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore", xstab.XstabWarning)  # Some families give hard labels.
+    plan = Plan(options.k, options.queries, options.runs, options.certificates or options.runs)
     for family in options.families:
-        for row in study(family, options.data, dict.fromkeys(options.explainers, options.runs)):
-            print(
-                "{family:15} {explainer:17} false {false:7} certified {certified:<5} coverage {coverage}".format(**row),
-                flush=True,
-            )
+        for line in study(family, options.data, options.explainers, plan):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

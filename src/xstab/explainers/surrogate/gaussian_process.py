@@ -17,6 +17,9 @@ OFFSET = 4.0  # The variance of the overall level: ample for standardised target
 JITTER = 1e-6  # Keeps the covariance invertible when the noise vanishes.
 # The prior variance of each log relevance. It is wide, so that a few features can matter and the rest not at all.
 RELEVANCE_VARIANCE = 2.0
+# Hard labels tie so often that a few features seem to explain them without noise. They get a narrower prior.
+MAX_TIED_VALUES = 6
+TIED_RELEVANCE_VARIANCE = 0.7
 N_DRAWS = 32
 N_WAVES = 256
 ROWS_AT_ONCE = 256  # Blocks of this many masks stay in the processor's cache.
@@ -111,7 +114,8 @@ def fit_kernel(masks: np.ndarray, targets: np.ndarray, start: Kernel, n_steps: i
     """
     d = masks.shape[1]
     prior_mean = Kernel.typical(d).logs
-    prior_covariance = np.diag(np.r_[np.full(d, RELEVANCE_VARIANCE), 4.0, 4.0, 4.0])
+    variance = TIED_RELEVANCE_VARIANCE if len(np.unique(targets)) <= MAX_TIED_VALUES else RELEVANCE_VARIANCE
+    prior_covariance = np.diag(np.r_[np.full(d, variance), 4.0, 4.0, 4.0])
     prior_covariance[:d, :d] += 1  # The relevances may also rise or fall together.
     prior_precision = np.linalg.inv(prior_covariance)
     logs = start.logs
