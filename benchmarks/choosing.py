@@ -24,6 +24,8 @@ CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 WORDS = range(9, 16)
 # About the arithmetic of integrated gradients' 50 steps, each forwards and backwards.
 N_SAMPLES = 120
+# The default level, as a variance: a standard deviation of 10% of the embeddings' own.
+LEVEL = 0.01
 EXPLAINERS = [
     xstab.Lime(N_SAMPLES),
     xstab.SurrogateShapley(N_SAMPLES),
@@ -62,8 +64,9 @@ def main() -> None:
         model,
         chosen,
         EXPLAINERS,
-        level=0.1,
-        input_levels=[0.1],
+        input_noise=xstab.noise.EmbeddingNoise(relative=True),
+        level=LEVEL,
+        input_levels=[LEVEL],
         output_levels=[],
         repeats=2,
         checkpoint=options.checkpoint,

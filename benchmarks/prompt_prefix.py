@@ -79,9 +79,7 @@ def main():
         scores.append(explanation.values)
         print(f"{name:>18}: {seconds[-1]:5.1f} s of CPU for {explanation.n_queries} queries")
     gap = np.abs(scores[0] - scores[1]).max()
-    print(
-        f"{seconds[0] / seconds[1]:.1f} times faster (target: 3); scores up to {np.abs(scores).max():.2f} differ by {gap:.0e}"
-    )
+    print(f"{seconds[0] / seconds[1]:.1f} times faster; scores up to {np.abs(scores).max():.2f} differ by {gap:.0e}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Small pieces of English that all the explanations use."""
 
 import textwrap
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -41,10 +41,6 @@ def item_name(item: object, fallback: str, noun: str | None = None) -> str:
 def degree_text(degree: float) -> str:
     """Four decimals, and 1 only for a perfect analogy."""
     return "1" if degree == 1 else f"{min(degree, 0.9999):.4f}"
-
-
-def listed(phrases: Sequence[str]) -> str:
-    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"
 
 
 def wrapped(*paragraphs: str) -> str:

@@ -1,1 +1,1 @@
-"""Plain data to escaped HTML and matplotlib axes."""
+"""Plain data to words, escaped HTML and matplotlib axes."""

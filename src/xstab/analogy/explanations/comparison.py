@@ -13,8 +13,9 @@ from xstab.analogy.cases.columns import Column
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.explanations.changes import change_text
 from xstab.analogy.proportions import feature_degrees
-from xstab.analogy.words import degree_text, listed, show
+from xstab.analogy.words import degree_text, show
 from xstab.display import html
+from xstab.display.words import listed
 
 # A reader keeps no more in mind.
 _FEATURES_IN_A_SENTENCE = 3

@@ -12,8 +12,9 @@ import pandas as pd
 from xstab._types import Label
 from xstab.analogy.cases.classes import Classes
 from xstab.analogy.cases.encoding import Encoding
-from xstab.analogy.words import degree_text, listed, wrapped
+from xstab.analogy.words import degree_text, wrapped
 from xstab.display import html, plots
+from xstab.display.words import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

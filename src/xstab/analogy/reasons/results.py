@@ -21,8 +21,9 @@ from xstab.analogy.reasons.plot import Strip, plot_pairs
 from xstab.analogy.reasons.stability import ReasonStability, measure_stability
 from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
 from xstab.analogy.sequence import Ranked
-from xstab.analogy.words import bullet, listed, wrapped
+from xstab.analogy.words import bullet, wrapped
 from xstab.display import html
+from xstab.display.words import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import stats
 
 from xstab.analogy.reasons.inquiry import Inquiry, Obstacle
-from xstab.analogy.words import listed, wrapped
+from xstab.analogy.words import wrapped
 from xstab.display import html
+from xstab.display.words import listed
 
 #: A reason is called stable if its columns come first in at least this share of the runs.
 STABLE_SHARE = 0.8

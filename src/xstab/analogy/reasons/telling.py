@@ -12,7 +12,8 @@ from xstab.analogy.reasons.inquiry import Inquiry, Obstacle, Proof
 from xstab.analogy.reasons.plot import Strip
 from xstab.analogy.reasons.results import Pattern, Reason, Reasons, Views
 from xstab.analogy.reasons.wording import Wording
-from xstab.analogy.words import listed, opening
+from xstab.analogy.words import opening
+from xstab.display.words import listed
 
 _NEAREST_SHOWN = 5
 _UNCHECKED = "This reason is unchecked, because there is no model to test it on."

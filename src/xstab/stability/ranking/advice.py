@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from xstab.display.words import count, listed
 from xstab.stability.ranking.chance import AgainstRandom
-from xstab.stability.ranking.means import Mean, change_by_input, counted, figures, is_measured, queries
+from xstab.stability.ranking.means import Mean, change_by_input, figures, is_measured, queries
 
 if TYPE_CHECKING:
     from xstab.stability.audit.evidence import Evidence
@@ -38,7 +39,9 @@ def recommend(evidence: Evidence) -> Recommendation:
     order = np.argsort(-means, kind="stable").tolist()
     ranked = [e for e in order if means[e] > 0 and not against.is_flagged[e]]
     if not ranked or not against.is_promising[ranked[0]]:
-        return _none(f"none was shown to do clearly better than random rankings on {counted(against.counts.max())}")
+        return _none(
+            f"none was shown to do clearly better than random rankings on {count(against.counts.max(), 'input')}"
+        )
 
     chosen, reason = _best(evidence, ranked, against)
     if not against.is_better[chosen]:
@@ -56,7 +59,7 @@ def _best(evidence: Evidence, ranked: list[int], against: AgainstRandom) -> tupl
     by_input = figures(evidence, "faithfulness")
     means = Mean.of(by_input).value
     leader, *rivals = ranked
-    on_inputs = f"on {counted(int((~np.isnan(by_input[:, leader])).sum()))}"
+    on_inputs = f"on {count(int((~np.isnan(by_input[:, leader])).sum()), 'input')}"
     if not rivals:
         alone = ", and no other explainer clearly beats chance" if len(names) > 1 else ""
         return leader, f"it beats {against.wins.value[leader]:.0%} of random rankings {on_inputs}{alone}"
@@ -69,7 +72,7 @@ def _best(evidence: Evidence, ranked: list[int], against: AgainstRandom) -> tupl
     # Stability rewards blindness, so only an explainer that is shown to see may win by it.
     peers = [e for e in tied if against.is_better[e] and gaps.value[e] <= _TRADABLE_GAP * means[leader]]
     chosen, merit = _steadiest_or_cheapest(evidence, [leader, *peers])
-    leaders = _listed([names[e] for e in (leader, *tied)])
+    leaders = listed([names[e] for e in (leader, *tied)])
     return chosen, f"{merit}, and in faithfulness {leaders} cannot be told apart {on_inputs}"
 
 
@@ -103,7 +106,3 @@ def _why_unmeasured(evidence: Evidence) -> str:
 
 def _none(reason: str) -> Recommendation:
     return Recommendation(None, f"No explainer is recommended: {reason}.")
-
-
-def _listed(names: list[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"

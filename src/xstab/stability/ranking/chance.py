@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from xstab.display.words import count
 from xstab.stability.audit.records import mean_of_known
-from xstab.stability.ranking.means import TAIL, Mean, counted, figures
+from xstab.stability.ranking.means import TAIL, Mean, figures
 
 if TYPE_CHECKING:
     from xstab.stability.audit.evidence import Evidence
@@ -82,7 +83,7 @@ def flags(evidence: Evidence) -> list[str]:
         else:
             finding = "may be no better than random"
             advice = "More inputs would tell."
-        record = f"it beats {against.wins.value[e]:.0%} of random rankings on {counted(against.counts[e])}"
+        record = f"it beats {against.wins.value[e]:.0%} of random rankings on {count(against.counts[e], 'input')}"
         sentences.append(f"{evidence.settings.explainers[e]} {finding}: {record}. {advice}")
     return sentences
 

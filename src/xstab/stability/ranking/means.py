@@ -66,7 +66,3 @@ def change_by_input(evidence: Evidence) -> np.ndarray:
     mean_size[mean_size == 0] = np.nan  # Scores that are all 0 have no relative change.
     change = np.sqrt(mean_of_known(squared).clip(min=0) / mean_size)
     return change + (squared - change**2 * sizes) / (2 * np.where(change > 0, change, np.inf) * mean_size)
-
-
-def counted(n_inputs: int) -> str:
-    return "1 input" if n_inputs == 1 else f"{n_inputs:,} inputs"

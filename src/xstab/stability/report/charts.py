@@ -7,10 +7,11 @@ import pandas as pd
 
 from xstab.display import html
 from xstab.display.plots import PALETTE
+from xstab.display.words import percent, sentence_case
 from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, RETRAINING, Settings
 from xstab.stability.report.markup import Html, join, note, table, tag, with_interval
 from xstab.stability.review.sources import Effect, Sources, largest_first
-from xstab.stability.review.words import percent, sentence_case, source_words
+from xstab.stability.review.words import source_words
 
 _MEANINGS = {
     RESEED: "runs the explainer again with a new random seed",

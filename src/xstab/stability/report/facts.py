@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from xstab.display.words import count, percent
 from xstab.models.tasks import task_named
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import RETRAINING, Arm
 from xstab.stability.report.markup import Html, tag
 from xstab.stability.review.comparisons import runs_of
-from xstab.stability.review.words import count, percent
 
 
 def what_was_audited(evidence: Evidence) -> Html:

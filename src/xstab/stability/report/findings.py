@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from xstab.display.words import count, percent, quoted, sentence_case, span
 from xstab.stability.audit.blame import BLAMES
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, RETRAINING, Arm, mean_of_known
 from xstab.stability.review.sources import Effect, Sources, largest_of_each_source
-from xstab.stability.review.words import count, percent, quoted, sentence_case, source_words, span
+from xstab.stability.review.words import source_words
 
 #: The verdict has a rule of its own for these.
 IN_THE_VERDICT = (RESEED, INPUT)

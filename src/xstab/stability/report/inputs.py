@@ -4,6 +4,7 @@ import numpy as np
 
 from xstab.display import html
 from xstab.display.views import View
+from xstab.display.words import percent, sentence_case
 from xstab.metrics.pooling import compare
 from xstab.metrics.rowwise import ranking_keys
 from xstab.models.tasks import task_named
@@ -11,7 +12,7 @@ from xstab.stability.audit.records import INPUT, Arm, Record, Settings
 from xstab.stability.report.markup import Html, join, note, tag
 from xstab.stability.review.comparisons import runs_of
 from xstab.stability.review.sources import Sources
-from xstab.stability.review.words import input_words, percent, sentence_case, source_words, view_of
+from xstab.stability.review.words import input_words, source_words, view_of
 
 # For the source that moves the scores most, and for each further one beyond the tolerance.
 _FIRST_INPUTS = 3

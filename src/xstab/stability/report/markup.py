@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape as escape_attribute
 
 from xstab.display.html import escape, paragraphs
-from xstab.stability.review.words import percent
+from xstab.display.words import percent
 
 STYLE = """<style>
 .xstab .review{overflow-wrap:anywhere}

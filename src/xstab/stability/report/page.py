@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from xstab.display import html, plots
+from xstab.display.words import percent, sentence_case
 from xstab.models.tasks import task_named
 from xstab.stability import ranking
 from xstab.stability.audit.blame import BLAMES
@@ -14,7 +15,6 @@ from xstab.stability.report.inputs import least_stable
 from xstab.stability.report.markup import STYLE, Html, items, join, note, section, table, tag, with_interval
 from xstab.stability.report.summary import Summary
 from xstab.stability.review.importance import has_common_features
-from xstab.stability.review.words import percent, sentence_case
 
 _LEADING_FINDINGS = 3
 # In inches. Its words stay legible on a phone, and two fit side by side on paper.

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import pandas as pd
 
+from xstab.display.words import listed, percent, quoted, span
 from xstab.stability import ranking
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import RETRAINING
 from xstab.stability.report import findings, verdict
 from xstab.stability.review.importance import has_common_features, importance
 from xstab.stability.review.sources import Effect, Sources
-from xstab.stability.review.words import listed, percent, quoted, source_words, span
+from xstab.stability.review.words import source_words
 
 _WIDTH = 100
 # With the headline and the table, this many fill a small terminal.

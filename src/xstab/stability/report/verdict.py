@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from xstab.display.words import count, listed, percent, span
 from xstab.explainers.design import largest_budget
 from xstab.stability.audit import blame
 from xstab.stability.audit.blame import BLAMES, Blame
 from xstab.stability.audit.evidence import NEARLY_NO_FLIPS, Evidence
 from xstab.stability.audit.records import MODEL_SAMPLING, Record
 from xstab.stability.conditioning import WELL_CONDITIONED
-from xstab.stability.review.words import count, listed, percent, span
 
 _MEANINGS = {
     "stable": "the explanations hold still",

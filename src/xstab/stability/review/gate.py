@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from xstab._checks import real_number
+from xstab.display.words import count
 from xstab.metrics.pooling import Pooled
 from xstab.stability.audit.blame import NO_SCORES, UNREACHED
 from xstab.stability.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RETRAINING
 from xstab.stability.review.sources import Sources, largest_first
-from xstab.stability.review.words import count
 
 _HOW_TO_TEST = {
     BACKGROUND: " It needs a table with a background= of several rows.",
