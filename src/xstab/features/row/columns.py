@@ -126,7 +126,7 @@ class Columns(Features):
 
     def build_against(self, masks: np.ndarray, rows: np.ndarray) -> Table:
         if self._block_row is not None and (block := self._table.block) is not None:
-            return self._from_block(np.where(masks, self._block_row, block[rows]))
+            return self._from_block(np.where(masks, self._block_row, block.take(rows, axis=0)))
         return self._mixed(masks.T, rows)
 
     def like(self, x: Input) -> Columns:

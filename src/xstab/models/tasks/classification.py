@@ -76,8 +76,8 @@ class Classification(Task):
         noisy = outputs + noise
         if clip:
             noisy = noisy.clip(min=0)
-            noisy = np.where(noisy.any(axis=-1, keepdims=True), noisy, 1.0)  # Nothing left: all classes alike.
-        noisy = noisy / noisy.sum(axis=-1, keepdims=True) * outputs.sum(axis=-1, keepdims=True)
+            noisy[_row_sums(noisy)[..., 0] == 0] = 1.0  # Nothing left: all classes alike.
+        noisy = noisy / _row_sums(noisy) * _row_sums(outputs)
         return noisy.clip(max=1) if clip else noisy
 
     def noise_unit(self, outputs: np.ndarray) -> float:
@@ -88,3 +88,7 @@ class Classification(Task):
 
     def reordered(self, places: Sequence[int]) -> Self:
         return self if self.threshold is None else replace(self, positive=places.index(self.positive))
+
+
+def _row_sums(outputs: np.ndarray) -> np.ndarray:
+    return np.einsum("...j->...", outputs)[..., None]  # Over a few classes, `sum` is several times slower.
