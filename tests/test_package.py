@@ -6,7 +6,13 @@ import xstab
 HEAVY = {"torch", "transformers", "lime", "shap", "captum", "skimage", "dask", "distributed", "matplotlib", "numba"}
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["lime", "shap", "transformers", "distributed", "torch", "captum", "skimage"]))
+
+class Missing:
+    def find_spec(self, name, path, target=None):
+        if name in ("lime", "shap", "transformers", "distributed", "torch", "captum", "skimage"):
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Missing())
 import xstab
 
 def model(texts):
