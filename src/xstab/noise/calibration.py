@@ -76,7 +76,7 @@ def calibrate(
 
     Parameters
     ----------
-    model, inputs, y, background, input_noise, input_levels, clip, split, features, rng, label
+    model, inputs, y, background, input_noise, input_levels, clip, split, features, rng, label : object
         As in `audit`.
 
     Returns
