@@ -16,8 +16,9 @@ import numpy as np
 from games import count_words, load_games
 from scipy.special import expit
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer, make_classification
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
@@ -33,7 +34,7 @@ from xstab.explainers.exact import all_masks
 from xstab.features import FeatureSpace
 from xstab.game import Game
 
-HELD_OUT = ("neighbours", "network", "kernel_machine", "committee", "tfidf", "games_held_out")
+HELD_OUT = ("neighbours", "network", "kernel_machine", "isotonic", "stump_votes", "tfidf", "games_held_out")
 N_TUNING_GAMES = 4
 N_INPUTS = 6
 N_BACKGROUND = 5
@@ -109,13 +110,13 @@ def _fitted(
     return Case(make().fit(reference, labels[N_INPUTS:]), rows[:N_INPUTS], reference[:N_BACKGROUND], reference)
 
 
-def _committee(seed: int, n_features: int = 14) -> Case:
+def _committee(make: Callable[[], BaseEstimator], seed: int, n_features: int = 14) -> Case:
     """The majority's verdict, 0 or 1, on a row against one other."""
-    forest = _fitted(partial(RandomForestClassifier, 7, max_depth=4, random_state=0), seed, n_features)
-    labels = forest.model.predict(forest.reference)
-    inputs = forest.reference[labels == 1][:N_INPUTS]
+    voters = _fitted(make, seed, n_features)
+    labels = voters.model.predict(voters.reference)
+    inputs = voters.reference[labels == 1][:N_INPUTS]
     return Case(
-        lambda rows: 1.0 * forest.model.predict(rows), inputs, forest.reference[labels == 0][:1], forest.reference, 1
+        lambda rows: 1.0 * voters.model.predict(rows), inputs, voters.reference[labels == 0][:1], voters.reference, 1
     )
 
 
@@ -173,6 +174,7 @@ _BUILDERS: dict[str, Callable[..., Case]] = {
     "hard_votes": partial(_planted, hard_votes),
     "steep": partial(_planted, steep),
     "rare_rule": partial(_planted, rare_rule),
+    "committee": partial(_committee, partial(RandomForestClassifier, 7, max_depth=4, random_state=0)),
     "word_counts": partial(_reviews, lambda: make_pipeline(CountVectorizer(), MultinomialNB())),
     "neighbours": partial(_fitted, partial(KNeighborsClassifier, 7)),
     "network": partial(
@@ -182,6 +184,9 @@ _BUILDERS: dict[str, Callable[..., Case]] = {
         _fitted,
         lambda: make_pipeline(Nystroem(n_components=60, random_state=0), LogisticRegression(C=30, max_iter=500)),
     ),
-    "committee": _committee,
+    "isotonic": partial(
+        _fitted, lambda: CalibratedClassifierCV(LogisticRegression(), method="isotonic", ensemble=False)
+    ),
+    "stump_votes": partial(_committee, partial(AdaBoostClassifier, n_estimators=15, random_state=0)),
     "tfidf": partial(_reviews, lambda: make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(C=10))),
 }

@@ -141,7 +141,7 @@ def test_a_rare_jump_is_never_called_stable():
 
 
 def test_it_is_the_screen_that_finds_a_rare_jump(monkeypatch):
-    monkeypatch.setattr(blame, "_with_unseen_jumps", lambda *_: 0.0)
+    monkeypatch.setattr(blame, "bounds_from_screen", lambda *_, **__: (np.inf, 0.0))
     assert verdicts_on_the_cliff().count("stable") >= 5
 
 
@@ -154,6 +154,17 @@ def test_jumps_beside_small_steps_or_on_few_masks_are_found(family, tolerance, s
     with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
         report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=tolerance, rng=seed, **options)
     assert report.verdict == "model"
+
+
+@pytest.mark.parametrize("seed", [1, 10], ids=["too many", "too small"])
+def test_the_jumps_of_the_first_round_do_not_settle_a_change_at_the_tolerance(seed):
+    # A plain loop puts the change at 0.28. These seeds' first rounds put it at 0.47 and 0.11.
+    (case,) = zoo.cases("committee", 0, 8)
+    options = {"background": case.background, "label": 1, "output_levels": [], "progress": False}
+    noise = xstab.noise.GaussianNoise(case.reference)
+    with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
+        report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=0.28, rng=seed, **options)
+    assert 0.2 < report.overall.change < 0.35
 
 
 class Tremor:

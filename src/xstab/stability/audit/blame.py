@@ -13,6 +13,7 @@ from xstab.stability.audit.intervals import (
     share_interval,
     sum_interval,
 )
+from xstab.stability.audit.jumps import bounds_from_screen, screens_of
 from xstab.stability.audit.parts import Parts, Squares
 
 BLAMES = ("model", "explainer", "both")
@@ -31,10 +32,6 @@ _AROUND_HALF = (0.2, 0.8)
 _NEAR = 1.35
 # Methods weigh features differently, so one is at fault only if it moves this many times as far as Shapley values.
 _FAR_MORE = 2
-# The mean of a squared normal variable over its median.
-_MEAN_OVER_MEDIAN = 2.2
-# A mean gauge this many times what its median predicts is mostly made of jumps.
-_JUMPY = 2
 # Previews that show less than this share of the explained change say too little about the rest.
 _LEAST_SHOWN = 0.4
 # Relative squared changes below this are round-off.
@@ -100,9 +97,9 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
     squared = own.lasting + own.sampling
     method = own.lasting - units.model
     low, high = _interval(squared, units, len(inputs))
+    least, most = bounds_from_screen(inputs, own, by_draw=units.by_draw)
     # A few draws give no interval worth acting on, so there the estimate decides.
     bounds = (low, high) if units.by_draw else (squared.sum(), squared.sum())
-    unseen = _with_unseen_jumps(inputs, own)
     total = max(squared.sum(), 0.0)
     figures = Blame(
         "inconclusive",
@@ -110,8 +107,8 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
         *share_interval(units.model, own.fixed_seed + method, units.dof),
         change=_relative(total, size),
         reseed_change=_relative(own.reseed.sum(), size),
-        change_low=_relative(low, size),
-        change_high=_relative(max(high, unseen), size),
+        change_low=_relative(min(low, least), size),
+        change_high=_relative(max(high, most), size),
         fixed_seed_change=_relative(own.lasting.sum() + own.fixed_seed.sum(), size),
         edited_change=_relative(own.edited.sum(), size),
     )
@@ -119,7 +116,7 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
     figures = figures._replace(method_share=method_share, sampling_share=1 - figures.model_share - method_share)
     if not size and not total:
         return figures._replace(doubt=NO_SCORES)
-    if _relative(total if rule.blames_on_estimate else bounds[0], size) > tolerance:
+    if _relative(total if rule.blames_on_estimate else min(bounds[0], least), size) > tolerance:
         return _whose(figures, tolerance)
     if figures.change <= tolerance and not _is_reached(inputs, own):
         return figures._replace(doubt=UNREACHED)
@@ -128,7 +125,7 @@ def blame(inputs: Sequence[Parts], explainers: Sequence[int], rule: Rule) -> Bla
     previewed = _with_previews(figures, inputs, explainers, units)
     if previewed and max(previewed.change_high, figures.change) <= tolerance:
         return previewed._replace(verdict="stable")
-    if _relative(max(bounds[1], unseen), size) <= tolerance:
+    if _relative(max(bounds[1], most), size) <= tolerance:
         return figures._replace(verdict="stable")
     is_near = tolerance / _NEAR <= figures.change_low and figures.change_high <= tolerance * _NEAR
     return figures._replace(doubt=AT_TOLERANCE if is_near else FEW_DRAWS)
@@ -206,29 +203,6 @@ def _pool(inputs: Sequence[Parts], explainers: Sequence[int]) -> _Units:
     return _Units(Squares(*units[:, chosen].sum(axis=1)), model[chosen].sum(axis=0), dof, by_draw)
 
 
-def _screens(inputs: Sequence[Parts]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each screened input, the gauges of all draws and of those that were explained."""
-    return [(part.screen, part.screen[: part.own.size.shape[1]]) for part in inputs if part.screen is not None]
-
-
-def _with_unseen_jumps(inputs: Sequence[Parts], own: Squares) -> float:
-    """A bound on the squared change, if the explained draws were gentler than the screened ones. Otherwise 0."""
-    screens = _screens(inputs)
-    if not screens or all(len(gauges) <= len(explained) for gauges, explained in screens):
-        return 0.0
-    gauges = np.array([gauges for gauges, _ in screens])
-    dof = max(gauges.size - len(gauges), 1)
-    most = sum_interval(gauges.ravel(), excess_within(gauges), dof)[1] / gauges.shape[1]
-    seen = sum(explained.mean() for _, explained in screens)
-    # One draw's gauge is rough. Without jumps, the median says more about the explained draws than their own.
-    usual = _MEAN_OVER_MEDIAN * np.median(gauges, axis=1).sum()
-    if gauges.mean(axis=1).sum() <= _JUMPY * usual:
-        seen = max(seen, usual)
-    if not seen:
-        return np.inf if most else 0.0
-    return own.sampling.sum() + max(own.lasting.sum(), 0.0) * most / seen
-
-
 def _with_previews(figures: Blame, inputs: Sequence[Parts], explainers: Sequence[int], units: _Units) -> Blame | None:
     """The change from all previewed draws, scaled by what the previews left out of those that were explained."""
     n_explained = inputs[0].own.size.shape[1]
@@ -257,8 +231,8 @@ def _is_reached(inputs: Sequence[Parts], own: Squares) -> bool:
     moved = abs(own.lasting.sum()) + own.fixed_seed.sum() + own.edited.sum()
     if moved > _ROUND_OFF:
         return True
-    screens = _screens(inputs)
-    model_stood_still = bool(screens) and not any(explained.any() for _, explained in screens)
+    screens = screens_of(inputs)
+    model_stood_still = bool(screens) and not any(screen.explained.any() for screen in screens)
     return model_stood_still and any(part.perturbed for part in inputs)
 
 

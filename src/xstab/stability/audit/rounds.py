@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from xstab.stability.audit.blame import FEW_DRAWS, UNCLEAR_SHARE, UNREACHED
+from xstab.stability.audit.blame import BLAMES, FEW_DRAWS, UNCLEAR_SHARE, UNREACHED
 from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.records import Settings
 
@@ -34,6 +34,8 @@ PREVIEWED = 40
 _MOST_QUERIES = 40_000_000
 # The tolerance that `Effort.screened` is meant for: a jump of 100% in one draw of 100 makes a change of 10%.
 _USUAL_TOLERANCE = 0.1
+# A blame below this many times the tolerance may rest on a few unlucky jumps, so it is screened too.
+_SURE_BLAME = 3
 
 
 def repeats_for(n_draws: int, n_inputs: int) -> int:
@@ -53,7 +55,8 @@ def next_settings(evidence: Evidence, effort: Effort, *, may_draw: bool, can_rem
     looks_still = any((own.verdict == "stable" and not own.previewed) or own.doubt == UNREACHED for own in blames)
     # The user who names both the levels and the repeats has asked for curves at a known cost.
     may_screen = can_remove and (may_draw or settings.level is not None)
-    if looks_still and may_screen and settings.screen_level != evidence.level:
+    is_close = any(own.verdict in BLAMES and own.change_low < _SURE_BLAME * settings.tolerance for own in blames)
+    if (looks_still or (is_close and may_draw)) and may_screen and settings.screen_level != evidence.level:
         n_draws = max(math.ceil(_screened(effort, settings.tolerance) / n_inputs), len(settings.draws))
         if n_draws > len(settings.draws) or any(own.doubt == UNREACHED for own in blames):
             return replace(settings, screen_level=evidence.level, screen_draws=n_draws)
