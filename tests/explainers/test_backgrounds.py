@@ -209,3 +209,14 @@ def test_masks_of_large_inputs_are_built_a_few_at_a_time():
 
     Game(xstab.as_predictor(bent), Large(X, TABLE[:1]), 1)(ExactDesign(D).masks)
     assert max(sizes) == 2
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(0.0, 1.0), (1.0, np.nan), (False, True), ("own", "none")], ids=str)
+def test_rows_with_a_rare_value_are_not_missed(usual, rare):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": rng.normal(size=5000), "flag": [usual] * 4997 + [rare] * 3})
+    table[["a", "b", "c"]] = rng.normal(size=(5000, 3))
+    model = xstab.as_predictor(lambda rows: rows["size"] + 500.0 * (rows.flag != usual), task="regression")
+    for seed in range(3):
+        result = xstab.explain(model, table.iloc[0], background=table, max_queries=1000, rng=seed)
+        assert result.values[1] == pytest.approx(-500 * 3 / 5000, rel=0.1)

@@ -140,6 +140,18 @@ def test_a_rare_jump_is_never_called_stable():
     assert "stable" not in verdicts_on_the_cliff()
 
 
+def test_a_rare_jump_of_a_rule_that_needs_every_feature_is_never_called_stable():
+    table = np.random.default_rng(0).normal(size=(200, 10))
+    limits = np.r_[1 - 1.5 * 0.02 * table[:, 0].std(), np.full(9, 0.5)]
+
+    def all_checks(rows):
+        return 0.1 + 0.005 * rows.sum(axis=1) + 0.7 * (rows > limits).all(axis=1)
+
+    options = {"background": np.zeros((1, 10)), "input_noise": xstab.noise.GaussianNoise(table), "label": 1}
+    verdicts = [audit_rows(all_checks, np.ones((1, 10)), rng=seed, **options).verdict for seed in range(6)]
+    assert "stable" not in verdicts
+
+
 def test_it_is_the_screen_that_finds_a_rare_jump(monkeypatch):
     monkeypatch.setattr(blame, "bounds_from_screen", lambda *_, **__: (np.inf, 0.0))
     assert verdicts_on_the_cliff().count("stable") >= 5

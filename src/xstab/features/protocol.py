@@ -160,6 +160,11 @@ class Features(Protocol):
         return None
 
     @property
+    def rare_rows(self) -> np.ndarray:
+        """The positions of the background rows that hold a rare value, which a sample of rows should not miss."""
+        return np.empty(0, int)
+
+    @property
     def columns_of(self) -> tuple[tuple[Hashable, ...], ...] | None:
         """For a table row, each feature's column labels; an array's columns go by position."""
         return None

@@ -8,6 +8,10 @@ import numpy as np
 
 from xstab.features import Features
 
+# Rare rows get the first two of every sixteen walks, until each has had one. Two are the fewest that show a spread.
+_RARE_WALKS = 2
+_CYCLE = 16
+
 
 class Walks(NamedTuple):
     """Walk i starts at the background row ``rows[i]``, and feature j stands at ``places[i, j]`` in its order."""
@@ -20,7 +24,7 @@ class Walks(NamedTuple):
         """No row comes twice before all have come once, unless they have weights. More walks extend fewer."""
         for_rows, for_orders = rng.spawn(2)
         if features.row_weights is None:
-            rows = np.resize(for_rows.permutation(features.rows_per_mask), n_walks)
+            rows = np.resize(_rare_early(for_rows.permutation(features.rows_per_mask), _is_rare(features)), n_walks)
         else:
             rows = for_rows.choice(features.rows_per_mask, n_walks, p=features.row_weights / features.row_weights.sum())
         return cls(rows, for_orders.random((n_walks, len(features.names))).argsort(axis=1))
@@ -48,30 +52,42 @@ class Walks(NamedTuple):
         return np.take_along_axis((forward + backward) / 2, self.places, axis=1)
 
 
+def _is_rare(features: Features) -> np.ndarray:
+    """For each background row. None is, if they are so many that a plain sample gives them as many walks."""
+    is_rare = np.zeros(features.rows_per_mask, bool)
+    if features.row_weights is None and len(features.rare_rows) * _CYCLE < len(is_rare) * _RARE_WALKS:
+        is_rare[features.rare_rows] = True
+    return is_rare
+
+
+def _rare_early(rows: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
+    rare = rows[is_rare[rows]]
+    places = np.arange(len(rare)) // _RARE_WALKS * (_CYCLE - _RARE_WALKS)
+    return np.insert(rows[~is_rare[rows]], places, rare)
+
+
 class RowAverage:
     """Averages over walks such that each background row has its due weight."""
 
     def __init__(self, rows: np.ndarray, features: Features) -> None:
         self._walked = rows
-        self._rows = rows
-        counts = np.bincount(rows, minlength=features.rows_per_mask)
+        n_rows = features.rows_per_mask
         # Once every row has been walked twice, rows are strata, and only the spread within each is an error.
-        self._is_stratified = features.row_weights is None and counts.min() >= 2
-        if not self._is_stratified:
-            self._rows = np.zeros(len(rows), int)
-            counts = np.array([len(rows)])
-        self._counts = counts
-        self._shares = 1 / (len(counts) * counts[self._rows])
-        self.dof = len(rows) - len(counts)
+        self._rows_are_strata = features.row_weights is None and np.bincount(rows, minlength=n_rows).min() >= 2
+        strata = np.arange(n_rows) if self._rows_are_strata else _is_rare(features).astype(int)
+        self._strata = strata[rows]
+        self._counts = np.bincount(self._strata)
+        self._shares = (np.bincount(strata) / n_rows / self._counts)[self._strata]
+        self.dof = len(rows) - len(self._counts)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return self._shares @ values
 
     def errors(self, values: np.ndarray) -> np.ndarray:
         """E, by (walk, column), such that E'E is the covariance of `mean`."""
-        counts = self._counts[self._rows]
-        deviations = values - self._by_stratum(values)[self._rows]
-        return deviations * (self._shares * np.sqrt(counts / (counts - 1)))[:, None]
+        counts = self._counts[self._strata]
+        deviations = values - self._by_stratum(values)[self._strata]
+        return deviations * (self._shares * np.sqrt(counts / np.maximum(counts - 1, 1)))[:, None]
 
     def shift(self, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         """As large a move of `mean` as other shares for the rows would cause over the whole table."""
@@ -83,7 +99,9 @@ class RowAverage:
 
     def row_spread(self, values: np.ndarray) -> np.ndarray:
         """The standard deviation from row to row. Short of strata it includes that from order to order."""
-        return np.std(self._by_stratum(values) if self._is_stratified else values, axis=0, ddof=1)
+        if self._rows_are_strata:
+            return np.std(self._by_stratum(values), axis=0, ddof=1)
+        return np.sqrt(self.mean((values - self.mean(values)) ** 2) / (1 - self._shares @ self._shares))
 
     def _by_stratum(self, values: np.ndarray) -> np.ndarray:
-        return np.transpose([np.bincount(self._rows, column) for column in values.T]) / self._counts[:, None]
+        return np.transpose([np.bincount(self._strata, column) for column in values.T]) / self._counts[:, None]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from xstab._types import Input
 from xstab.features.protocol import is_missing
+from xstab.features.row.rarity import rare_rows
 from xstab.tables import Cells, Table, as_table, cast, cells_of, columns_of
 
 # More than the samples that one audit shares among its inputs.
@@ -44,6 +45,10 @@ class Background:
     @cached_property
     def dtypes(self) -> list[object]:
         return [cells.dtype for cells in self.columns]
+
+    @cached_property
+    def rare_rows(self) -> np.ndarray:
+        return rare_rows(self.columns)
 
     @cached_property
     def block(self) -> np.ndarray | None:

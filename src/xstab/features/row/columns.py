@@ -84,6 +84,10 @@ class Columns(Features):
         return self._table.table if self.can_remove else None
 
     @property
+    def rare_rows(self) -> np.ndarray:
+        return self._table.rare_rows
+
+    @property
     def columns_of(self) -> tuple[tuple[Hashable, ...], ...]:
         return tuple((label,) for label in self._table.labels)
 

@@ -91,6 +91,10 @@ class GroupedColumns(Features):
         self.row_weights = columns.row_weights
 
     @property
+    def rare_rows(self) -> np.ndarray:
+        return self.columns.rare_rows
+
+    @property
     def x(self) -> Input:
         return self.columns.x
 

@@ -1,7 +1,9 @@
 """A cheap look at many draws of the input noise, to find the rare jumps that a few explained draws miss.
 
 Take a random half S of the features. If a draw moves the scores of an additive model by d, then it moves
-``f(S) - f(not S)`` by a random signed sum of d, whose mean square is ``|d|²``. Interactions only add to that.
+``f(S) - f(not S)`` by a random signed sum of d, whose mean square is ``|d|²``. Interactions mostly add to that.
+But no half shows a rule that needs all features. So the screen also asks for the shift of ``f(all) - f(none)``, which
+is the sum of d, and whose square is therefore at most ``|d|²`` times the number of features.
 """
 
 import math
@@ -39,7 +41,8 @@ def screen(plan: Plan, game: Game, position: int, level: float) -> np.ndarray:
     gauges = np.zeros(plan.settings.screen_draws)
     n_sets = math.ceil(len(gauges) / _DRAWS_PER_SET)
     halves = rng.random((n_sets, _PAIRS_IF_COSTLY if plan.is_costly else _PAIRS, game.n_features)) < 0.5
-    sets = np.concatenate([halves, ~halves], axis=1)
+    kept = np.concatenate([halves, np.ones((n_sets, 1, game.n_features), bool)], axis=1)
+    sets = np.concatenate([kept, ~kept], axis=1)
     clean = game(np.concatenate(sets)).reshape(n_sets, -1)
     for start in range(0, len(gauges), _DRAWS_AT_ONCE):
         draws = range(start, min(start + _DRAWS_AT_ONCE, len(gauges)))
@@ -61,7 +64,8 @@ def screen(plan: Plan, game: Game, position: int, level: float) -> np.ndarray:
         for draw, branch in branches:
             shift = next(values) - (clean[draw // _DRAWS_PER_SET] if branch.edited is None else next(values))
             first, second = np.split(shift, 2)
-            gauges[draw] += branch.weight * np.mean((first - second) ** 2)
+            *by_half, of_all = (first - second) ** 2
+            gauges[draw] += branch.weight * max(np.mean(by_half), of_all / game.n_features)
     return np.where(gauges > _ROUND_OFF * np.mean(clean**2), gauges, 0.0)
 
 
