@@ -181,6 +181,7 @@ class Audit(Evidence):
         ValueError
             If the audit did not test one of `sources`.
         """
+        __tracebackhide__ = True  # pytest then shows the user's own line.
         gate.require(self._summary.sources, max_change, min_top_k_overlap, sources)
 
     def plot(

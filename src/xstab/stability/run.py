@@ -23,7 +23,7 @@ from xstab.stability.audit.workers import run_all
 from xstab.stability.result import Audit
 from xstab.stability.storage.checkpoint import Checkpoint, open_checkpoint
 
-_BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "Auditing: {l_bar}{bar}| {elapsed}<{remaining}"}
+_BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}<{remaining}"}
 
 
 def audit(
@@ -191,8 +191,9 @@ def _carry_out(
         plan = preparation.plan(settings, store.space, SurrogateShapley() if is_first_release else None)
         jobs = preparation.jobs()
         omissions: dict[int, Omission] = {}
+        title = "Auditing"
         while True:
-            result = _run_round(plan, jobs, omissions, store, n_jobs, progress)
+            result = _run_round(plan, jobs, omissions, store, n_jobs, title if progress else None)
             following = next_settings(
                 result,
                 preparation.effort(settings.level),
@@ -203,6 +204,7 @@ def _carry_out(
                 return result
             store.update(following)
             plan = replace(plan, settings=following)
+            title = "Auditing further, to settle the verdict"
 
 
 def _run_round(
@@ -211,7 +213,7 @@ def _run_round(
     omissions: dict[int, Omission],
     store: Checkpoint,
     n_jobs: int | None,
-    progress: bool,
+    title: str | None,
 ) -> Audit:
     """Bring every record up to the plan. An input that fails joins `omissions`, and is not tried again."""
     from tqdm import tqdm
@@ -223,7 +225,7 @@ def _run_round(
         if job.position not in omissions and not plan.is_finished(earlier.get(job.position))
     ]
     errors: list[Exception] = []
-    with tqdm(total=len(pending), disable=not progress, **_BAR) as bar:
+    with tqdm(desc=title, total=len(pending), disable=title is None, **_BAR) as bar:
 
         def tick(work: float) -> None:
             bar.update(min(work, len(pending) - bar.n))

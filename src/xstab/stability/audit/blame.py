@@ -63,6 +63,11 @@ class Blame(NamedTuple):
     #: How many draws `change` rests on, if most of them were only previewed. Otherwise 0.
     previewed: int = 0
 
+    @property
+    def is_the_method(self) -> bool:
+        """Whether the explainer's part comes from its method more than from its sampling."""
+        return self.method_share > self.sampling_share
+
 
 class Joint(NamedTuple):
     figures: Blame
@@ -169,7 +174,7 @@ def _whose(figures: Blame, tolerance: float) -> Blame:
         return figures._replace(verdict="model")
     # Another method is no cure where the model's own values move too far as well.
     model_change = figures.change * np.sqrt(figures.model_share)
-    if figures.method_share > figures.sampling_share and model_change > tolerance:
+    if figures.is_the_method and model_change > tolerance:
         return figures._replace(verdict="both")
     if high < 0.5:
         return figures._replace(verdict="explainer")

@@ -16,7 +16,8 @@ from xstab.stability.review.words import source_words
 IN_THE_VERDICT = (RESEED, INPUT)
 _FOR_INPUT_NOISE = {
     "model": "The model is the cause: read the scores that move with caution, or train a smoother model.",
-    "explainer": "The explainer is the cause: give it more samples if it samples, or use another.",
+    "explainer": "The explainer is the cause: give it more samples.",
+    "method": "The explainer's method is the cause: use another.",
     "both": "Improve the explainer first, and then audit again.",
 }
 _NAMED_FEATURES = 5
@@ -121,6 +122,8 @@ def _remedy(sources: Sources, effect: Effect) -> str:
         own = evidence.by_explainer[settings.explainers.index(effect.explainer)]
         # Whose change it is may be clear even if its side of the tolerance is not.
         blamed = "model" if own.verdict not in BLAMES and own.model_share_low > 0.5 else own.verdict
+        if blamed == "explainer" and own.is_the_method:
+            blamed = "method"
         return _FOR_INPUT_NOISE.get(blamed, "More inputs would show whether the model or the explainer is the cause.")
     if effect.source == BACKGROUND and (rows := sources.enough_background_rows):
         return f"Use about {rows:,} background rows instead of {settings.n_background:,}."

@@ -36,7 +36,7 @@ def headline(evidence: Evidence) -> str:
     """The verdict on a new seed and input noise, with whatever it would otherwise hide."""
     overall = evidence.overall
     meaning = _MEANINGS[overall.doubt if overall.verdict == "inconclusive" else overall.verdict]
-    if overall.verdict == "explainer" and _is_the_method(overall):
+    if overall.verdict == "explainer" and overall.is_the_method:
         meaning = "its method makes the explanations fragile"
     line = f"Verdict: {overall.verdict} ({meaning})"
     verdicts = [own.verdict for own in evidence.by_explainer]
@@ -93,8 +93,8 @@ def _meaning(evidence: Evidence) -> Iterator[str]:
         yield "No input level is above 0, so the model's side is untested and the verdict covers sampling alone."
     elif overall.doubt == blame.AT_TOLERANCE:
         yield (
-            "More draws would not change the picture: the explanations are about as stable as you asked. Decide "
-            "whether that is enough, or set another tolerance or level."
+            "The explanations are about as stable as you asked, and another seed may put them on either side of the "
+            "tolerance. Decide whether that is enough, or set another tolerance or level."
         )
     elif overall.doubt == blame.FEW_DRAWS:
         yield (
@@ -124,7 +124,7 @@ def _remedies(evidence: Evidence) -> Iterator[str]:
     settings = evidence.settings
     for e, own in enumerate(evidence.by_explainer):
         is_blamed = own.verdict in ("explainer", "both")
-        if is_blamed and _is_the_method(own):
+        if is_blamed and own.is_the_method:
             yield (
                 f"{settings.explainers[e]} moves by {percent(own.change)} where the model's own Shapley values move "
                 f"by {percent(own.change * own.model_share**0.5)}. More samples will not cure that: use another "
@@ -143,10 +143,6 @@ def _remedies(evidence: Evidence) -> Iterator[str]:
                 "Even this level, the strongest tried, leaves nearly all predictions as they are. If it is more noise "
                 'than your inputs meet, pass a weaker one as level=, or read it in blame("level").'
             )
-
-
-def _is_the_method(figures: Blame) -> bool:
-    return figures.method_share > figures.sampling_share
 
 
 def _more_samples(evidence: Evidence, e: int) -> str:
@@ -196,8 +192,9 @@ def _radius(evidence: Evidence) -> Iterator[str]:
     else:
         reach = f"{_times(low)} to {_times(high)}" if np.isfinite(high) else f"at least {_times(low)}"
         yield (
-            f"The change reaches the tolerance at level {evidence.radius:.2g}, which is "
-            f"{_times(evidence.radius / evidence.level)} times this one (95% interval: {reach})."
+            f"The change reaches the tolerance at level={evidence.radius:.2g}, which is "
+            f"{_times(evidence.radius / evidence.level)} times this audit's level={evidence.level:.2g} "
+            f"(95% interval: {reach} times)."
         )
 
 
@@ -205,7 +202,7 @@ def _coverage(evidence: Evidence) -> Iterator[str]:
     """What the verdict leaves out."""
     if evidence.overall.edited_change:
         yield (
-            "A replaced word or category should get a new score, so only the untouched features are judged. The "
+            "A feature that the noise replaced should get a new score, so only the untouched features are judged. The "
             f"replaced ones' own scores change by {percent(evidence.overall.edited_change)} on the same scale."
         )
     untouched = dict.fromkeys(name for record in evidence.varying for name in record.unperturbed)
@@ -266,7 +263,7 @@ def _ill_conditioned(evidence: Evidence) -> Iterator[str]:
 
 
 def _times(factor: float) -> str:
-    return f"{factor:.2g}" if factor < 10 else f"{factor:.0f}"
+    return f"{factor:#.2g}" if factor < 9.95 else f"{factor:.0f}"
 
 
 def _range(values: np.ndarray) -> str:

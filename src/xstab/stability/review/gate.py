@@ -21,6 +21,7 @@ _HOW_TO_TEST = {
 def require(
     sources: Sources, max_change: float | None, min_top_k_overlap: float | None, names: str | Sequence[str] | None
 ) -> None:
+    __tracebackhide__ = True  # pytest then shows the user's own line.
     evidence = sources.evidence
     if max_change is None and min_top_k_overlap is None:
         max_change = evidence.settings.tolerance
