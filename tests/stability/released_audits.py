@@ -120,6 +120,14 @@ def figures(report):
     return found
 
 
+def assert_figures(found, path):
+    for key, expected in json.loads(path.read_text()).items():
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)
+        else:
+            assert found[key] == expected, key
+
+
 if __name__ == "__main__":
     assert xstab.stability.storage.VERSION == 1
     warnings.simplefilter("ignore", xstab.XstabWarning)

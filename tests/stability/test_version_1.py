@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from released_audits import CALLS, LOANS, figures, path_of, risk
+from released_audits import CALLS, LOANS, assert_figures, figures, path_of, risk
 
 import xstab
 
@@ -16,12 +16,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 def assert_pinned(report, name):
-    found = figures(report)
-    for key, expected in json.loads(path_of(name, "-figures.json").read_text()).items():
-        if np.asarray(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)
-        else:
-            assert found[key] == expected, key
+    assert_figures(figures(report), path_of(name, "-figures.json"))
 
 
 def stored(name):
