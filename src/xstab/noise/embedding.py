@@ -136,7 +136,7 @@ class EmbeddingNoise:
     Examples
     --------
     >>> EmbeddingNoise(relative=True).describe(0.01)
-    "noise of 10% of the word embeddings' spread"
+    "noise of 10% of the word embeddings' spread (a relative variance of 0.01)"
     """
 
     _: KW_ONLY
@@ -178,7 +178,8 @@ class EmbeddingNoise:
         if not self.relative and model is None:
             return f"noise of variance {level:.3g} on the word embeddings"
         share = math.sqrt(level) / (1.0 if self.relative else self._spread(model))
-        return f"noise of {float(f'{100 * share:.2g}'):g}% of the word embeddings' spread"
+        variance = "a relative variance" if self.relative else "a variance"
+        return f"noise of {float(f'{100 * share:.2g}'):g}% of the word embeddings' spread ({variance} of {level:.2g})"
 
     def predict_each(self, model: Predictor, texts: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
         """Each text's outputs under its own draw, batched across texts."""
