@@ -1,9 +1,11 @@
 """How often the 95% intervals of `Audit.sources` and `Audit.importance` hold the truth.
 
-    python benchmarks/review_coverage.py [--runs 200] [--part simulated|fitted|background]
+    python benchmarks/review_coverage.py [--runs 200] [--part simulated|fitted|input|background]
 
 "simulated" writes down the scores of a linear model whose weights vary between fits. The intervals were tuned on it.
 "fitted" audits real models on many rows with many refits, takes that for the truth, and draws small audits from it.
+"input" runs small audits, by default and with one draw at one level, and compares them with a large one. The allowance
+for jumps was tuned on the forest and the deep tree.
 "background" runs small audits, and compares them with brute-force Shapley values under independent backgrounds.
 """
 
@@ -25,9 +27,20 @@ from sklearn.tree import DecisionTreeClassifier
 
 import xstab
 from xstab.metrics.pooling import POOLED, compare
-from xstab.stability.audit.records import BACKGROUND, RETRAINING, Arm, Outcome, Record, Runs, Settings, SourceNote
+from xstab.stability.audit.records import (
+    BACKGROUND,
+    INPUT,
+    RETRAINING,
+    Arm,
+    Outcome,
+    Record,
+    Runs,
+    Settings,
+    SourceNote,
+)
 
 K = 3
+LEVEL = 0.02  # The default of GaussianNoise.
 # The first two tie, and the next two nearly do.
 WEIGHTS = np.array([1.0, 1.0, 0.7, 0.65, 0.4, 0.2, 0.1, 0.05])
 ROWS = {
@@ -165,6 +178,30 @@ def fitted_coverage(estimator, X, y, explainer, runs, n_rows=200, n_refits=40):
         yield {"inputs": n_inputs, "of": "importance", "rank": np.mean(ranks_held, axis=(0, 1)).min()}
 
 
+def input_coverage(estimator, X, y, explainer, runs, n_rows=200, n_inputs=15):
+    rng = np.random.default_rng(0)
+    model = estimator.fit(X[n_rows:], y[n_rows:])
+    options = {
+        "explainer": explainer,
+        "background": X[-2:],
+        "label": 1 if hasattr(model, "classes_") else None,
+        "input_noise": xstab.noise.GaussianNoise(X),
+        "output_levels": [],
+        "k": K,
+        "progress": False,
+        "rng": rng,
+    }
+
+    def input_row(rows, **effort):
+        return xstab.audit(model, rows, **options, **effort).sources().set_index("source").loc[INPUT]
+
+    truth = input_row(X[:n_rows], input_levels=[LEVEL], repeats=100)
+    for draws, effort in {"default": {}, "one": {"input_levels": [LEVEL], "repeats": 2}}.items():
+        rows = pd.DataFrame([input_row(rng.choice(X[:n_rows], n_inputs), **effort) for _ in range(runs)])
+        held = pd.DataFrame([holds(row, truth) for _, row in rows.iterrows()]).mean()
+        yield {"draws": draws, **held, "truth": truth.change, "median limit": rows.change_high.median()}
+
+
 def shapley_by_background_row(predict, inputs, background):
     """By (input, background row, feature), from every coalition."""
     d = inputs.shape[1]
@@ -215,13 +252,18 @@ def fitted_table(runs):
         yield from ({"model": name, **row} for row in fitted_coverage(*family, runs))
 
 
+def input_table(runs):
+    for name, family in families().items():
+        yield from ({"model": name, **row} for row in input_coverage(*family, runs))
+
+
 def background_table(runs):
     for name, (estimator, X, y, _) in families().items():
         yield {"model": name, **background_coverage(estimator, X, y, runs)}
 
 
 if __name__ == "__main__":
-    parts = {"simulated": simulated_table, "fitted": fitted_table, "background": background_table}
+    parts = {"simulated": simulated_table, "fitted": fitted_table, "input": input_table, "background": background_table}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--part", choices=parts)

@@ -157,3 +157,30 @@ def test_the_gate_does_not_pass_on_what_was_not_measured():
 def test_enough_background_rows_follow_from_the_root_law():
     assert audit_of(CLEAN, {"background": CLEAN * 1.29}, BY_20_ROWS).recommended_background_rows == 170
     assert audit_of(CLEAN, {"background": CLEAN * 1.05}, BY_20_ROWS).recommended_background_rows is None
+
+
+def on_first_column(function):
+    rows = np.column_stack([np.linspace(0, 1, 201), np.linspace(0, 1, 201)[::-1] ** 2])
+    far_from_the_middle = rows[np.abs(rows[:, 0] - 0.5) > 0.1][::10]
+    report = xstab.audit(
+        lambda batch: 0.1 + 0.6 * function(batch[:, 0]) + 0.2 * batch[:, 1],
+        far_from_the_middle,
+        xstab.ExactShapley(),
+        background=rows[::25],
+        label=1,
+        rng=0,
+    )
+    return report.sources().set_index("source").loc["input"]
+
+
+def test_the_input_interval_allows_for_a_step_that_no_audited_row_lies_beside():
+    # Noise of 2% of a spread of 0.33 takes 0.5% of all rows across the step. That moves a score of about 0.3 by 0.6.
+    truth = (0.005 * 0.6**2 / 0.3**2) ** 0.5
+    figures = on_first_column(lambda column: column > 0.5)
+    assert figures.change < 0.01
+    assert figures.change_high > truth
+
+
+def test_a_smooth_model_gets_no_allowance_for_steps():
+    figures = on_first_column(lambda column: column)
+    assert figures.change_high < 2 * figures.change

@@ -45,10 +45,11 @@ def compare(before: np.ndarray, after: np.ndarray, k: int, by: str) -> Compariso
     return Comparisons(*(values.reshape(shape) for values in (*squares, overlap, changed)))
 
 
-def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False) -> dict[str, float]:
+def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False, unseen_jump: float = 0.0) -> dict[str, float]:
     """Each of `POOLED`, with its ``_low`` and ``_high``.
 
-    `shares_draws` says that draw j is the same for every input, as a retrained model is.
+    `shares_draws` says that draw j is the same for every input, as a retrained model is. `unseen_jump` is the squared
+    change of one more input, which the upper limit allows for.
     """
     squared_change, squared_size, overlap, changed = comparisons
     pooled = [
@@ -56,7 +57,9 @@ def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False) -> dic
         pooled_share(overlap, shares_draws=shares_draws, step=1 / k),
         pooled_share(changed, shares_draws=shares_draws),
     ]
-    if pooled[0].value == 0:  # No score moved at all, so no ranking was ever close to changing.
+    if unseen_jump and np.nansum(squared_size):
+        pooled[0] = pooled[0]._replace(high=float(np.sqrt(pooled[0].high ** 2 + unseen_jump / np.nansum(squared_size))))
+    elif pooled[0].value == 0:  # No score moved at all, so no ranking was ever close to changing.
         pooled = [Pooled(one.value, one.value, one.value) for one in pooled]
     return {
         name + suffix: number

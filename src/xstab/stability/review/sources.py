@@ -16,6 +16,7 @@ from xstab.stability.audit.evidence import Evidence
 from xstab.stability.audit.random_model import own_shares
 from xstab.stability.audit.records import BACKGROUND, INPUT, RESEED, Arm, mean_of_known
 from xstab.stability.review.comparisons import by_draw, run_shares, runs_of, source_arms
+from xstab.stability.review.steps import largest_jumps
 
 _FIGURES = [name + suffix for name in POOLED for suffix in ("", "_low", "_high")]
 _GROUP_COLUMNS = {None: [], "segment": ["segment"], "input": ["input", "name"]}
@@ -109,11 +110,13 @@ class Sources:
                     is_compared = ~np.isnan(tables[0].squared_change[e, inputs]).all(axis=1)
                     if is_compared.any():
                         own = [Comparisons(*(values[e, inputs] for values in table)) for table in tables]
-                        figures = self._pooled(source, own, over_draws=over_draws)
+                        figures = self._pooled(source, e, own, over_draws=over_draws)
                         effects.append(Effect(explainer, source, *figures, int(is_compared.sum()), group))
         return effects
 
-    def _pooled(self, source: str, tables: list[Comparisons], *, over_draws: bool) -> tuple[Pooled, Pooled, Pooled]:
+    def _pooled(
+        self, source: str, e: int, tables: list[Comparisons], *, over_draws: bool
+    ) -> tuple[Pooled, Pooled, Pooled]:
         """The first table's estimates, with intervals that hold those of all. Tables are by (input, draw)."""
         settings = self.evidence.settings
         shares_draws = any(note.shares_draws for note in settings.sources if note.name == source)
@@ -123,7 +126,8 @@ class Sources:
                 return pool(Comparisons(*(values[0] for values in table)), settings.k)
             if shares_draws:
                 return pool(table, settings.k, shares_draws=True)
-            return pool(Comparisons(*(mean_of_known(values, axis=1) for values in table)), settings.k)
+            means = Comparisons(*(mean_of_known(values, axis=1) for values in table))
+            return pool(means, settings.k, unseen_jump=self._jumps[e] if source == INPUT else 0.0)
 
         found = [pooled(table) for table in tables]
         change, overlap, changed = (
@@ -131,6 +135,10 @@ class Sources:
             for name in POOLED
         )
         return change, overlap, changed
+
+    @cached_property
+    def _jumps(self) -> np.ndarray:
+        return largest_jumps(self.evidence)
 
     @cached_property
     def _tables(self) -> dict[str, list[Comparisons]]:
