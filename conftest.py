@@ -1,4 +1,4 @@
-"""Docstring examples are tests too, and skip where they need an extra that is not installed."""
+"""Tests and docstring examples skip where they need an extra that is not installed."""
 
 import doctest
 
@@ -7,13 +7,20 @@ import pytest
 EXTRAS = {"captum", "dask", "lime", "PIL", "sentencex", "shap", "skimage", "torch", "transformers"}
 
 
+def skip_if_extra(error):
+    if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+        pytest.skip(f"This needs {error.name}.")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
+    # xstab raises its advice from Python's own error.
     try:
         return (yield)
+    except ImportError as advice:
+        skip_if_extra(advice.__cause__)
+        raise
     except doctest.UnexpectedException as failure:
         error = failure.exc_info[1]
-        cause = error.__cause__ or error  # xstab raises its advice from Python's own error.
-        if isinstance(cause, ModuleNotFoundError) and cause.name in EXTRAS:
-            pytest.skip(f"The example needs {cause.name}.")
+        skip_if_extra(error.__cause__ or error)
         raise
