@@ -106,8 +106,8 @@ def build_classifier(architecture: str, corpus: Corpus) -> Classifier:
         network = WordNetwork(ENCODERS[architecture](), len(vocabulary), n_classes)
         return Classifier(network, vocabulary)
     bert = AutoModelForSequenceClassification.from_pretrained(
-        architecture, num_labels=n_classes, ignore_mismatched_sizes=True, dtype=torch.float32
-    )
+        architecture, num_labels=n_classes, ignore_mismatched_sizes=True
+    ).float()
     # Dropout's random masks are slow on a CPU, and so few epochs hardly overfit.
     for module in bert.modules():
         if isinstance(module, nn.Dropout):

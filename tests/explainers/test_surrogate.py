@@ -209,9 +209,9 @@ def test_spread_masks_are_better_conditioned_than_random_ones():
 
 
 def test_masks_chosen_from_the_values_beat_masks_from_the_seed_alone():
-    blind = [SurrogateShapley(150).design(D, np.random.default_rng(seed)) for seed in range(3)]
+    blind = [SurrogateShapley(150).design(D, np.random.default_rng(seed)) for seed in range(12)]
     errors = [design.solve(saturating(design.masks)).values - exact(saturating) for design in blind]
-    assert 2 * squared_error(saturating, 150, 3) < np.square(errors).sum(axis=1).mean()
+    assert 2 * squared_error(saturating, 150, 12) < np.square(errors).sum(axis=1).mean()
     assert np.abs(errors).max() < 0.05
 
 

@@ -94,7 +94,11 @@ def test_noise_lands_on_embeddings_in_their_dtype(draw, relative, spread, dtype)
 @pytest.mark.parametrize("family", ["bart", "gemma"])
 def test_relative_variance_is_in_units_of_the_scaled_embeddings(family):
     model = tiny_model(family)
-    clean, variance = as_predictor(model, tiny_tokenizer(family)), model.get_input_embeddings().weight.var().item() * 16
+    clean = as_predictor(model, tiny_tokenizer(family))
+    # What the layer puts out, which is its weights times 4, unless an older Gemma scales them after it.
+    layer = model.get_input_embeddings()
+    variance = layer(torch.arange(layer.num_embeddings)).var().item()
+    assert family == "gemma" or variance == pytest.approx(16 * layer.weight.var().item())
     np.testing.assert_allclose(
         EmbeddingNoiseWrapper(clean, 0.1, relative=True, rng=0)(TEXTS),
         EmbeddingNoiseWrapper(clean, 0.1 * variance, rng=0)(TEXTS),

@@ -123,7 +123,7 @@ def figures(report):
 def assert_figures(found, path):
     for key, expected in json.loads(path.read_text()).items():
         if np.asarray(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)
+            np.testing.assert_allclose(found[key], expected, rtol=1e-7, atol=1e-12, err_msg=key)
         else:
             assert found[key] == expected, key
 

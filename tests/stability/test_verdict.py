@@ -160,6 +160,8 @@ def test_it_is_the_screen_that_finds_a_rare_jump(monkeypatch):
 @pytest.mark.parametrize(("family", "tolerance", "seed"), [("boosting", 0.0225, 2), ("hard_votes", 0.0035, 1)])
 def test_jumps_beside_small_steps_or_on_few_masks_are_found(family, tolerance, seed):
     # A plain loop over 3,000 draws puts the change at twice these tolerances. Each seed's first round sees no jump.
+    if family == "boosting":
+        pytest.importorskip("sklearn", "1.9", "An older scikit-learn fits another model, whose change is smaller.")
     (case,) = zoo.cases(family, 0, 8)
     options = {"background": case.background, "label": case.label, "output_levels": [], "progress": False}
     noise = xstab.noise.GaussianNoise(case.reference)
