@@ -258,6 +258,7 @@ def test_bad_tables_name_the_remedy(enter, x, background, message):
 @pytest.mark.parametrize("steps", [[], [SimpleImputer(strategy="constant")]], ids=["encoded", "imputed"])
 def test_a_polars_null_reaches_an_encoder_as_it_does_directly(kind, steps):
     pl = pytest.importorskip("polars")
+    pytest.importorskip("sklearn", "1.9", "scikit-learn 1.6.0 cannot itself fit this pipeline to a polars table.")
     values = [True, False, None, True] if kind == "Boolean" else ["b", "a", None, "b"]
     dtype = pl.Enum(["b", "a"]) if kind == "Enum" else getattr(pl, kind)
     table = pl.DataFrame({"plan": pl.Series(values * 2, dtype=dtype), "pay": np.arange(8) / 8})
