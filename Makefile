@@ -21,7 +21,11 @@ docs: .venv/dev-ready
 # docs/benchmarks.md says what DATA holds. Run this on an idle machine.
 bench: .venv/dev-ready
 	$(if $(DATA),,$(error Name the data folder, as in: make bench DATA=path/to/data))
+	$(BIN)/python benchmarks/default_audit.py
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)"
+	$(BIN)/python benchmarks/review.py --data "$(DATA)" --dask
+	$(BIN)/python benchmarks/prompt_prefix.py
+	$(BIN)/python benchmarks/backgrounds.py
 	$(BIN)/python benchmarks/analogy_search.py
 	$(BIN)/python benchmarks/query_accuracy.py --data "$(DATA)"
 
