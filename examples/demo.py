@@ -15,8 +15,6 @@ SENTENCES = [
     "The plot is thin, but the acting saves the film",
     "A slow and joyless sequel that nobody asked for",
     "Not as clever as it thinks, yet still good fun",
-    "I wanted to love it and left the cinema bored",
-    "Warm, funny and far better than its poster suggests",
 ]
 
 
