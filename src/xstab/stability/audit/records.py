@@ -170,7 +170,7 @@ class Record:
     scales: tuple[str | None, ...] = ()
     #: The queries that one clean explanation takes, for each explainer.
     explainer_queries: np.ndarray | None = None
-    #: By name, one value for each explainer. Names that start with "random_" are those of random rankings.
+    #: By name, one value for each explainer. Names that start with ``random_`` are those of random rankings.
     faithfulness: dict[str, np.ndarray] = field(default_factory=dict)
     #: The model's own Shapley values, on the clean input. See `Settings.has_reference`.
     reference_clean: np.ndarray | None = None  # (1, seed, feature)
