@@ -161,12 +161,22 @@ def test_categorical_boosters_take_codes_polars_and_booleans_with_nulls(library)
         estimator = booster(library).fit(table, MIXED_Y)
         assert_answers(estimator, CODES, estimator.predict_proba(table))
     columns = {name: [None if value is pd.NA else value for value in cells.tolist()] for name, cells in MIXED.items()}
-    frame = polars.DataFrame(columns, schema_overrides={"city": polars.Categorical})
+    reads_positions = library == "xgboost" and not hasattr(estimator.get_booster(), "get_categories")
+    city = polars.Enum(list(MIXED.city.cat.categories)) if reads_positions else polars.Categorical
+    frame = polars.DataFrame(columns, schema_overrides={"city": city})
     for inputs in (frame, MIXED, MIXED.astype({"owner": object})):
         assert_answers(estimator, inputs, estimator.predict_proba(table))
     explanation = xstab.explain(estimator, frame[:1], xstab.ExactShapley(), background=frame[1:4], label=1)
     own = estimator.predict_proba(table[:4])[:, 1]
     assert explanation.values.sum() == pytest.approx(own[0] - own[1:].mean(), abs=1e-6)
+
+
+def test_an_xgboost_that_forgets_its_categories_warns_of_their_order(monkeypatch):
+    estimator = booster("xgboost").fit(MIXED, MIXED_Y)
+    monkeypatch.delattr("xgboost.Booster.get_categories", raising=False)
+    monkeypatch.setattr(estimator, "predict_proba", lambda rows: np.full((len(rows), 2), 0.5))
+    with pytest.warns(xstab.XstabWarning, match="categories by their position"):
+        as_predictor(estimator)(MIXED)
 
 
 @pytest.mark.parametrize("library", ["sklearn", "lightgbm", "xgboost", "catboost"])

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from xstab._checks import warn
 from xstab._types import Label
 from xstab.models.answers import ModelFunction
 from xstab.models.batches import Batch
@@ -45,7 +46,9 @@ class XGBoost(Library):
         # Numbers in an array are the categories' codes, which a frame would have to hold as categories.
         if isinstance(batch, np.ndarray) and batch.dtype != object:
             return batch
-        return with_numeric_booleans(by_name(batch, self.column_names(estimator)))
+        named = by_name(batch, self.column_names(estimator))
+        _warn_of_unknown_codes(_booster(estimator), named)
+        return with_numeric_booleans(named)
 
     def column_names(self, estimator: Estimator) -> list[str]:
         return list(_booster(estimator).feature_names or ())
@@ -67,6 +70,17 @@ def _booster(estimator: Estimator) -> Estimator:
 
 def _learner(estimator: Estimator) -> dict:
     return json.loads(_booster(estimator).save_config())["learner"]
+
+
+def _warn_of_unknown_codes(booster: Estimator, batch: Batch) -> None:
+    remembers_categories = hasattr(booster, "get_categories")
+    if remembers_categories or not isinstance(batch, pd.DataFrame):
+        return
+    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in batch.dtypes):
+        warn(
+            "XGBoost before 3.1 reads categories by their position, so the scores are wrong unless each column lists "
+            "them as in training. Use the training table's pandas dtypes or a polars Enum, or upgrade and fit again."
+        )
 
 
 def _predict(booster: Estimator, from_margins: bool, batch: Batch) -> np.ndarray:
