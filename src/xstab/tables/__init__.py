@@ -1,7 +1,7 @@
 """Tables as users bring them: one conversion and one dtype cast, for models, features, metrics and analogies."""
 
 from xstab.tables.casting import Cells, cast, cells_of, columns_of, conform, frame_of
-from xstab.tables.conversion import Table, as_table, check_same_order, is_frame, rows_of
+from xstab.tables.conversion import Table, as_table, categorical_positions, check_same_order, is_frame, rows_of
 from xstab.tables.pair import SIDES, Pair
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Table",
     "as_table",
     "cast",
+    "categorical_positions",
     "cells_of",
     "check_same_order",
     "columns_of",

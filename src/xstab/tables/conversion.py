@@ -34,6 +34,11 @@ def is_frame(data: object) -> bool:
     return isinstance(data, pd.DataFrame) or (is_from(data, "polars") and hasattr(data, "collect_schema"))
 
 
+def categorical_positions(rows: object) -> list[int]:
+    dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
+    return [position for position, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+
+
 def rows_of(table: Table, start: int, stop: int | None = None) -> Table:
     """By position. Before pandas 3, a plain slice of a frame with a float index goes by label."""
     return table.iloc[start:stop] if isinstance(table, pd.DataFrame) else table[start:stop]

@@ -14,6 +14,7 @@ from xstab.models.batches import Batch
 from xstab.models.frameworks.estimators.protocol import Estimator, Library, by_name, with_numeric_booleans
 from xstab.models.outputs import from_logits
 from xstab.models.tasks import Classification, MultiLabel, Regression, Task
+from xstab.tables import categorical_positions
 
 # Under these a booster's own prediction is a label or a logit, but its margins give probabilities.
 _FROM_MARGINS = ("multi:softmax", "binary:logitraw")
@@ -74,9 +75,7 @@ def _learner(estimator: Estimator) -> dict:
 
 def _warn_of_unknown_codes(booster: Estimator, batch: Batch) -> None:
     remembers_categories = hasattr(booster, "get_categories")
-    if remembers_categories or not isinstance(batch, pd.DataFrame):
-        return
-    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in batch.dtypes):
+    if not remembers_categories and categorical_positions(batch):
         warn(
             "XGBoost before 3.1 reads categories by their position, so the scores are wrong unless each column lists "
             "them as in training. Use the training table's pandas dtypes or a polars Enum, or upgrade and fit again."

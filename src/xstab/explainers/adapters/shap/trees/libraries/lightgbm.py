@@ -12,10 +12,10 @@ from xstab.explainers.adapters.shap.trees.libraries.protocol import (
     Fitted,
     TreeModel,
     by_output,
-    categorical_positions,
     chosen_columns,
     with_codes,
 )
+from xstab.tables import categorical_positions
 
 
 def read(model: Fitted) -> TreeModel:

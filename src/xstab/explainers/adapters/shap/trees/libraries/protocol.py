@@ -60,11 +60,6 @@ def with_codes(rows: Encoded, categories: Mapping[int, Sequence[object]]) -> Enc
     return coded
 
 
-def categorical_positions(rows: Encoded) -> list[int]:
-    dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
-    return [position for position, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
-
-
 def by_output(outputs: Fitted) -> np.ndarray:
     """By (row, output), also where there is one."""
     return np.asarray(outputs, float).reshape(len(outputs), -1)
