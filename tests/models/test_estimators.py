@@ -171,6 +171,14 @@ def test_categorical_boosters_take_codes_polars_and_booleans_with_nulls(library)
     assert explanation.values.sum() == pytest.approx(own[0] - own[1:].mean(), abs=1e-6)
 
 
+@pytest.mark.filterwarnings("error::xstab.XstabWarning")
+def test_an_xgboost_that_remembers_its_categories_takes_any_order_without_a_warning():
+    pytest.importorskip("xgboost", minversion="3.1")
+    estimator = booster("xgboost").fit(MIXED, MIXED_Y)
+    shuffled = MIXED.assign(city=MIXED.city.cat.reorder_categories(["Bern", "Oslo", "Lima"]))
+    assert_answers(estimator, shuffled, estimator.predict_proba(MIXED))
+
+
 def test_an_xgboost_that_forgets_its_categories_warns_of_their_order(monkeypatch):
     estimator = booster("xgboost").fit(MIXED, MIXED_Y)
     monkeypatch.delattr("xgboost.Booster.get_categories", raising=False)
