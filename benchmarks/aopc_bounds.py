@@ -14,7 +14,7 @@ import zoo
 from games import count_words, load_games
 
 import xstab
-from xstab.stability.faithfulness.bounds import exact_bounds
+from xstab.diagnostics.faithfulness.curves import exact_bounds
 
 
 def errors(table: np.ndarray, max_masks: int) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.neural_network import MLPClassifier
 
 import xstab
-from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.design import ExactDesign
 
 N_QUERIES = 4000
 N_COLUMNS = 11

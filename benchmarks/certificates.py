@@ -17,7 +17,7 @@ from games import count_words, look_up
 
 import xstab
 from xstab.explainers import Explainer
-from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.design import ExactDesign
 
 EXPLAINERS = {
     "default": None,

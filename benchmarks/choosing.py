@@ -16,9 +16,9 @@ from games import load_games
 from transformers import pipeline
 
 import xstab
+from xstab.audit import ranking
 from xstab.features import FeatureSpace
 from xstab.models import Predictor
-from xstab.stability import ranking
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 WORDS = range(9, 16)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 import xstab
-from xstab.explainers.exact import all_masks
+from xstab.explainers.design import all_masks
 
 N_FEATURES, N_INPUTS = 10, 12
 VERDICTS = ("model", "explainer", "both", "stable")

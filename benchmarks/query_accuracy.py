@@ -23,8 +23,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import train_test_split
 from zoo import N_TUNING_GAMES
 
-from xstab.explainers.design import Estimate, Native
-from xstab.explainers.exact import ExactShapley, all_masks
+from xstab.explainers.design import Estimate, Native, all_masks
+from xstab.explainers.exact import ExactShapley
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.surrogate import SurrogateShapley
 from xstab.models.wrap import as_predictor

@@ -15,9 +15,9 @@ import pandas as pd
 import zoo
 
 import xstab
+from xstab.audit import ranking
 from xstab.explainers.protocol import Estimate, Explainer
 from xstab.game import Game
-from xstab.stability import ranking
 
 N_FEATURES = 8
 N_INPUTS = (2, 3, 6, 20)

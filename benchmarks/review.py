@@ -30,7 +30,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import xstab
-from xstab.explainers.adapters.shap.trees.leaves import LeafShap
+from xstab.explainers.trees.leaves import LeafShap
 
 # The target, the explained class and the segments.
 TABLES = {

@@ -26,8 +26,7 @@ from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 
 import xstab
-from xstab.metrics.pooling import POOLED, compare
-from xstab.stability.audit.records import (
+from xstab.audit.records import (
     BACKGROUND,
     INPUT,
     RETRAINING,
@@ -38,6 +37,7 @@ from xstab.stability.audit.records import (
     Settings,
     SourceNote,
 )
+from xstab.metrics.pooling import POOLED, compare
 
 K = 3
 LEVEL = 0.02  # The default of GaussianNoise.

@@ -20,10 +20,9 @@ from scipy import stats
 from transformers import pipeline
 
 import xstab
+from xstab.diagnostics.worst_case.edits import Candidates, edits_for
 from xstab.features import FeatureSpace
 from xstab.game import Game
-from xstab.stability.worst_case.candidates import Candidates
-from xstab.stability.worst_case.edits import edits_for
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SUGGESTER = "distilbert/distilbert-base-uncased"

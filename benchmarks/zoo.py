@@ -30,7 +30,7 @@ from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 
 import xstab
-from xstab.explainers.exact import all_masks
+from xstab.explainers.design import all_masks
 from xstab.features import FeatureSpace
 from xstab.game import Game
 

@@ -1,9 +1,14 @@
 """Find out whether an explanation can be trusted, and explain predictions by analogy."""
 
 from xstab import analogy, conditioning, features, metrics, models, noise
-from xstab._checks import XstabWarning
+from xstab._utils.checks import XstabWarning
 from xstab._version import VERSION
 from xstab.analogy import analogical_proportion, explain_by_analogy, find_analogies
+from xstab.audit.result import Audit
+from xstab.audit.run import audit
+from xstab.diagnostics.certify import Certificate, certify
+from xstab.diagnostics.faithfulness import faithfulness
+from xstab.diagnostics.worst_case import worst_case
 from xstab.explainers import (
     CaptumAdapter,
     ExactShapley,
@@ -19,11 +24,6 @@ from xstab.explainers.explain import explain
 from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
-from xstab.stability.certify import Certificate, certify
-from xstab.stability.faithfulness import faithfulness
-from xstab.stability.result import Audit
-from xstab.stability.run import audit
-from xstab.stability.worst_case import worst_case
 
 __version__ = VERSION
 __all__ = [

@@ -6,7 +6,7 @@ from analogy_kernel import plain_near_children
 from numba import njit
 from numba.core import caching
 
-from xstab._compiled import compiled
+from xstab._utils.compiled import compiled
 from xstab.analogy.search import kernel
 from xstab.analogy.search.arrays import WIDTH
 

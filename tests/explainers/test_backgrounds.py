@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 
 import xstab
 from xstab.explainers import BackgroundShapley
-from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.design import ExactDesign
 from xstab.features import Columns
 from xstab.game import Game
 
@@ -131,7 +131,7 @@ def test_an_average_over_a_huge_table_stops_at_a_thousand_rows(explainer):
         result = explain(explainer, table, rng=0)
     assert result.n_queries <= 21_000
     game = Game(xstab.as_predictor(bent), Columns(X, table), 1)
-    np.testing.assert_allclose(explainer.explain(game, xstab._seeds.stream(0)).values, result.values)
+    np.testing.assert_allclose(explainer.explain(game, xstab._utils.seeds.stream(0)).values, result.values)
     assert game.predictor.n_queries <= 21_000
 
 

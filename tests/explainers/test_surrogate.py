@@ -5,11 +5,11 @@ import pytest
 import threadpoolctl
 from scipy import special, stats
 
-from xstab.explainers.exact import ExactDesign, all_masks
+from xstab._utils.compiled import one_thread
+from xstab.explainers.design import ExactDesign, all_masks
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.surrogate import SurrogateShapley, fitted, gaussian_process, method, spread
 from xstab.explainers.surrogate.pool import Pool
-from xstab.explainers.threads import one_thread
 
 D = 11
 BITS = 1 << np.arange(D)

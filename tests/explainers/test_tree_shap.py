@@ -19,7 +19,7 @@ from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline, make_union
 
 import xstab
-from xstab.explainers.adapters.shap.trees import leaves
+from xstab.explainers.trees import leaves
 from xstab.features import FeatureSpace, Groups
 from xstab.game import Game
 

@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 import xstab
 from xstab import XstabWarning, as_predictor
-from xstab.models import cache
+from xstab.models import querying
 
 TEXT = "a good film"
 TEXTS = ["a good film", "good fun", "a dull film", "dull plot", "a plot", "the film"]
@@ -222,7 +222,7 @@ def test_a_random_model_is_reported_and_not_cached(name, perturbed):
 
 @pytest.mark.parametrize("limit", ["_MOST_ROWS", "_MOST_CELLS"])
 def test_the_cache_is_bounded_and_stays_right(monkeypatch, limit):
-    monkeypatch.setattr(cache, limit, 50)
+    monkeypatch.setattr(querying, limit, 50)
     model = as_predictor(lambda rows: rows[:, 0])
     for rows in np.random.default_rng(0).integers(500, size=(100, 10, 1)) / 500:
         np.testing.assert_array_equal(model(rows)[:, 1], rows[:, 0])

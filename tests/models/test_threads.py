@@ -9,7 +9,7 @@ import pytest
 
 import xstab
 from xstab import ProbabilityPerturber, as_predictor
-from xstab.models import cache
+from xstab.models import querying
 
 WORDS = ["good", "dull", "plot", "fine", "a", "the", "film", "not", "very", "fun"]
 TEXTS = [" ".join(np.random.default_rng(seed).choice(WORDS, 6)) for seed in range(60)]
@@ -66,7 +66,7 @@ def test_each_query_is_counted_once_for_the_thread_that_made_it(wrap):
 
 def test_a_cache_that_is_emptied_under_other_threads_stays_right(monkeypatch):
     expected = [one.values for one in explained(as_predictor(Slow()), 1)]
-    monkeypatch.setattr(cache, "_MOST_ROWS", 100)
+    monkeypatch.setattr(querying, "_MOST_ROWS", 100)
     np.testing.assert_array_equal([one.values for one in explained(as_predictor(Slow(), batch_size=16), 4)], expected)
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from xstab._checks import real_number, whole_number
+from xstab._utils.checks import real_number, whole_number
 
 #: Feature comparisons for one query: about one a nanosecond on each core.
 MAX_WORK = 1.2e10

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from xstab._checks import is_from, one_of
-from xstab.tables import as_table, is_frame
+from xstab._utils.checks import is_from, one_of
+from xstab._utils.tables import as_table, is_frame
 
 KINDS = ("arithmetic", "geometric", "boolean", "nominal")
 #: Two logarithms this far apart have a ratio of zero, to double precision.

@@ -5,11 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xstab._types import Attributions, Input
+from xstab._utils.types import Attributions, Input
 from xstab.explainers.background import BackgroundShapley
 from xstab.explainers.design import Sampler, fewest_masks_for_errors
-from xstab.explainers.foreign import refuse_peer_explainer
-from xstab.explainers.function import FunctionExplainer
+from xstab.explainers.function import FunctionExplainer, refuse_peer_explainer
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.outsider import completed
 from xstab.explainers.protocol import Explainer, Refinable

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab.explainers.design import Native
-from xstab.explainers.enumeration import ExactDesign, all_masks
+from xstab.explainers.design import ExactDesign, Native, all_masks
 from xstab.explainers.protocol import Design
 
 __all__ = ["ExactDesign", "ExactShapley", "all_masks"]

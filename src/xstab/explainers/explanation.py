@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, whole_number
-from xstab._types import Label
+from xstab._utils.checks import one_of, whole_number
+from xstab._utils.types import Label
 from xstab.display import html, plots
 from xstab.display.views import TextView, View
 from xstab.metrics.measures import RANKINGS

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from xstab._seeds import scramble
-from xstab.explainers.design import Sampler, effective_count, root_condition
-from xstab.explainers.enumeration import ExactDesign
+from xstab._utils.seeds import scramble
+from xstab.explainers.design import ExactDesign, Sampler, effective_count, root_condition
 from xstab.explainers.protocol import Design, Estimate
 from xstab.game import mask_keys
 

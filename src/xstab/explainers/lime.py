@@ -5,9 +5,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 from scipy import special
 
-from xstab._checks import real_number, warn
-from xstab.explainers.design import Sampler, check_budget, root_condition
-from xstab.explainers.enumeration import all_masks
+from xstab._utils.checks import real_number, warn
+from xstab.explainers.design import Sampler, all_masks, check_budget, root_condition
 from xstab.explainers.protocol import Design, Estimate
 from xstab.features import Features
 from xstab.game import Game, queries_per_mask

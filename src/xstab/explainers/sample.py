@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab.explainers.design import Sampler, unseen_step_variance
-from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.design import ExactDesign, Sampler, unseen_step_variance
 from xstab.explainers.protocol import Design, Estimate
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input, Model
+from xstab._utils.tables import Table, as_table, is_frame, rows_of
+from xstab._utils.types import Input, Model
 from xstab.display.views import View
 from xstab.models.batches import Batch, join, take
-from xstab.tables import Table, as_table, is_frame, rows_of
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input, TableLike
+from xstab._utils.tables import Table, as_table
+from xstab._utils.types import Input, TableLike
 from xstab.features.image import Superpixels
 from xstab.features.protocol import Cutter, Features, Kind, check_cutter
-from xstab.features.row import Background, Rows
+from xstab.features.row import BackgroundTable, Rows
 from xstab.features.text import Pairs, Texts
 from xstab.features.text.spans import Splitter
-from xstab.tables import Table, as_table
 
 #: The first that recognises an input cuts it. Anything at all is taken for a row, so that kind comes last.
 KINDS: tuple[Kind, ...] = (Pairs(), Texts(), Superpixels(), Rows())
@@ -83,9 +83,9 @@ class FeatureSpace:
         return self.background, self.row_weights, split, self.mask, self.features, self.special_tokens
 
     @cached_property
-    def prepared_background(self) -> Background | None:
+    def prepared_background(self) -> BackgroundTable | None:
         """The background taken apart once, for all inputs to share."""
-        return None if self.background is None else Background(self.background, self.row_weights)
+        return None if self.background is None else BackgroundTable(self.background, self.row_weights)
 
     def _cutter(self, inputs: object) -> Cutter:
         if self.features is not None:

@@ -1,6 +1,6 @@
 """How far two explanations differ: each measure of two arrays, `discrepancy` for any form, and for batches."""
 
-from xstab.metrics.batch_comparison import Discrepancies, discrepancies
+from xstab.metrics.batches import Discrepancies, discrepancies
 from xstab.metrics.comparison import Discrepancy, discrepancy
 from xstab.metrics.measures import (
     chance_overlap,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from xstab._checks import one_of, whole_number
+from xstab._utils.checks import one_of, whole_number
 from xstab.metrics import rowwise
 
 RANKINGS = ("value", "magnitude")

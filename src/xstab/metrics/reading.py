@@ -7,14 +7,12 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from
-from xstab._types import Attributions
-from xstab.metrics.classes import UNSTATED, Class
+from xstab._utils.checks import is_from
+from xstab._utils.tables import as_table, is_frame
+from xstab._utils.types import Attributions
 from xstab.metrics.peers import READERS
-from xstab.metrics.scales import PROBABILITY
-from xstab.metrics.scores import PeerObject, Scores, as_numbers
+from xstab.metrics.scores import PROBABILITY, UNSTATED, Class, PeerObject, Scores, as_numbers
 from xstab.models.tasks import Task, task_named
-from xstab.tables import as_table, is_frame
 
 
 def read(source: Attributions, *, class_axis: bool = False, n_features: int | None = None) -> dict[Class, Scores]:

@@ -1,14 +1,16 @@
 """One score a feature: the form into which an explanation of any make is read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, special
 
-from xstab._checks import is_from
+from xstab._utils.checks import is_from
+from xstab._utils.types import Label
 
 #: An object of a package that xstab does not import, and so has no type for.
 PeerObject: TypeAlias = Any
@@ -89,3 +91,115 @@ def _plain(source: PeerObject) -> object:
     if isinstance(source, np.ma.MaskedArray):
         return np.ma.filled(source.astype(float), np.nan)
     return source.detach().cpu().double().numpy() if is_from(source, "torch") else source
+
+
+PROBABILITY = "probability"
+LOG_ODDS = "log-odds"
+SLOPES = "slope per standard deviation"
+
+#: How near a sum of scores in 32 bits comes to the probability that it stands for.
+ROUNDING = 1e-4
+
+
+def identified(total: float, probability: float) -> tuple[str | None, bool]:
+    """The scale on which a baseline and its scores add up to the `probability` of a class, or to the opposite one's.
+
+    The second answer says if it is the opposite one's. The scale is None if no one reading fits, as for another model.
+    """
+    readings = np.array([total, special.expit(total)])
+    fits = np.abs(readings - np.array([[probability], [1 - probability]])) < ROUNDING
+    is_own, is_opposite = fits.any(axis=1)
+    if is_own == is_opposite:
+        return None, False
+    return PROBABILITY if fits[:, 0].any() else LOG_ODDS, bool(is_opposite)
+
+
+def could_be_probabilities(totals: np.ndarray | float) -> bool:
+    """False also where a total is unknown."""
+    return bool(np.all(np.abs(totals - 0.5) <= 0.5 + ROUNDING))
+
+
+def notes_on(a: Scores, b: Scores) -> list[str]:
+    """What to tell the user if the two sides are in different units."""
+    if (a.scale == SLOPES) != (b.scale == SLOPES):
+        return [
+            "One side holds lime's slopes (discretize_continuous=False): how the output moves as a column grows. "
+            "They are not contributions of this row's values, and may have the opposite sign."
+        ]
+    consequence = "so differences in size mean little. Rankings can still be compared."
+    if a.scale and b.scale and a.scale != b.scale:
+        return [f"The scales differ, {a.scale} against {b.scale}, {consequence}"]
+    for own, other in ((a, b), (b, a)):
+        is_beyond = np.isfinite(other.total) and not could_be_probabilities(other.total)
+        if own.scale == PROBABILITY and not other.scale and is_beyond:
+            return [f"The scales differ: one side is in probability and the other, perhaps, in log-odds, {consequence}"]
+    return []
+
+
+T = TypeVar("T")
+
+
+class Class(NamedTuple):
+    """A class, as far as it is known: the model's column for it, and its name."""
+
+    column: int | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, column: int | None, name: Label) -> "Class":
+        return cls(None if column is None else int(column), None if name is None else str(name))
+
+    @classmethod
+    def from_label(cls, label: Label) -> "Class":
+        if isinstance(label, Integral) and not isinstance(label, bool):
+            return cls(int(label))
+        return cls.of(None, label)
+
+    def __repr__(self) -> str:
+        if self.name is None:
+            return str(self.column)
+        return repr(self.name) if self.column is None else f"{self.column} ({self.name!r})"
+
+
+UNSTATED = Class()
+
+
+def choose(sides: Sequence[Mapping[Class, T]], wanted: Class, *, has_classes: bool = True) -> list[T]:
+    """Each side's entry for one class: the wanted one, or else the only one that a side covers."""
+    chosen: dict[int, T] = {}
+    # A side that has one class, or knows the wanted name, may tell the other side which column is meant.
+    for i in sorted(range(len(sides)), key=lambda i: (_named(sides[i], wanted) is None, len(sides[i]))):
+        found = _find(sides[i], wanted, has_classes)
+        chosen[i] = sides[i][found]
+        wanted = Class(wanted.column if found.column is None else found.column, found.name or wanted.name)
+    return [chosen[i] for i in range(len(sides))]
+
+
+def _named(covered: Collection[Class], wanted: Class) -> Class | None:
+    return next((one for one in covered if wanted.name is not None and one.name == wanted.name), None)
+
+
+def _find(covered: Collection[Class], wanted: Class, has_classes: bool) -> Class:
+    # Names come first, because two tools may order the classes differently.
+    if (named := _named(covered, wanted)) is not None:
+        return named
+    for one in covered:
+        if wanted.column is not None and one.column == wanted.column:
+            return one
+    if len(covered) > 1:
+        kind = "classes" if has_classes else "outputs"
+        ending = "." if wanted == UNSTATED else f"; {wanted!r} is not among them."
+        raise ValueError(f"An explanation covers the {kind} {list(covered)}. Say which with label={ending}")
+    (only,) = covered
+    if any(ours is not None and theirs is not None for ours, theirs in zip(only, wanted, strict=True)):
+        raise different_classes(wanted, only, has_classes)
+    return only
+
+
+def different_classes(one: Class, other: Class, has_classes: bool) -> ValueError:
+    if not has_classes:
+        return ValueError(f"The explanations, or label=, name different outputs: {one!r} and {other!r}. Explain one.")
+    return ValueError(
+        f"The explanations, or label=, name different classes: {one!r} and {other!r}. "
+        "Explain one class in both: label= in xstab.explain, labels= in lime (whose default is class 1)."
+    )

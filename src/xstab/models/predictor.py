@@ -2,22 +2,182 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from xstab._types import Label, Model
-from xstab.models.answers import FromFunction, FromPredictor, ModelFunction, Transform
-from xstab.models.batches import Batch, as_batch, is_table
-from xstab.models.columns import Columns
-from xstab.models.meter import Meter, Seen, Tally
+from xstab._utils.checks import warn
+from xstab._utils.types import Label, Model
+from xstab.models.batches import Batch, as_batch, cache_keys, is_table, rows_within_bytes, take
+from xstab.models.outputs import Columns
+from xstab.models.querying import ATTEMPTS, Cache, Meter, Seen, Tally, are_hard_labels, in_batches, persistently
 from xstab.models.tasks import Task
 
-__all__ = ["Origin", "Predictor", "Seen"]
+# A label that is the less likely one in 10% of calls differs within 12 pairs in 91% of runs. Within 64 pairs, so
+# does one of 2% in 92%, and one of 5% in 99.8%.
+_PAIRS = 12
+_THOROUGH_PAIRS = 64
+_FEW_PAIRS = 8  # Enough where every answer is another number, since those never come back by chance.
+_ROUNDING = 1e-5  # Sums in single precision may come out in another order.
+_RANDOM = (
+    "The model is random: it gave two different answers for one input. Nothing is cached, and the scores vary with "
+    "its answers; audit measures by how much. If that is not meant, turn off dropout or sampling, or fix its seed."
+)
+
+
+class Witness:
+    """One input and the model's answer to it."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Batch, np.ndarray] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Witness, ()
+
+    def examine(self, model: FromFunction, inputs: Batch, thorough: bool) -> None:
+        """Empty the model's cache if it was refitted, and mark it if it is random."""
+        if self._gives_itself_away(model, inputs, thorough):
+            model.is_random = True
+            warn(_RANDOM)
+
+    def _gives_itself_away(self, model: FromFunction, inputs: Batch, thorough: bool) -> bool:
+        if self._known is None or not _repeats(model, *self._known):
+            model.forget()
+            first = take(inputs, np.arange(1))
+            answer = model(first)
+            self._known = first, answer
+            if not _repeats(model, first, answer):
+                return True
+            if model.columns.task.has_classes and are_hard_labels(answer) and not thorough:
+                return _samples(model, inputs, _PAIRS)
+        return thorough and _samples(model, inputs, _THOROUGH_PAIRS)
+
+
+def _samples(model: FromFunction, inputs: Batch, n_pairs: int) -> bool:
+    """Ask twice in the very same batches, since another batch may move a network's answer by rounding."""
+    rows = np.arange(n_pairs) % len(inputs)
+    for part in np.split(rows, [_FEW_PAIRS]):
+        batch = take(inputs, part)
+        answers = model.afresh(batch)
+        if np.abs(model.afresh(batch) - answers).max() > _ROUNDING * np.abs(answers).max():
+            return True
+        if len(np.unique(answers, axis=0)) == len(batch):
+            break
+    return False
+
+
+def _repeats(model: FromFunction, batch: Batch, answers: np.ndarray) -> bool:
+    return np.allclose(model.afresh(batch), answers, rtol=_ROUNDING, atol=1e-9)
+
+
+ModelFunction: TypeAlias = Callable[..., object]
+Count: TypeAlias = Callable[[int], None]
+#: From a batch and another predictor's outputs for it, to new outputs.
+Transform: TypeAlias = Callable[[Batch, np.ndarray], np.ndarray]
+
+#: Large enough that an estimator's cost per call vanishes, and that a network finds texts of equal length.
+WIDE_BATCH = 16_384
+_NARROW_BATCH = 64  # An unknown function of texts or images may well be a neural network.
+
+
+class FromFunction:
+    """Calls a function in batches, checks and counts its answers, and keeps them unless it is random."""
+
+    def __init__(self, function: ModelFunction, batch_size: int | None, columns: Columns, count: Count) -> None:
+        self.function = function
+        self.batch_size = batch_size
+        self.columns = columns
+        self.is_random = False
+        self._count = count
+        self._cache = Cache()
+        self._witness = Witness()
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        if self.is_random:
+            return self.afresh(batch)
+        if self._cache.is_full:
+            self.forget()
+        return self._cache.answers(cache_keys(batch), lambda rows: self.afresh(batch, rows))
+
+    def afresh(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
+        """The answers to some `rows` of the batch, or to all, past the cache."""
+        rows = np.arange(len(batch)) if rows is None else rows
+        if isinstance(batch, list) and all(isinstance(item, np.ndarray) for item in batch):
+            # Pictures of several sizes reach the function as they would alone: in one array.
+            runs = groupby(take(batch, rows), key=lambda item: (item.shape, item.dtype))
+            return np.concatenate([self.afresh(np.stack(list(run))) for _, run in runs])
+        size = self.batch_size or (WIDE_BATCH if is_table(batch) else _NARROW_BATCH)
+        size = min(size, rows_within_bytes(batch))
+        parts, fitted = in_batches(lambda part: self._evaluate(batch, part), rows, size)
+        if fitted < size:
+            self.batch_size = fitted
+        return np.concatenate(parts)
+
+    def forget(self) -> None:
+        self._cache = Cache()
+
+    def verify(self, inputs: Batch, thorough: bool) -> None:
+        if not self.is_random:
+            self._witness.examine(self, inputs, thorough)
+
+    def _evaluate(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
+        part, numbers = self._ask(batch, rows)
+        for _ in range(ATTEMPTS - 1):
+            # Many a function around a service returns NaN or None where the service failed.
+            missing = ~np.isfinite(numbers).all(axis=1)
+            if not missing.any():
+                break
+            _, numbers[missing] = self._ask(batch, rows[missing])
+        return self.columns.checked(numbers, part)
+
+    def _ask(self, batch: Batch, rows: np.ndarray) -> tuple[Batch, np.ndarray]:
+        part, output = persistently(self.function, batch, rows)
+        self._count(len(rows))
+        return part, self.columns.as_numbers(output, len(rows))
+
+
+class FromPredictor:
+    """Transforms another predictor's answers. That one caches, so an answer that it holds costs no query."""
+
+    def __init__(
+        self, inner: Predictor, transform: Transform, batch_size: int | None, columns: Columns, count: Count
+    ) -> None:
+        self.inner = inner
+        self.function: ModelFunction = inner
+        self.batch_size = batch_size
+        self.columns = columns
+        self._transform = transform
+        self._count = count
+
+    @property
+    def is_random(self) -> bool:
+        return self.inner.is_random
+
+    @is_random.setter
+    def is_random(self, value: bool) -> None:
+        self.inner.is_random = value
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        with self.inner.counting() as spent:
+            answers = self._transform(batch, self.inner(batch))
+        self._count(spent.n_queries)
+        self.columns.names = self.columns.names or self.inner.class_names
+        self.columns.count = answers.shape[1]
+        return answers
+
+    def forget(self) -> None:
+        self.inner.forget()
+
+    def verify(self, inputs: Batch, thorough: bool) -> None:
+        with self.inner.counting() as spent:
+            self.inner.verify(inputs, thorough=thorough)
+        self._count(spent.n_queries)
+
 
 Value = TypeVar("Value")
 
@@ -198,6 +358,60 @@ class Predictor:
 
     def matching(self, clean: Predictor) -> Predictor:
         """This model with the columns of `clean`, matched by name. Other classes are refused, once they are known."""
-        from xstab.models.matching import matched
+        from xstab.models.predictor import matched
 
         return matched(self, clean)
+
+
+def matched(model: Predictor, clean: Predictor) -> Predictor:
+    if model is clean:
+        return model
+    if model.columns.declared_task is None and model.task != clean.task:
+        # A bare function cannot say what its outputs mean.
+        model = Predictor(
+            model.function,
+            batch_size=model.batch_size,
+            class_names=model.class_names,
+            bounded=model.bounded,
+            task=clean.task,
+            origin=model.origin,
+        )
+    if model.task.has_classes != clean.task.has_classes:
+        raise ValueError(
+            f"A perturbed or retrained model is for {model.task.name}, but the clean model is for {clean.task.name}. "
+            "Pass models of one kind."
+        )
+    if model.columns.count and clean.columns.count:
+        places = model.columns.places_of(clean.columns)
+        if places == sorted(places) and model.class_names == clean.class_names:
+            return model
+    return _Matched(model, clean)
+
+
+class _Matched(Predictor):
+    """Matches at each call, since a function shows its classes only by answering."""
+
+    def __init__(self, model: Predictor, clean: Predictor) -> None:
+        self._model = model
+        self._clean = clean
+        origin = replace(model.origin, description=model.description, class_names=None)
+        super().__init__(model, class_names=clean.class_names, task=model.task, origin=origin, transform=self._reorder)
+        self.function = model.function
+        self._adopt_task()
+
+    def own_column(self, column: int) -> int:
+        known = self._model.columns.count and self._clean.columns.count
+        return self._model.own_column(self._places()[column] if known else column)
+
+    def _places(self) -> list[int]:
+        return self._model.columns.places_of(self._clean.columns)
+
+    def _adopt_task(self) -> None:
+        if self._model.columns.count and self._clean.columns.count:
+            self.task = self._model.task.reordered(self._places())
+
+    def _reorder(self, batch: Batch, outputs: np.ndarray) -> np.ndarray:
+        if self._clean.columns.count is None:
+            self._clean(batch[:1])
+        self.class_names = self._clean.class_names
+        return outputs[:, self._places()]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from xstab._checks import is_from, whole_number
-from xstab._types import Model
-from xstab.models.answers import WIDE_BATCH
-from xstab.models.predictor import Origin, Predictor
+from xstab._utils.checks import is_from, whole_number
+from xstab._utils.types import Model
+from xstab.models.predictor import WIDE_BATCH, Origin, Predictor
 from xstab.models.tasks import task_named
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 
-from xstab._checks import one_of, whole_number
-from xstab._types import Label, Model
+from xstab._utils.checks import one_of, whole_number
+from xstab._utils.types import Label, Model
 from xstab.models import frameworks
 from xstab.models.predictor import Predictor
 from xstab.models.tasks import Task, as_task

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab._checks import one_of, real_number
-from xstab._seeds import Rng, as_seed
-from xstab._types import Label, Model, TableLike
+from xstab._utils.checks import one_of, real_number
+from xstab._utils.seeds import Rng, as_seed
+from xstab._utils.types import Label, Model, TableLike
 from xstab.features import Cutter, Splitter
 from xstab.features.protocol import InputNoise
 from xstab.features.space import feature_space

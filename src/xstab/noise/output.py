@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from xstab._checks import one_of, real_number
-from xstab._seeds import Rng, as_seed, scramble, stream
-from xstab._types import Model
+from xstab._utils.checks import one_of, real_number
+from xstab._utils.seeds import Rng, as_seed, scramble, stream
+from xstab._utils.types import Model
 from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, digests

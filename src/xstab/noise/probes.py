@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from xstab._seeds import stream
-from xstab._types import Input, Label
+from xstab._utils.seeds import stream
+from xstab._utils.tables import check_same_order
+from xstab._utils.types import Input, Label
 from xstab.features import Features, FeatureSpace
 from xstab.features.protocol import NoFeatures
 from xstab.game import Game
 from xstab.models import Predictor
 from xstab.noise.sources.sampling import look_for_sampling
-from xstab.tables import check_same_order
 
 # Enough to place a 2% share of flips.
 _MOST_INPUTS = 300

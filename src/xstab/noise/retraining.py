@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from xstab._checks import is_from, one_of, warn, whole_number
-from xstab._seeds import Rng, as_seed, stream
-from xstab._types import Label, Model, TableLike
-from xstab.models.frameworks.estimators import copies
-from xstab.models.frameworks.estimators.protocol import Estimator
-from xstab.tables import as_table, check_same_order
+from xstab._utils.checks import is_from, one_of, warn, whole_number
+from xstab._utils.seeds import Rng, as_seed, stream
+from xstab._utils.tables import as_table, check_same_order
+from xstab._utils.types import Label, Model, TableLike
+from xstab.models.estimators import copies
+from xstab.models.estimators.protocol import Estimator
 
 _MOST_MODELS = 1000  # All are held in memory, and intervals gain nothing long before.
 _MOST_CATEGORIES = 100  # A column with more values is taken for a quantity, if it holds numbers.

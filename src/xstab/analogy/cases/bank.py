@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from xstab._utils.tables import Cells, Table, columns_of, frame_of
 from xstab.analogy.cases.encoding import Encoding
-from xstab.tables import Cells, Table, columns_of, frame_of
 
 # Cells in one call to a model: enough that the cost per call vanishes, and a few tens of megabytes once one-hot.
 _CELLS_A_CALL = 2**18

@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of
-from xstab._types import Label
+from xstab._utils.checks import one_of
+from xstab._utils.types import Label
 
 #: A search keeps a table with an entry for each two classes, and is repeated for each rival class.
 MAX_CLASSES = 256

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float, is_integer
 
-from xstab._checks import warn
+from xstab._utils.checks import warn
 
 _TYPES = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label, Model
+from xstab._utils.tables import Table
+from xstab._utils.types import Label, Model
 from xstab.analogy.cases.outcomes import as_scores
 from xstab.models import as_predictor
-from xstab.tables import Table
 
 _SEVERAL_OUTPUTS = "model has several outputs, but analogies explain one class a row. Pass one output's model."
 _ROUNDING = 1e-4  # How far two probabilities in single precision may be from a sum of 1.

@@ -13,14 +13,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, warn
-from xstab._types import TableLike
+from xstab._utils.checks import one_of, warn
+from xstab._utils.tables import Table, as_table, conform
+from xstab._utils.types import TableLike
 from xstab.analogy.cases.columns import Column
 from xstab.analogy.cases.layout import Layout
 from xstab.analogy.cases.texts import refuse_texts
 from xstab.analogy.proportions import GAP, KINDS, Weights, as_weights, closeness, with_stand_ins
 from xstab.analogy.words import row_name
-from xstab.tables import Table, as_table, conform
 
 MAX_ROWS = 1_000_000
 _PRIME = 2_097_169  # More than the labels that a table and its queries can hold together.

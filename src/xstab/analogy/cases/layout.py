@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from xstab._types import Input, TableLike
-from xstab.tables import as_table
+from xstab._utils.tables import as_table
+from xstab._utils.types import Input, TableLike
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from xstab.tables import as_table, check_same_order, is_frame
+from xstab._utils.tables import as_table, check_same_order, is_frame
 
 
 def one_per_row(values: object, name: str, index: pd.Index) -> pd.Series:

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from xstab._types import Model
+from xstab._utils.tables import Table
+from xstab._utils.types import Model
 from xstab.analogy.cases.classes import Classes
 from xstab.analogy.cases.decisions import Decisions, model_scores
-from xstab.tables import Table
 
 
 class Reader(Protocol):

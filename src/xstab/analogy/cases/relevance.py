@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from xstab._seeds import stream
+from xstab._utils.seeds import stream
+from xstab._utils.tables import Table
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.forest import Forest
-from xstab.tables import Table
 
 # The draws here only approximate sums over all rows. A fixed seed gives a question the same answer each time.
 _SEED = 0

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from
-from xstab._types import TableLike
-from xstab.tables import as_table, is_frame
+from xstab._utils.checks import is_from
+from xstab._utils.tables import as_table, is_frame
+from xstab._utils.types import TableLike
 
 # A few rows show what a table holds.
 _ROWS_READ = 100

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xstab._utils.tables import Table
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.relevance import StandIn, model_relevance
-from xstab.tables import Table
 
 
 def weights_of_model(encoding: Encoding, scores: Callable[[Table], np.ndarray]) -> np.ndarray:

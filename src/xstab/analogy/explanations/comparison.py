@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.cases.columns import Column
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.explanations.changes import change_text

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._seeds import stream
+from xstab._utils.seeds import stream
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.search.arrays import UNIT
 from xstab.display import html, plots

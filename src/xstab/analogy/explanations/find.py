@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 
-from xstab._types import Input, Label, Model, TableLike
+from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.analogy.cases.classes import Ordering, Pattern
 from xstab.analogy.explanations.results import Analogies
 from xstab.analogy.explanations.table import AnalogyTable

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.cases.classes import Classes
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.words import degree_text, wrapped

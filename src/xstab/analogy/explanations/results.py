@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.explanations.compared import Compared
 from xstab.analogy.sequence import Ranked
 from xstab.analogy.words import degree_text, opening, wrapped

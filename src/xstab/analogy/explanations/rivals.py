@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.cases.classes import Classes, Pattern
 from xstab.analogy.explanations.results import CONVINCING_LEAD
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of, warn, whole_number
-from xstab._seeds import Rng, as_seed
-from xstab._types import Input, Label, Model, TableLike
+from xstab._utils.checks import one_of, warn, whole_number
+from xstab._utils.seeds import Rng, as_seed
+from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.analogy.cases.classes import Classes, Ordering, Pattern
 from xstab.analogy.cases.decisions import Decisions
 from xstab.analogy.cases.encoding import Encoding

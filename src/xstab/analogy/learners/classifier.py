@@ -10,8 +10,8 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from tqdm import tqdm
 
-from xstab._checks import warn
-from xstab._types import TableLike
+from xstab._utils.checks import warn
+from xstab._utils.types import TableLike
 from xstab.analogy.cases.classes import Classes, Ordering
 from xstab.analogy.cases.outcomes import one_per_row
 from xstab.analogy.cases.weights import weights_of_outcomes

@@ -8,12 +8,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from xstab._checks import is_from
-from xstab._types import TableLike
+from xstab._utils.checks import is_from
+from xstab._utils.tables import Table, as_table
+from xstab._utils.types import TableLike
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.texts import refuse_texts
 from xstab.analogy.proportions import Weights
-from xstab.tables import Table, as_table
 
 
 class TableEstimator(BaseEstimator):

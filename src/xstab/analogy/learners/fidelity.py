@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from sklearn.base import BaseEstimator, clone
 
-from xstab._types import Model, TableLike
+from xstab._utils.types import Model, TableLike
 from xstab.analogy.cases.decisions import Decisions
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.learners.classifier import AnalogicalClassifier

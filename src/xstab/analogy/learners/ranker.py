@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from tqdm import tqdm
 
-from xstab._checks import real_number
-from xstab._types import TableLike
+from xstab._utils.checks import real_number
+from xstab._utils.types import TableLike
 from xstab.analogy.cases.known import KnownPreferences, known_preferences
 from xstab.analogy.cases.weights import weights_of_outcomes
 from xstab.analogy.learners.bradley_terry import bradley_terry

@@ -5,8 +5,8 @@ from collections.abc import Collection, Hashable, Iterator
 import numpy as np
 import pandas as pd
 
-from xstab._checks import warn
-from xstab._types import Input, Model, TableLike
+from xstab._utils.checks import warn
+from xstab._utils.types import Input, Model, TableLike
 from xstab.analogy.cases.decisions import model_scores
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.known import known_preferences

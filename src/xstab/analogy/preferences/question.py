@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input, Model
+from xstab._utils.types import Input, Model
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.known import KnownPreferences

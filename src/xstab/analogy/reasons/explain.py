@@ -4,7 +4,8 @@ from collections.abc import Collection, Hashable, Mapping
 
 import pandas as pd
 
-from xstab._types import Input, Label, Model, TableLike
+from xstab._utils.tables import is_frame
+from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.classes import Ordering
 from xstab.analogy.cases.encoding import Encoding
@@ -15,7 +16,6 @@ from xstab.analogy.reasons.results import Reasons
 from xstab.analogy.reasons.telling import Teller
 from xstab.analogy.reasons.wording import Names, Wording
 from xstab.analogy.words import item_name
-from xstab.tables import is_frame
 
 
 def explain_by_analogy(

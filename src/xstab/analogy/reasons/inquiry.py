@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab._types import Model
+from xstab._utils.types import Model
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.relevance import StandIn
 from xstab.analogy.reasons.contrasts import Contrast

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from xstab._types import Model
+from xstab._utils.types import Model
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.readers import Reader
 from xstab.analogy.cases.relevance import StandIn, model_relevance

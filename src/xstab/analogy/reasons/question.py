@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from xstab._checks import one_of
-from xstab._types import Label, Model
+from xstab._utils.checks import one_of
+from xstab._utils.types import Label, Model
 from xstab.analogy.cases.bank import Bank
 from xstab.analogy.cases.classes import Classes, Ordering
 from xstab.analogy.cases.decisions import Decisions, predicts_amounts

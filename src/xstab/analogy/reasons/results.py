@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab._checks import whole_number
-from xstab._seeds import Rng, as_seed, stream
-from xstab._types import Label, Model, TableLike
+from xstab._utils.checks import whole_number
+from xstab._utils.seeds import Rng, as_seed, stream
+from xstab._utils.types import Label, Model, TableLike
 from xstab.analogy.cases.columns import Column
 from xstab.analogy.cases.encoding import Layout
 from xstab.analogy.explanations.neighbors import Neighbors

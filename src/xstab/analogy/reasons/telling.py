@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.explanations.neighbors import Neighbors
 from xstab.analogy.proportions import feature_degrees
 from xstab.analogy.reasons.inquiry import Inquiry, Obstacle, Proof

@@ -18,7 +18,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from xstab._compiled import compiled
+from xstab._utils.compiled import compiled
 from xstab.analogy.search.arrays import UNIT, WIDTH, Cutoff, Goal, Strands, Tree
 
 _BATCH = 16  # Targets that go down the tree together.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from xstab._checks import one_of
+from xstab._utils.checks import one_of
 from xstab.explainers.design import Budgeted
 from xstab.explainers.protocol import Explainer
 from xstab.game import Game

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xstab.explainers.design import effective_count
-from xstab.explainers.enumeration import ExactDesign
+from xstab.explainers.design import ExactDesign, effective_count
 from xstab.explainers.kernel import KernelDesign
 from xstab.explainers.protocol import Design, Estimate
 from xstab.features import Features

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from xstab._utils.compiled import one_thread
 from xstab.explainers.background.controls import controls_for
 from xstab.explainers.background.walks import RowAverage, Walks
 from xstab.explainers.design import effective_count, unseen_step_variance
 from xstab.explainers.protocol import Design, Estimate
-from xstab.explainers.threads import one_thread
 from xstab.game import Game
 
 MIN_WALKS = 4  # Fewer say next to nothing of their own error.

@@ -4,10 +4,10 @@ from numbers import Real
 
 import numpy as np
 
-from xstab._checks import one_of, real_number, require, whole_number
+from xstab._utils.checks import one_of, real_number, require, whole_number
 from xstab.explainers.protocol import Estimate, Explainer
 from xstab.game import Game
-from xstab.models.frameworks.torch import network_behind
+from xstab.models.torch import network_behind
 
 _FOR_ALL = ("model_output", "embedding")
 _OPTIONS = {

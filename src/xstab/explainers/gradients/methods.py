@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from captum import attr
 
-from xstab._checks import warn
+from xstab._utils.checks import warn
 from xstab.explainers.gradients.numbers import of_numbers
 from xstab.explainers.gradients.problem import Problem
 from xstab.explainers.gradients.tokens import of_tokens, reads_tokens

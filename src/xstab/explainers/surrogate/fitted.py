@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xstab._utils.compiled import one_thread
 from xstab.explainers.design import effective_count, root_condition
 from xstab.explainers.protocol import Design, Estimate
 from xstab.explainers.surrogate.gaussian_process import Kernel, Posterior, fit_kernel
 from xstab.explainers.surrogate.link import MARGINS, Link
 from xstab.explainers.surrogate.pool import Pool
-from xstab.explainers.threads import one_thread
 
 # A process costs the cube of its masks. Later ones correct it by a regression on its residuals.
 MAX_FITTED_MASKS = 1024

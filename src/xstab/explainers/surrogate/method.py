@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from xstab._utils.compiled import one_thread
 from xstab.explainers.design import Sampler
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.protocol import Design, Estimate
@@ -15,7 +16,6 @@ from xstab.explainers.surrogate.link import MARGINS
 from xstab.explainers.surrogate.pool import Pool, paired
 from xstab.explainers.surrogate.selection import Selector
 from xstab.explainers.surrogate.spread import spread_pairs
-from xstab.explainers.threads import one_thread
 from xstab.game import Game
 
 MAX_FEATURES = 400

@@ -8,10 +8,10 @@ from numbers import Number
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input
+from xstab._utils.tables import Cells, Table, as_table, cast, cells_of, columns_of
+from xstab._utils.types import Input
 from xstab.features.protocol import is_missing
 from xstab.features.row.rarity import rare_rows
-from xstab.tables import Cells, Table, as_table, cast, cells_of, columns_of
 
 # More than the samples that one audit shares among its inputs.
 _REMEMBERED_SAMPLES = 64
@@ -19,7 +19,7 @@ _REMEMBERED_SAMPLES = 64
 _REMEMBERED_CELLS = 10_000
 
 
-class Background:
+class BackgroundTable:
     """A table taken apart once, so that the work for each row does not grow with it."""
 
     def __init__(self, table: Table, weights: np.ndarray | None = None) -> None:
@@ -27,12 +27,12 @@ class Background:
         self.weights = weights
         self.is_named = isinstance(table, pd.DataFrame)
         self.labels: pd.Index = table.columns if isinstance(table, pd.DataFrame) else pd.RangeIndex(table.shape[1])
-        self._renamed: Background | None = None
-        self._taken: dict[bytes, Background] = {}
+        self._renamed: BackgroundTable | None = None
+        self._taken: dict[bytes, BackgroundTable] = {}
         self._cells: dict[tuple[int, type, object], Cells] = {}
 
-    def __reduce__(self) -> tuple[type[Background], tuple[Table, np.ndarray | None]]:
-        return Background, (self.table, self.weights)
+    def __reduce__(self) -> tuple[type[BackgroundTable], tuple[Table, np.ndarray | None]]:
+        return BackgroundTable, (self.table, self.weights)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -71,23 +71,25 @@ class Background:
                 self._cells[key] = cell
         return cell
 
-    def take(self, rows: np.ndarray) -> Background:
+    def take(self, rows: np.ndarray) -> BackgroundTable:
         """Some of the rows. Inputs that ask for the same ones get the same object, and so can share work."""
         key = np.asarray(rows, np.intp).tobytes()
         taken = self._taken.get(key)
         if taken is None:
             weights = None if self.weights is None else self.weights[rows] / self.weights[rows].sum()
-            taken = Background(self.table.take(rows, axis=0), weights)
+            taken = BackgroundTable(self.table.take(rows, axis=0), weights)
             self._taken = dict([*self._taken.items(), (key, taken)][-_REMEMBERED_SAMPLES:])
         return taken
 
-    def named_like(self, labels: pd.Index | None) -> Background:
+    def named_like(self, labels: pd.Index | None) -> BackgroundTable:
         """An array takes the names of a row that has them, since the model may need them."""
         if self.is_named or labels is None or len(labels) != len(self.labels):
             return self
         renamed = self._renamed
         if renamed is None or not renamed.labels.equals(labels):
-            renamed = self._renamed = Background(pd.DataFrame(self.table, columns=labels).infer_objects(), self.weights)
+            renamed = self._renamed = BackgroundTable(
+                pd.DataFrame(self.table, columns=labels).infer_objects(), self.weights
+            )
         return renamed
 
     def places_of(self, labels: pd.Index | None, width: int) -> np.ndarray:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input
+from xstab._utils.tables import Cells, Table, as_table, cells_of, conform, frame_of, narrowed, rows_of
+from xstab._utils.types import Input
 from xstab.display.views import RowView, show
 from xstab.features.protocol import Features, InputNoise, Kind, check_size, is_missing
-from xstab.features.row.background import Background, values_and_labels
+from xstab.features.row.background import BackgroundTable, values_and_labels
 from xstab.features.row.noise import GaussianNoise
 from xstab.models.batches import Batch, join
-from xstab.tables import Cells, Table, as_table, cells_of, conform, frame_of, rows_of
-from xstab.tables.casting import narrowed
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace
@@ -61,13 +60,13 @@ class Columns(Features):
            [1, 5]])
     """
 
-    def __init__(self, row: Input, background: Table | Background | None) -> None:
+    def __init__(self, row: Input, background: Table | BackgroundTable | None) -> None:
         values, labels = values_and_labels(row)
         check_size(len(values), "columns", "Explain fewer columns, and fill in the others inside the model.")
         self.can_remove = background is not None
         if background is None:
             background = as_table(row, "x")  # It lends its own labels and dtypes.
-        table = background if isinstance(background, Background) else Background(background)
+        table = background if isinstance(background, BackgroundTable) else BackgroundTable(background)
         self._table = table.named_like(labels)
         self._values = self._table.aligned(values, labels)
         self._given_order = self._table.places_of(labels, len(values))

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from xstab._checks import is_from
-from xstab._types import Model
+from xstab._utils.checks import is_from
+from xstab._utils.types import Model
 from xstab.models import Predictor
 
 # Searches, tuned thresholds, calibration and transformed targets keep the model that reads the columns here.

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xstab._types import Input
+from xstab._utils.tables import Table
+from xstab._utils.types import Input
 from xstab.display.views import RowView
 from xstab.features.protocol import Cutter, Features, InputNoise
 from xstab.features.row.columns import Columns, Rows
 from xstab.models.batches import Batch
-from xstab.tables import Table
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab._checks import real_number
-from xstab._seeds import Rng
-from xstab._types import Input, Model, TableLike
+from xstab._utils.checks import real_number
+from xstab._utils.seeds import Rng
+from xstab._utils.tables import as_table
+from xstab._utils.types import Input, Model, TableLike
 from xstab.features.chances import forced_edits, percent
 from xstab.features.protocol import Branch, Features
-from xstab.features.row.background import Background, values_and_labels
+from xstab.features.row.background import BackgroundTable, values_and_labels
 from xstab.features.row.declared import declared_places
 from xstab.features.row.variables import Amount, Label, read_variables
-from xstab.tables import as_table
 
 
 class GaussianNoise:
@@ -53,7 +53,7 @@ class GaussianNoise:
                 "Gaussian noise is scaled by each column's spread, which takes at least two rows. Pass a larger "
                 "background, or input_noise=xstab.noise.GaussianNoise(table)."
             )
-        self._reference = Background(table.copy())
+        self._reference = BackgroundTable(table.copy())
         self._categorical = _places_of(categorical, self._reference)
         self._variables: dict[frozenset[int], tuple[list[Amount], list[Label]]] = {}
 
@@ -205,13 +205,13 @@ class _Draw:
         return [merged.get(j, value) for j, value in enumerate(self._clean)]
 
 
-def _places_by_key(reference: Background) -> dict[Hashable, int]:
+def _places_by_key(reference: BackgroundTable) -> dict[Hashable, int]:
     """Each column's place by its position, its name and its label. Where these clash, the last wins."""
     all_keys = (range(len(reference.labels)), reference.names, reference.labels)
     return {key: j for keys in all_keys for j, key in enumerate(keys)}
 
 
-def _places_of(categorical: Iterable[Hashable] | None, reference: Background) -> frozenset[int]:
+def _places_of(categorical: Iterable[Hashable] | None, reference: BackgroundTable) -> frozenset[int]:
     if categorical is None:
         return frozenset()
     columns = [categorical] if isinstance(categorical, str | int) else list(categorical)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from xstab.tables import Cells
+from xstab._utils.tables import Cells
 
 # The most rows that one column's rare values, taken together, may make up.
 _RARE = 0.01

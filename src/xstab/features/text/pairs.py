@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._checks import one_of
-from xstab._types import Input
-from xstab.display.views import PairView
-from xstab.display.views.text import gaps_around
+from xstab._utils.checks import one_of
+from xstab._utils.tables import SIDES, TextPair, as_table, is_frame
+from xstab._utils.types import Input
+from xstab.display.views import PairView, gaps_around
 from xstab.features.protocol import Cutter, Features, InputNoise, Kind, NoFeatures, check_cutter, check_size, is_missing
 from xstab.features.text.typos import Typos
 from xstab.features.text.words import PAIR_ADVICE, NoWords, Texts, cells_in
-from xstab.tables import SIDES, Pair, as_table, is_frame
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace
@@ -88,7 +87,7 @@ class PairedTexts(Features):
     text: str
     spans: np.ndarray
 
-    def __init__(self, pair: Pair, sides: Mapping[str, Features], fixed: str | None) -> None:
+    def __init__(self, pair: TextPair, sides: Mapping[str, Features], fixed: str | None) -> None:
         if not sides:
             raise NoWords(f"The pair {pair!r:.80} has no words to explain.")
         self.pair = pair.copy()
@@ -101,7 +100,7 @@ class PairedTexts(Features):
         self.spans = np.concatenate([np.asarray(own.spans) + starts[side] for side, own in sides.items()])
 
     @property
-    def x(self) -> Pair:
+    def x(self) -> TextPair:
         return self.pair.copy()
 
     @property
@@ -120,19 +119,19 @@ class PairedTexts(Features):
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
         return Typos(fixed=self.fixed)
 
-    def original(self) -> list[Pair]:
+    def original(self) -> list[TextPair]:
         return [self.x]
 
-    def build(self, masks: np.ndarray) -> list[Pair]:
+    def build(self, masks: np.ndarray) -> list[TextPair]:
         texts = {side: [self.pair[side]] * len(masks) for side in SIDES}
         for side, places in self._places().items():
             texts[side] = list(self.sides[side].build(masks[:, places.start : places.stop]))
-        return [Pair(both, self.pair.columns) for both in zip(*texts.values(), strict=True)]
+        return [TextPair(both, self.pair.columns) for both in zip(*texts.values(), strict=True)]
 
     def like(self, x: Input) -> PairedTexts:
         if not isinstance(x, Mapping) or set(x) != set(SIDES):
             raise TypeError(f"input_noise must return (model, pair) for a pair; got a {type(x).__name__}.")
-        pair = Pair((x[side] for side in SIDES), self.pair.columns)
+        pair = TextPair((x[side] for side in SIDES), self.pair.columns)
         return PairedTexts(pair, {side: own.like(x[side]) for side, own in self.sides.items()}, self.fixed)
 
     def replaced(self, edits: Mapping[int, object]) -> PairedTexts:
@@ -178,8 +177,8 @@ def _holds_phrases(table: pd.DataFrame) -> bool:
     return 2 * n_phrases >= len(cells)
 
 
-def _pairs_in(inputs: object) -> list[Pair]:
-    if isinstance(inputs, Pair):
+def _pairs_in(inputs: object) -> list[TextPair]:
+    if isinstance(inputs, TextPair):
         return [inputs]  # An audit's usual case, which needs no table.
     if isinstance(inputs, str):
         raise TypeError(f"Pairs needs two texts, but got one string. {PAIR_ADVICE}.")
@@ -189,7 +188,7 @@ def _pairs_in(inputs: object) -> list[Pair]:
     if table.shape[1] != len(SIDES):
         raise TypeError(f"Pairs needs two columns of texts; got {list(table.columns)}. {PAIR_ADVICE}.")
     columns = tuple(table.columns) if all(isinstance(name, str) for name in table.columns) else SIDES
-    return [Pair(map(_as_side, row), columns) for row in table.to_numpy(object).tolist()]
+    return [TextPair(map(_as_side, row), columns) for row in table.to_numpy(object).tolist()]
 
 
 def _as_side(cell: object) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
-from xstab._checks import require
-from xstab._types import Input
+from xstab._utils.checks import require
+from xstab._utils.types import Input
 from xstab.features.protocol import MAX_FEATURES, Cutter, Features, check_size
 from xstab.features.text.pairs import Pairs
 from xstab.features.text.spans import Span, each_word, known_tokens

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab._checks import one_of, real_number
-from xstab._seeds import Rng
-from xstab._types import Input, Model
+from xstab._utils.checks import one_of, real_number
+from xstab._utils.seeds import Rng
+from xstab._utils.tables import SIDES
+from xstab._utils.types import Input, Model
 from xstab.features.chances import forced_edits, percent
 from xstab.features.protocol import Branch, Features
 from xstab.features.text.spans import each_word
 from xstab.models import Predictor
-from xstab.tables import SIDES
 
 
 class _Word(NamedTuple):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xstab._types import Input
-from xstab.display.views.text import TextView, gaps_around
+from xstab._utils.tables import as_table, is_frame
+from xstab._utils.types import Input
+from xstab.display.views import TextView, gaps_around
 from xstab.features.protocol import Features, InputNoise, Kind, NoFeatures, is_missing
 from xstab.features.text.spans import Splitter, is_spaced, word_spans
 from xstab.features.text.typos import Typos
-from xstab.tables import as_table, is_frame
 
 if TYPE_CHECKING:
     from xstab.features.space import FeatureSpace

@@ -6,10 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from xstab.features.image.segments import segment_names
-from xstab.metrics.classes import UNSTATED, Class
-from xstab.metrics.scales import SLOPES
-from xstab.metrics.scores import PeerObject, Scores, unreadable
+from xstab.features.image import segment_names
+from xstab.metrics.scores import SLOPES, UNSTATED, Class, PeerObject, Scores, unreadable
 
 # lime renames a categorical column to "name=code" or "name=category", and either part may hold a "=".
 _CATEGORY = re.compile(r"(.*[^<>!=])=-?\d+|(.*?[^<>!=])=.*", re.DOTALL)

@@ -9,9 +9,16 @@ import pandas as pd
 from scipy import sparse
 
 from xstab.display.views import show
-from xstab.metrics.classes import Class
-from xstab.metrics.scales import PROBABILITY, ROUNDING, could_be_probabilities
-from xstab.metrics.scores import PeerObject, Scores, as_numbers, unreadable
+from xstab.metrics.scores import (
+    PROBABILITY,
+    ROUNDING,
+    Class,
+    PeerObject,
+    Scores,
+    as_numbers,
+    could_be_probabilities,
+    unreadable,
+)
 
 # So many inputs' log-odds would hardly all lie between 0 and 1.
 _TELLING_INPUTS = 20

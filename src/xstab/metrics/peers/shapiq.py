@@ -1,7 +1,6 @@
 """shapiq's `InteractionValues`."""
 
-from xstab.metrics.classes import UNSTATED, Class
-from xstab.metrics.scores import PeerObject, Scores, as_numbers, unreadable
+from xstab.metrics.scores import UNSTATED, Class, PeerObject, Scores, as_numbers, unreadable
 
 
 def read(source: PeerObject) -> dict[Class, Scores]:

@@ -1,8 +1,9 @@
 """One file a framework. Each has ``wrap(request) -> Predictor | None``, with None for a model that is not its own."""
 
-from xstab.models.frameworks import estimators, functions, predictors, torch
-from xstab.models.frameworks.request import Request
+from xstab.models import estimators, torch
+from xstab.models.frameworks import functions, predictors
 from xstab.models.predictor import Predictor
+from xstab.models.request import Request
 
 __all__ = ["Request", "wrap"]
 

@@ -1,7 +1,7 @@
 """A plain function of a batch."""
 
-from xstab.models.frameworks.request import Request
 from xstab.models.predictor import Origin, Predictor
+from xstab.models.request import Request
 
 
 def wrap(request: Request) -> Predictor:

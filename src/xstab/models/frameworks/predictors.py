@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from xstab.models.answers import WIDE_BATCH
-from xstab.models.frameworks.request import Request
-from xstab.models.predictor import Predictor
+from xstab.models.predictor import WIDE_BATCH, Predictor
+from xstab.models.request import Request
 
 
 def wrap(request: Request) -> Predictor | None:

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import torch
 
+from xstab._utils.tables import SIDES
 from xstab.models.batches import Batch
-from xstab.models.memory import is_out_of_memory
 from xstab.models.networks.loan import Loan, borrowed
 from xstab.models.networks.prompts import Answers, Prompt, Prompter, as_tokens
 from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
 from xstab.models.networks.template import Template
 from xstab.models.networks.texts import Tokenizer
 from xstab.models.networks.wrappers import parameter_names, token_limit
-from xstab.tables import SIDES
+from xstab.models.querying import is_out_of_memory
 
 if TYPE_CHECKING:
     from transformers import Cache, PreTrainedTokenizerBase

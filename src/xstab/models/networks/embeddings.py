@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from xstab._checks import is_from
+from xstab._utils.checks import is_from
 from xstab.models.networks.wrappers import core, placement, runnable
 
 #: A layer or its name. None leaves it to be found.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from xstab._checks import is_from, require
+from xstab._utils.checks import is_from, require
 from xstab.models.batches import Batch, take
 from xstab.models.networks.loan import Loan
 from xstab.models.networks.protocol import Group, Inputs, Reader

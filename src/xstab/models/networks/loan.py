@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from xstab._checks import is_from
+from xstab._utils.checks import is_from
 from xstab.models.networks.embeddings import Lookup
 from xstab.models.networks.protocol import Inputs, Tokens
 from xstab.models.networks.wrappers import placement, runnable

@@ -11,13 +11,13 @@ from typing import Literal, Protocol, TypeAlias
 import numpy as np
 import torch
 
-from xstab._checks import is_from
+from xstab._utils.checks import is_from
 from xstab.models.batches import Batch
-from xstab.models.memory import in_batches
 from xstab.models.networks.copies import refusing_twins
 from xstab.models.networks.loan import Loan, borrowed
 from xstab.models.networks.protocol import Group, Reader
 from xstab.models.networks.wrappers import core, placement
+from xstab.models.querying import in_batches
 
 #: What turns raw scores into outputs. "logits" is a softmax, or a sigmoid for a single score.
 #: "none" is for a regression, and "probabilities" for a module that is taken to give those itself.

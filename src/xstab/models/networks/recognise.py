@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from xstab._checks import is_from
-from xstab._types import Label
+from xstab._utils.checks import is_from
+from xstab._utils.types import Label
 from xstab.models.batches import Batch
 from xstab.models.networks.causal import CausalReader
 from xstab.models.networks.encoder_decoder import EncoderDecoderReader
@@ -27,7 +27,7 @@ from xstab.models.outputs import has_labels, place_by_label
 if TYPE_CHECKING:
     from transformers import Pipeline, PretrainedConfig, PreTrainedTokenizerBase
 
-    from xstab.models.frameworks.request import Request
+    from xstab.models.request import Request
 
 _PROMPT_ADVICE = (
     "generates text, so it has no classes of its own. Give it a prompt and labels: "

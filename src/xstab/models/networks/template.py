@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from xstab._utils.tables import SIDES
 from xstab.models.networks.texts import Text
-from xstab.tables import SIDES
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from xstab._checks import is_from, warn
+from xstab._utils.checks import is_from, warn
+from xstab._utils.tables import SIDES
 from xstab.models.batches import Batch
 from xstab.models.networks.loan import Loan, alone
 from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
 from xstab.models.networks.wrappers import core, parameter_names, token_limit
-from xstab.tables import SIDES
 
 if TYPE_CHECKING:
     from tokenizers import Encoding

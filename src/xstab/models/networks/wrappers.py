@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from xstab._checks import is_from
+from xstab._utils.checks import is_from
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

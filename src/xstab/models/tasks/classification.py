@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.models.batches import Batch, describe
 from xstab.models.tasks.protocol import Names, Task
 

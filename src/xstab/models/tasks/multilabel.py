@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.models.tasks.classification import Classification
 from xstab.models.tasks.protocol import Names
 

@@ -6,8 +6,8 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from xstab._checks import warn
-from xstab._types import Label
+from xstab._utils.checks import warn
+from xstab._utils.types import Label
 from xstab.models.batches import Batch
 
 #: One name for each column of the outputs, if the model has names.

@@ -11,7 +11,7 @@ from xstab.noise.sources.protocol import Source
 _PARTS = 3
 
 
-class Background(Source):
+class BackgroundResampling(Source):
     """Stands in for another background of the same size by a random third of this one, which needs no new query."""
 
     name = "background"

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from xstab._types import Model
+from xstab._utils.types import Model
 from xstab.game import Game
 from xstab.models import Predictor, as_predictor
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xstab._types import Model
+from xstab._utils.types import Model
 from xstab.game import Game
 from xstab.models import Predictor
 from xstab.noise.sources.protocol import Source, in_place_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from xstab._seeds import stream
+from xstab._utils.seeds import stream
 from xstab.features import Features
 from xstab.game import Game
 from xstab.models import Predictor

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 from xstab.analogy.cases.outcomes import one_per_row
 from xstab.analogy.reasons.contrasts.protocol import Contrast, Tally, tally_leads
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from xstab._types import Label
+from xstab._utils.types import Label
 
 #: An amount or a score has no boundary to cross, so the named columns must carry this share of the difference.
 ACCOUNTED_SHARE = 2 / 3

@@ -1,6 +1,6 @@
 """lime's image explainer, on xstab's segments."""
 
-from xstab._checks import require
+from xstab._utils.checks import require
 from xstab.explainers.adapters.lime.weights import Call, Settings, Weights
 from xstab.game import Game
 from xstab.metrics.peers.lime import spread_out

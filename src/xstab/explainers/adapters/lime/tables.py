@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from xstab._checks import require
+from xstab._utils.checks import require
+from xstab._utils.tables import Table, frame_of
 from xstab.explainers.adapters.lime.weights import Call, Settings, Weights
 from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.peers.lime import scale_of, spread_out
 from xstab.metrics.scores import summed
-from xstab.tables import Table, frame_of
 
 # lime takes no weights, so a weighted background becomes about this many rows, each as often as it weighs.
 _REPEATED_ROWS = 1000

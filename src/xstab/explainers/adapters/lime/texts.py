@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstab._checks import require
+from xstab._utils.checks import require
 from xstab.explainers.adapters.lime.weights import Call, Settings, Weights
-from xstab.explainers.foreign import placed
+from xstab.explainers.function import placed
 from xstab.features.text import Splitter, word_spans
 from xstab.game import Game
 from xstab.metrics.peers.lime import spread_out

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from xstab._checks import one_of, require, whole_number
+from xstab._utils.checks import one_of, require, whole_number
 from xstab.explainers.adapters.base import Adapter, seeded
 from xstab.explainers.adapters.shap import masks
 from xstab.explainers.design import check_budget, with_exact_ties
 from xstab.explainers.protocol import Estimate
 from xstab.features import Features
 from xstab.game import Game
-from xstab.metrics.scales import LOG_ODDS
+from xstab.metrics.scores import LOG_ODDS
 
 _TREE = "tree"
 _TREE_OPTIONS = {"model_output": ("raw", "probability")}
@@ -84,7 +84,7 @@ class ShapAdapter(Adapter):
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         """One score for each of the game's features."""
         if self.reads_estimator:
-            from xstab.explainers.adapters.shap import trees  # It loads much of scikit-learn.
+            from xstab.explainers import trees  # It loads much of scikit-learn.
 
             return trees.explain_one(game, self._model_output)
         return self._explain_by_masks(game, rng)
@@ -92,7 +92,7 @@ class ShapAdapter(Adapter):
     def explain_many(self, games: Sequence[Game], rngs: Sequence[np.random.Generator]) -> list[Estimate]:
         """What `explain` gives for each game. "tree" takes the games of one model and background in one call."""
         if self.reads_estimator:
-            from xstab.explainers.adapters.shap import trees
+            from xstab.explainers import trees
 
             return trees.explain_many(games, self._model_output)
         return [self._explain_by_masks(game, rng) for game, rng in zip(games, rngs, strict=True)]

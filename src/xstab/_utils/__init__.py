@@ -1,0 +1,1 @@
+"""Tables, checks and random streams, which every layer uses."""

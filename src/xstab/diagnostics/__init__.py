@@ -1,0 +1,1 @@
+"""Checks of one explanation: its certain top features, its faithfulness, and its worst case."""
