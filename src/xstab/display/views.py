@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from xstab.display import html, plots
 
@@ -107,10 +108,7 @@ class ImageView(View):
 
     def html(self, scores: np.ndarray, stderr: np.ndarray | None = None, *, k: int = 10) -> str:
         tinted = _encoded(self._tinted(scores), "JPEG")
-        return (
-            f'<p class="pictures"><img alt="The image" src="data:image/jpeg;base64,{html.escape(self.picture)}"> '
-            f'<img alt="Its segments, tinted by score" src="data:image/jpeg;base64,{tinted}"></p>'
-        )
+        return html.render("image.html", picture=self.picture, tinted=tinted)
 
     def plot(
         self, scores: np.ndarray, stderr: np.ndarray | None = None, *, k: int = 15, ax: Axes | None = None
@@ -252,7 +250,7 @@ class PairView(TextView):
         words = html.shaded(self.names, scores, stderr)
         texts = map(html.scored, (words[:n_first], words[n_first:]), gaps)
         titles = (html.paragraphs([title], "note side") for title in self.titles)
-        return "".join(title + text for title, text in zip(titles, texts, strict=True))
+        return Markup().join(title + text for title, text in zip(titles, texts, strict=True))
 
     def _line_break(self) -> tuple[int, int]:
         """The gap in which the first text ends, and how far into it."""
