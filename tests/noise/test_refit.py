@@ -110,7 +110,7 @@ def test_many_labels_are_resampled_and_none_is_lost():
     labels = np.c_[np.random.default_rng(0).integers(2, size=(500, 20)), np.arange(500) == 0]
     for model in refit(Recording(), np.arange(500)[:, None], labels, 10, rng=0):
         assert model.y_.any(axis=0).all()
-        assert len(set(model.rows_)) / 500 == pytest.approx(1 - 1 / np.e, abs=0.05)
+        assert len(set(model.rows_)) in (250, 251)
 
 
 def test_a_strict_encoder_still_knows_hundreds_of_postcodes():
@@ -119,12 +119,13 @@ def test_a_strict_encoder_still_knows_hundreds_of_postcodes():
     assert len(np.unique(answers(models, table), axis=0)) == 2
 
 
-def test_a_bootstrap_draws_with_replacement_and_keeps_every_class():
+@pytest.mark.parametrize(("replaced", "kept"), [(0.2, 714), (0.5, 500), (1, 334)])
+def test_a_sample_repeats_no_row_and_keeps_the_order_and_every_class(replaced, kept):
     y = np.array(["rare"] + ["a", "b"] * 500)
-    for model in refit(Recording(), np.arange(len(y))[:, None], y, 10, rng=0):
+    for model in refit(Recording(), np.arange(len(y))[:, None], y, 3, replaced=replaced, rng=0):
         np.testing.assert_array_equal(model.y_, y[model.rows_])
-        assert sorted(model.y_) == sorted(y)
-        assert len(set(model.rows_)) / len(y) == pytest.approx(1 - 1 / np.e, abs=0.04)
+        assert sorted(model.y_) == ["a"] * (kept // 2) + ["b"] * (kept // 2) + ["rare"]
+        assert (np.diff(model.rows_) > 0).all()
 
 
 def test_a_regressions_refits_spread_as_its_standard_error_says():
@@ -142,8 +143,8 @@ def test_a_strict_encoder_still_knows_a_rare_category():
 
 @pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])
 def test_texts_are_resampled(form):
-    texts = ["good film", "good fun", "fine plot", "dull film", "dull plot", "no fun"] * 3
-    models = refit(make_pipeline(CountVectorizer(), MultinomialNB()), form(texts), [1, 1, 1, 0, 0, 0] * 3, 3, rng=0)
+    texts = ["good film", "good fun", "fine plot", "dull film", "dull plot", "no fun"] * 9
+    models = refit(make_pipeline(CountVectorizer(), MultinomialNB()), form(texts), [1, 1, 1, 0, 0, 0] * 9, 3, rng=0)
     assert len(np.unique(answers(models, texts), axis=0)) == 3
 
 
@@ -173,7 +174,8 @@ def test_refits_that_cannot_differ_are_warned_of():
         ((GaussianNB, X, Y), "must have fit"),
         ((GaussianNB(), X, Y[:5]), "got 5 for 80"),
         ((GaussianNB(), X, Y.sort_index()), "another order"),
-        ((GaussianNB(), X, None), "tables, arrays or lists"),
+        ((GaussianNB(), X, 1), "tables, arrays or lists"),
+        ((GaussianNB(), X, None), "needs its targets"),
         ((GaussianNB(), X, Y, 0), "n must be"),
         ((GaussianNB(), X, Y, 10**9), "at most 1000"),
     ],

@@ -1,21 +1,24 @@
-"""Models that could as well have been shipped: the same recipe, with other seeds and resampled training data."""
+"""Models that could as well have been shipped: the user's training, with other seeds and on other rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 from joblib import Parallel, delayed
 
-from xstab._utils.checks import is_from, one_of, warn, whole_number
+from xstab._utils.checks import is_from, one_of, real_number, warn, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
-from xstab._utils.tables import as_table, check_same_order
 from xstab._utils.types import Label, Model, TableLike
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
+from xstab.models.estimators.training import Training
 
 _MOST_MODELS = 1000  # All are held in memory, and intervals gain nothing long before.
-_MOST_CATEGORIES = 100  # A column with more values is taken for a quantity, if it holds numbers.
-_SEEDS, _ROWS = range(2)  # Apart, so that a model has the same seeds with and without the bootstrap.
+_SEEDS, _ROWS, _CHECK = range(3)  # Apart, so that a model has the same seeds whichever rows it gets.
+_COMPARED_ROWS = 2000  # Enough to know a distance within a few percent.
+#: The fits that may show a model's distance from its replica to be ordinary: the share of the rows that each gets,
+#: and how many times its distance is allowed. New seeds alone move a model as far as an unseeded replica lies, so
+#: they need room for chance. Half the rows move it further than any harmless difference does.
+_YARDSTICKS = ((0.5, 1.0), (1.0, 2.0)) * 4
 
 
 def refit(
@@ -24,27 +27,39 @@ def refit(
     y: Sequence[Label] | TableLike,
     n: int = 8,
     *,
+    replaced: float = 0.5,
+    groups: Sequence[Label] | TableLike = None,
+    fit_params: Mapping[str, object] | None = None,
     bootstrap: bool = True,
     n_jobs: int | None = None,
     rng: Rng = None,
 ) -> list[Model]:
-    """Fit copies of an estimator with new seeds, each on a bootstrap sample, for ``audit(retrained=...)``.
+    """Fit models that lie as far from yours as a retraining would, for ``retrained=``.
+
+    Each gets new seeds and ``1 / (1 + 2 * replaced)`` of the rows, in their order and none twice. Such a fit is as far
+    from the fit on all rows as one for which that share of the rows was replaced by new ones.
 
     Parameters
     ----------
     estimator : object
-        A scikit-learn, XGBoost, LightGBM or CatBoost estimator, or a pipeline. It is left unchanged. Every seed among
-        its parameters is replaced, those of nested steps too. A fitted booster's copies keep the categorical columns
-        that its ``fit`` was given, and the number of rounds at which it stopped early. They get no sample weights.
+        A scikit-learn, XGBoost, LightGBM, CatBoost or skorch estimator, or a pipeline. It is left unchanged. Every
+        seed in it is replaced, those of steps, splitters and grids too. A fitted booster's copies keep its categorical
+        columns, and the round at which it stopped unless `fit_params` holds a validation set.
     X : table or list of str
         The training inputs, as its ``fit`` takes them.
-    y : sequence or table
-        The training targets.
+    y : sequence, table or None
+        The training targets. A classifier's sample keeps the share of every class.
     n : int
         How many models to fit, at most 1,000.
+    replaced : float
+        The share of the training rows that are new at a retraining, above 0 and at most 1.
+    groups : sequence, optional
+        A label for each row, such as a customer or a query. Groups are kept or left out whole, and are passed to a
+        ranker or to a splitter that needs them.
+    fit_params : dict, optional
+        The other arguments of ``fit``, such as ``sample_weight``. Those with an entry for each row follow their rows.
     bootstrap : bool
-        Draw the training rows with replacement. A classifier's sample keeps the size of every class. If an encoder
-        refuses unknown categories, a row is added for each one that the sample lacks. False changes only the seeds.
+        False keeps all rows, and changes only the seeds.
     n_jobs : int, optional
         How many models joblib fits at once. The default is one. Seeds and samples do not depend on it.
     rng : int or Generator, optional
@@ -55,103 +70,129 @@ def refit(
     list
         The fitted models.
 
+    Raises
+    ------
+    ValueError
+        If the estimator is fitted, and the same training on all rows plainly gives another model. That check costs one
+        more fit, or a few if the estimator has no fixed seed.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> X, y = load_iris(return_X_y=True)
     >>> models = refit(DecisionTreeClassifier(), X, y, n=3, rng=0)
-    >>> [model.classes_.tolist() for model in models]
-    [[0, 1, 2], [0, 1, 2], [0, 1, 2]]
+    >>> [int(model.tree_.n_node_samples[0]) for model in models]
+    [75, 75, 75]
     """
-    _check(estimator, X, y, n)
-    one_of("bootstrap", bootstrap, (True, False))
+    check_trainable(estimator, y)
+    if whole_number("n", n) > _MOST_MODELS:
+        raise ValueError(f"n must be at most {_MOST_MODELS}; got {n}. Eight to twenty models are usual.")
+    if not real_number("replaced", replaced, 0, 1):
+        raise ValueError("replaced must be above 0. Pass bootstrap=False to change only the seeds.")
+    share = 1 / (1 + 2 * replaced) if one_of("bootstrap", bootstrap, (True, False)) else 1.0
     seed = as_seed(rng)
-    recipe = copies.recipe_of(estimator)
+    training = Training.of(estimator, X, y, groups, fit_params)
+    recipe = copies.recipe_of(estimator, training.fit_params)
     name = type(estimator).__name__
     if copies.holds_frozen_model(recipe):
         warn(f"A frozen model is not fitted again, so the refits of this {name} understate retraining. Unfreeze it.")
-    elif not bootstrap and not copies.seed_names(recipe):
+    elif not bootstrap and not copies.has_seeds(recipe):
         warn(f"This {name} has no seed, so its refits are all alike. Pass bootstrap=True.")
-    sampler = _Bootstrap(recipe, X, y) if bootstrap else None
-    jobs = (
-        delayed(_fit)(
-            copies.reseeded(recipe, stream(seed, i, _SEEDS)), X, y, sampler and sampler.rows(stream(seed, i, _ROWS))
-        )
-        for i in range(n)
-    )
+    elif copies.is_fitted(estimator):
+        _check_same_training(estimator, recipe, training, stream(seed, _CHECK))
+    samples = (training.sample(share, stream(seed, i, _ROWS)) for i in range(n))
+    jobs = (delayed(fit_anew)(recipe, sample, stream(seed, i, _SEEDS)) for i, sample in enumerate(samples))
     return list(Parallel(n_jobs=n_jobs)(jobs))
 
 
-def _check(estimator: Model, X: TableLike, y: TableLike, n: int) -> None:
+def fit_anew(recipe: Estimator, training: Training, rng: np.random.Generator) -> Estimator:
+    """A copy with new seeds, fitted."""
+    try:
+        return training.fit(copies.reseeded(recipe, rng), rng)
+    except Exception as error:
+        error.add_note(f"xstab was fitting a copy on {len(training.rows)} of the {len(training.units)} rows.")
+        raise
+
+
+def check_trainable(estimator: Estimator, y: TableLike) -> None:
+    """Refuse what cannot be fitted on other rows and then be asked the same question."""
+    name = type(estimator).__name__
     if isinstance(estimator, type) or not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
         raise TypeError(
-            f"estimator must have fit and get_params, as scikit-learn's do; got a {type(estimator).__name__}. "
-            "Train other models, such as a raw Booster, yourself, and pass them as audit(retrained=[...])."
+            f"estimator must have fit and get_params, as scikit-learn's do; got a {name}. "
+            "Train other models, such as a raw Booster, yourself, and pass them as retrained=[...]."
         )
-    if whole_number("n", n) > _MOST_MODELS:
-        raise ValueError(f"n must be at most {_MOST_MODELS}; got {n}. Eight to twenty models are usual.")
-    if _n_rows(X) != _n_rows(y) or not _n_rows(y):
-        raise ValueError(f"y must have one target for each row of X: got {_n_rows(y)} for {_n_rows(X)} rows.")
-    check_same_order(y, "y", getattr(X, "index", None))
+    parameters = estimator.get_params()
+    if any(key.endswith(("kernel", "metric")) and str(value) == "precomputed" for key, value in parameters.items()):
+        raise ValueError(
+            f"This {name} reads a precomputed column for each training row, so a fit on other rows takes other inputs. "
+            "Give it the kernel or metric as a function."
+        )
+    numbers_clusters = any(key.endswith("n_clusters") for key in parameters) or hasattr(estimator, "predict_proba")
+    if y is None and numbers_clusters:
+        raise ValueError(
+            f"y is None. A classifier needs its targets, and a clustering numbers its clusters anew at each fit, so "
+            f"refits of this {name} could not be compared. Match the clusters yourself, and pass retrained=[...]."
+        )
 
 
-def _n_rows(data: TableLike) -> int:
-    if isinstance(data, list | tuple):
-        return len(data)
-    shape = getattr(data, "shape", ())
-    if not shape:
-        raise TypeError(f"X and y must be tables, arrays or lists; got a {type(data).__name__}.")
-    return shape[0]
+def _check_same_training(model: Estimator, recipe: Estimator, training: Training, rng: np.random.Generator) -> None:
+    """Repeat the training on all rows with the same seeds, and refuse if that replica is plainly not the model.
+
+    Models are compared on rows that both were trained on, where a difference in how closely they fit shows too.
+    """
+    if not hasattr(model, "predict"):
+        return
+    replica = training.fit(copies.unfitted_copy(recipe), rng)
+    gap = _distance(model, replica, training, rng)
+    allowed = 0.0
+    for share, factor in _YARDSTICKS:
+        if gap > allowed:
+            sample = training.sample(share, rng)
+            allowed = max(allowed, factor * _distance(replica, fit_anew(recipe, sample, rng), sample, rng))
+    if gap > allowed:
+        raise ValueError(
+            f"These would not be refits of this {type(model).__name__}: fitted again on all of X and y, it gives "
+            f"other outputs (by {gap:.2g}, where new seeds or half the rows explain {allowed:.2g}). "
+            + _likely_cause(model, training)
+        )
 
 
-class _Bootstrap:
-    """Draws rows with replacement, without losing a class or a category that the model cannot do without."""
-
-    def __init__(self, recipe: Estimator, X: TableLike, y: TableLike) -> None:
-        classes = _codes(np.asarray(y, object)) if copies.is_classifier(recipe) and not is_from(y, "scipy") else []
-        # Several outputs combine into strata of one row each, which would leave nothing to draw.
-        self._strata = classes[0] if len(classes) == 1 else np.zeros(_n_rows(y), int)
-        self._needed = classes + (_categories(X) if copies.refuses_unseen_categories(recipe) else [])
-
-    def rows(self, rng: np.random.Generator) -> np.ndarray:
-        """Replace each row by a random one of its own stratum, then add a row for each needed code that was lost."""
-        sizes = np.bincount(self._strata)
-        starts = sizes.cumsum() - sizes
-        places = starts[self._strata] + rng.integers(sizes[self._strata])
-        rows = np.argsort(self._strata, kind="stable")[places]
-        for codes in self._needed:
-            shuffled = rng.permutation(len(codes))
-            _, first_of_each = np.unique(codes[shuffled], return_index=True)
-            lost = np.setdiff1d(codes, codes[rows])
-            rows = np.append(rows, shuffled[first_of_each[lost]])
-        return rows
+def _distance(first: Estimator, second: Estimator, training: Training, rng: np.random.Generator) -> float:
+    """The root mean square difference of their outputs, or 0 if it is only rounding."""
+    rows = np.sort(rng.permutation(training.rows)[:_COMPARED_ROWS])
+    a, b = (_outputs(model, training.on(rows).take(training.X)) for model in (first, second))
+    if a.shape != b.shape:
+        return np.inf
+    if a.dtype.kind != "f":
+        return float(np.sqrt(np.mean(a != b)))
+    distance = float(np.sqrt(np.mean((a - b) ** 2)))
+    return distance if distance > 1e-4 * a.std() else 0.0  # Well above the error of sums in single precision.
 
 
-def _codes(table: np.ndarray | pd.DataFrame) -> list[np.ndarray]:
-    """For each column, its values numbered from 0."""
-    return [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in pd.DataFrame(table).items()]
+def _outputs(model: Estimator, X: TableLike) -> np.ndarray:
+    method = next(name for name in ("predict_proba", "decision_function", "predict") if hasattr(model, name))
+    outputs = getattr(model, method)(X)
+    return np.hstack(outputs) if isinstance(outputs, list) else np.asarray(outputs)
 
 
-def _categories(X: TableLike) -> list[np.ndarray]:
-    """The codes of each column that may hold categories."""
-    if is_from(X, "scipy") or np.ndim(X[:1]) != 2:  # type: ignore[index]
-        return []
-    table = pd.DataFrame(as_table(X, "X")).infer_objects()
-    # Identifiers, texts and the quantities of a small table hardly repeat their values.
-    repeating = len(table) / 2
-    limits = [min(_MOST_CATEGORIES, repeating) if dtype.kind in "iufmM" else repeating for dtype in table.dtypes]
-    return [codes for codes, limit in zip(_codes(table), limits, strict=True) if codes.max() < limit]
+def _likely_cause(model: Estimator, training: Training) -> str:
+    if any(map(_has_lost_its_settings, copies.parts(model).values())):
+        return (
+            "load_model restores the trees, but not the settings that they were trained with. "
+            "Give those to the constructor before loading, or pass an unfitted estimator that has them."
+        )
+    arguments = "other arguments than these" if training.fit_params else "sample_weight, base_margin or the like"
+    return (
+        f"If its fit was given {arguments}, pass them all as fit_params. Otherwise X and y are not the rows and "
+        "targets that it was trained on, or its settings were changed afterwards."
+    )
 
 
-def _fit(estimator: Estimator, X: TableLike, y: TableLike, rows: np.ndarray | None) -> Estimator:
-    estimator.fit(*(data if rows is None else _take(data, rows) for data in (X, y)))
-    return estimator
-
-
-def _take(data: TableLike, rows: np.ndarray) -> TableLike:
-    from sklearn.utils import _safe_indexing
-
-    taken = _safe_indexing(data, rows)
-    # Steps that align by index would multiply the repeated rows.
-    return taken.reset_index(drop=True) if isinstance(taken, pd.DataFrame | pd.Series) else taken
+def _has_lost_its_settings(part: Estimator) -> bool:
+    """Loading sets an XGBoost model's base score, and leaves its other parameters empty."""
+    if not is_from(part, "xgboost") or not hasattr(part, "get_params"):
+        return False
+    given = {name for name, value in part.get_params().items() if value is not None}
+    return "base_score" in given and not given & {"n_estimators", "max_depth", "learning_rate"}

@@ -1,5 +1,7 @@
-"""Unfitted copies of an estimator, each with seeds of its own."""
+"""Unfitted copies of an estimator, with new seeds."""
 
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 
@@ -10,47 +12,106 @@ from xstab.models.estimators import library_of
 from xstab.models.estimators.protocol import Estimator
 
 _SEED_LIMIT = 2**31 - 1  # LightGBM holds a seed in a signed 32-bit integer.
+_VALIDATION_ARGUMENTS = ("eval_set", "eval_X")
 
 
-def recipe_of(estimator: Estimator) -> Estimator:
-    """An unfitted copy that needs nothing but X and y, even if a booster stopped early or was told its categories."""
-    frozen = tuple(_frozen_parts(estimator))
+def recipe_of(estimator: Estimator, fit_params: Collection[str] = ()) -> Estimator:
+    """An unfitted copy that keeps what a booster's ``fit`` was told or found out: its categories, and when to stop.
+
+    A booster for which `fit_params` names a validation set stops by that set instead.
+    """
+    left_alone = [prefix for prefix, part in parts(estimator).items() if _is_frozen(part)]
+    left_alone += [name.removesuffix(end) for name in fit_params for end in _VALIDATION_ARGUMENTS if name.endswith(end)]
     settled = {
         prefix + name: value
-        for prefix, part in _parts(estimator).items()
-        if hasattr(part, "get_params") and not prefix.startswith(frozen)
+        for prefix, part in parts(estimator).items()
+        if hasattr(part, "get_params") and not prefix.startswith(tuple(left_alone))
         for name, value in library_of(part).settled_in_fit(part).items()
     }
-    copy = _unfitted_copy(estimator)
-    copy.set_params(**settled)
-    return copy
+    return unfitted_copy(estimator, **settled)
 
 
-def _unfitted_copy(estimator: Estimator) -> Estimator:
+def unfitted_copy(estimator: Estimator, /, **changes: object) -> Estimator:
     """As scikit-learn's clone, which refuses a CatBoost model that has a list among its parameters."""
     from sklearn.base import clone
 
-    if _catboost_parts(estimator):
+    if _parts_from(estimator, "catboost"):
         estimator = deepcopy(estimator)
-        for part in _catboost_parts(estimator).values():
+        for part in _parts_from(estimator, "catboost"):
             part.__sklearn_clone__ = partial(part.__class__, **part.get_params())
-    return clone(estimator)
-
-
-def seed_names(estimator: Estimator) -> list[str]:
-    """The parameters that hold a seed, at any depth of an unfitted estimator."""
-    names = [name for name in estimator.get_params() if _is_seed(name.rpartition("__")[2])]
-    for prefix, part in _catboost_parts(estimator).items():
-        # CatBoost lists only the parameters that were given.
-        if not part.is_fitted() and not any(map(_is_seed, part.get_params())):
-            names.append(f"{prefix}random_seed")
-    return sorted(names)
+    copy = clone(estimator)
+    if changes:
+        copy.set_params(**changes)
+    return copy
 
 
 def reseeded(estimator: Estimator, rng: np.random.Generator) -> Estimator:
-    copy = _unfitted_copy(estimator)
-    copy.set_params(**{name: int(rng.integers(_SEED_LIMIT)) for name in seed_names(copy)})
+    copy = unfitted_copy(estimator)
+    _replace_seeds(copy, lambda: int(rng.integers(_SEED_LIMIT)))
     return copy
+
+
+def has_seeds(estimator: Estimator) -> bool:
+    return _replace_seeds(unfitted_copy(estimator), lambda: 0) > 0 or bool(_parts_from(estimator, "skorch"))
+
+
+def _replace_seeds(value: Estimator, draw: Callable[[], int]) -> int:
+    """Change every seed in place, be it in a step, a splitter, a search's grid or a partial function. Count them."""
+    if isinstance(value, type) or _is_frozen(value):
+        return 0
+    names: list[str] = []
+    if hasattr(value, "get_params"):
+        inner = value.get_params(deep=False)
+        names = sorted(filter(_is_seed, inner))
+        if is_from(value, "catboost") and not names:  # It lists only the parameters that were given.
+            names = ["random_seed"]
+        if names:
+            value.set_params(**{name: draw() for name in names})
+    elif isinstance(value, dict | partial):
+        inner = value if isinstance(value, dict) else value.keywords
+        names = sorted(filter(_is_seed, inner))
+        for name in names:
+            inner[name] = [draw() for _ in inner[name]] if isinstance(inner[name], list | tuple) else draw()
+    elif hasattr(value, "get_n_splits") and hasattr(value, "random_state") and getattr(value, "shuffle", True):
+        value.random_state = draw()
+        return 1
+    else:
+        inner = dict(enumerate(value)) if isinstance(value, list | tuple) else {}
+    return len(names) + sum(_replace_seeds(part, draw) for part in inner.values())
+
+
+def _is_seed(name: object) -> bool:
+    return (isinstance(name, str) and name.endswith(("random_state", "_seed"))) or name == "seed"
+
+
+@contextmanager
+def fresh_networks(estimator: Estimator, rng: np.random.Generator) -> Iterator[None]:
+    """Fit within this. skorch draws from torch's global generator, and trains a module on from where it stands."""
+    networks = _parts_from(estimator, "skorch")
+    if not networks:
+        yield
+        return
+    import torch
+
+    modules = [part.module for part in networks if isinstance(getattr(part, "module", None), torch.nn.Module)]
+    with torch.random.fork_rng():
+        torch.manual_seed(int(rng.integers(_SEED_LIMIT)))
+        for layer in (layer for module in modules for layer in module.modules()):
+            is_trained = all(weights.requires_grad for weights in layer.parameters(recurse=False))
+            if is_trained and hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()
+        yield
+
+
+def is_fitted(estimator: Estimator) -> bool:
+    """As scikit-learn's check, which raises for estimators that lack its tags."""
+    if is_from(estimator, "catboost"):
+        return estimator.is_fitted()
+    if hasattr(estimator, "steps"):
+        return is_fitted(estimator.steps[-1][1])
+    if hasattr(estimator, "__sklearn_is_fitted__"):
+        return estimator.__sklearn_is_fitted__()
+    return any(name.endswith("_") and not name.startswith("__") for name in getattr(estimator, "__dict__", ()))
 
 
 def is_classifier(estimator: Estimator) -> bool:
@@ -59,25 +120,17 @@ def is_classifier(estimator: Estimator) -> bool:
 
 
 def holds_frozen_model(estimator: Estimator) -> bool:
-    return any(hasattr(part, "predict") for part in _frozen_parts(estimator).values())
+    return any(_is_frozen(part) and hasattr(part, "predict") for part in parts(estimator).values())
 
 
-def refuses_unseen_categories(estimator: Estimator) -> bool:
-    return any(name.endswith("handle_unknown") and value == "error" for name, value in estimator.get_params().items())
-
-
-def _is_seed(name: str) -> bool:
-    return name in ("random_state", "seed") or name.endswith("_seed")
-
-
-def _parts(estimator: Estimator) -> dict[str, Estimator]:
-    """The estimator and all its parameters, by the prefix that their own parameters' names have."""
+def parts(estimator: Estimator) -> dict[str, Estimator]:
+    """The estimator and all its parameters, by the prefix that the names of their parameters have."""
     return {"": estimator} | {f"{name}__": value for name, value in estimator.get_params().items()}
 
 
-def _catboost_parts(estimator: Estimator) -> dict[str, Estimator]:
-    return {prefix: part for prefix, part in _parts(estimator).items() if is_from(part, "catboost")}
+def _parts_from(estimator: Estimator, package: str) -> list[Estimator]:
+    return [part for part in parts(estimator).values() if is_from(part, package)]
 
 
-def _frozen_parts(estimator: Estimator) -> dict[str, Estimator]:
-    return {prefix: part for prefix, part in _parts(estimator).items() if type(part).__name__ == "FrozenEstimator"}
+def _is_frozen(part: object) -> bool:
+    return type(part).__name__ == "FrozenEstimator"
