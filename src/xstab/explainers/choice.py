@@ -10,7 +10,6 @@ from xstab.explainers.background import BackgroundShapley
 from xstab.explainers.design import Sampler, fewest_masks_for_errors
 from xstab.explainers.function import FunctionExplainer, refuse_peer_explainer
 from xstab.explainers.kernel import KernelShap
-from xstab.explainers.outsider import completed
 from xstab.explainers.protocol import Explainer, Refinable
 from xstab.explainers.surrogate import SurrogateShapley
 from xstab.features import Features
@@ -104,11 +103,9 @@ def as_explainer(explainer: object, given: Input = None) -> Explainer:
     if Explainer in type(explainer).__mro__:
         return explainer  # type: ignore[return-value]
     refuse_peer_explainer(explainer)
-    if (outsider := completed(explainer)) is not None:
-        return outsider
     if not callable(explainer):
         raise TypeError(
-            "explainer must be one of xstab's, such as xstab.Lime() or xstab.LimeAdapter(), or a function "
-            f"(predict_proba, x, label, rng) -> attributions; got {explainer!r}."
+            "explainer must be one of xstab's, such as xstab.Lime(), a subclass of xstab.explainers.Explainer, "
+            f"or a function (predict_proba, x, label, rng) -> attributions; got {explainer!r}."
         )
     return FunctionExplainer(explainer, given)

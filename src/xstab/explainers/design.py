@@ -49,7 +49,7 @@ _UNSEEN_STEPS = 1.5  # With it, a 95% interval around no hit reaches about as fa
 class Native(Explainer, OffersDesign, Protocol):
     """An explainer whose masks depend on the seed alone. Subclass it and write `design`."""
 
-    follows_game: bool = True
+    is_linear: bool = True
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design: ...
 

@@ -30,7 +30,7 @@ class ExactShapley(Native):
         """The number of masks."""
         return 2**n_features
 
-    def check(self, n_features: int) -> None:
+    def validate(self, n_features: int) -> None:
         """Refuse more than 20 features."""
         if n_features > MAX_FEATURES:
             raise ValueError(
@@ -38,9 +38,7 @@ class ExactShapley(Native):
                 f"2**{n_features} queries. Use SurrogateShapley or KernelShap."
             )
 
-    validate = check
-
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         """All masks."""
-        self.check(n_features)
+        self.validate(n_features)
         return ExactDesign(n_features)

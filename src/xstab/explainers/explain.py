@@ -172,20 +172,18 @@ def _explanation(
         background_stderr = game.background_stderr(design)
     if estimate.row_spread is not None and features.row_weights is None:
         background_stderr = estimate.row_spread / np.sqrt(features.rows_per_mask)
-    prediction = float(outputs[game.label])
     return Explanation(
         features=tuple(features.names[j] for j in order.tolist()),
         values=estimate.values[order],
         stderr=estimate.stderr[order],
         label=game.label,
         label_name=predictor.class_names and predictor.class_names[game.label],
-        probability=prediction if predictor.task.has_classes else np.nan,
         n_queries=n_queries,
         explainer=explainer.name,
         condition_number=np.nan if design is None else design.condition_number(),
         text=features.text,
         spans=features.spans,
-        prediction=prediction,
+        prediction=float(outputs[game.label]),
         baseline=baseline,
         background_stderr=None if features.background is None else background_stderr[order],
         scale=estimate.scale,

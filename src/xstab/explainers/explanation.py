@@ -44,8 +44,8 @@ class Explanation:
         The column of the explained class or output.
     label_name : object
         The model's name for it, or None.
-    probability : float
-        The model's probability of that class for the whole input.
+    prediction : float
+        The explained output for the whole input: that class's probability, or a predicted number.
     n_queries : int
         How many inputs the model really evaluated.
     explainer : str
@@ -56,8 +56,6 @@ class Explanation:
         The text, if the input is one. The two sides of a pair stand on a line each.
     spans : ndarray or None
         Each word's (start, end) in the text.
-    prediction : float
-        The explained output for the whole input: that probability, or a regression's prediction.
     baseline : float
         The same output with every feature removed, on the scale of the scores; NaN if it is not known. Shapley
         values lead from it to the prediction.
@@ -69,6 +67,12 @@ class Explanation:
         What draws the scores on the input. Its `labels` read like "age = 31".
     task : str
         The name of the model's task, such as "classification" or "regression".
+    answer : str or None
+        The generated text that was explained, if the model writes one.
+    notes : tuple of str
+        What a reader of the scores should know, such as that two passages are the same.
+    unread : tuple of int
+        The positions of the features that lie beyond the model's window. They score 0.
 
     Examples
     --------
@@ -83,18 +87,20 @@ class Explanation:
     stderr: np.ndarray
     label: int
     label_name: Label
-    probability: float
+    prediction: float
     n_queries: int
     explainer: str
     condition_number: float = np.nan
     text: str | None = None
     spans: np.ndarray | None = None
-    prediction: float = np.nan
     baseline: float = np.nan
     background_stderr: np.ndarray | None = None
     scale: str | None = None
     view: View | None = None
     task: str = "classification"
+    answer: str | None = None
+    notes: tuple[str, ...] = ()
+    unread: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for name, dtype in _ARRAYS.items():
@@ -102,8 +108,6 @@ class Explanation:
                 array: np.ndarray = np.array(getattr(self, name), dtype)
                 array.setflags(write=False)
                 object.__setattr__(self, name, array)
-        if np.isnan(self.prediction):
-            object.__setattr__(self, "prediction", self.probability)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -170,6 +174,11 @@ class Explanation:
         return ax
 
     @property
+    def probability(self) -> float:
+        """`prediction`, if it is a class's probability, and NaN otherwise."""
+        return self.prediction if task_named(self.task).has_classes else np.nan
+
+    @property
     def class_title(self) -> str:
         """What is explained, such as "class bad" or "the prediction"."""
         return task_named(self.task).title(self.label, self.label_name)
@@ -177,10 +186,11 @@ class Explanation:
     def __repr__(self) -> str:
         labels = self._view.short_labels(_PRINTED_LABEL_WIDTH)
         shown = self.to_frame().assign(feature=labels).iloc[self._ranked(_LISTED, "magnitude")]
-        lines = [self._title(), shown.to_string(float_format="{:.4f}".format)]
+        answer = [] if self.answer is None else [f"Answer: {self.answer}"]
+        lines = [self._title(), *answer, shown.to_string(float_format="{:.4f}".format)]
         if len(self.values) > len(shown):
             lines.append(f"… and {len(self.values) - len(shown)} more")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
     def _repr_html_(self) -> str:
         view = self._view
@@ -188,7 +198,7 @@ class Explanation:
         if not view.lists_scores:
             parts.append(View(view.labels).html(self.values, self.stderr, k=_LISTED))
         higher = self.class_title if task_named(self.task).has_classes else "a higher value"
-        return html.view(*parts, html.paragraphs([f"{self._outcome()}. {view.legend(higher)}"], "note"))
+        return html.view(*parts, html.paragraphs([f"{self._outcome()}. {view.legend(higher)}", *self.notes], "note"))
 
     @property
     def _view(self) -> View:

@@ -55,24 +55,23 @@ class Lime(Sampler):
         """The least `n_samples` at which the data can determine the scores."""
         return n_features + 2
 
-    def validate(self, n_features: int) -> None:
-        check_budget(self, n_features, self.budget(n_features), 2)
-
     def cost(self, features: Features) -> float:
         return self.budget(len(features.names)) * queries_per_mask(features)
 
-    def check(self, n_features: int) -> None:
+    def validate(self, n_features: int) -> None:
         """Refuse or warn of a budget that does not suit this many features."""
-        self.validate(n_features)
         budget = self.budget(n_features)
+        check_budget(self, n_features, budget, 2)
         if budget < self.minimum(n_features):
             warn(
                 f"Lime has {budget} samples for {n_features} features, so the ridge decides the scores, not the "
                 f"model. Use n_samples of at least {self.minimum(n_features)}, and better ten times that."
             )
 
+    check = validate
+
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
-        self.check(n_features)
+        self.validate(n_features)
         masks = draw_masks(n_features, self.budget(n_features), rng)
         return LimeDesign(masks, kernel(masks, self.kernel_width), self.alpha)
 

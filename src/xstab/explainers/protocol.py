@@ -52,7 +52,8 @@ class Explainer(Protocol):
 
     #: Whether the scores are a linear function of the game, as Shapley values and LIME's are. Such an explainer
     #: moves only as the model does. Any other is compared with the model's own Shapley values.
-    follows_game: bool = False
+    is_linear: bool = False
+    follows_game = property(lambda self: self.is_linear)
     #: Whether it becomes exact at a budget of ``2 ** n_features``.
     enumerates: bool = False
     #: Whether each mask costs a query for every background row. If so, a huge background is cut to a sample, and

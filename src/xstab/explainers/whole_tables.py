@@ -38,7 +38,7 @@ class ExplainsTables(Protocol):
 class TableExplainer(Explainer, ExplainsTables, Protocol):
     """An explainer that reads the model instead of asking it. Subclass it and write `explain_table`."""
 
-    follows_game: bool = True
+    is_linear: bool = True
     averages_background: bool = False
     #: Noise on the model's outputs cannot reach it.
     reads_estimator: bool = True
