@@ -158,8 +158,8 @@ def test_a_plain_module_equals_layer_integrated_gradients(kind, encoder, positio
     model, ids = seeded(kind), encoder([TEXT])
     baseline = ids.clone()
     baseline[0, positions] = 1
-    own = copy.deepcopy(model).eval()
-    layer = attr.LayerIntegratedGradients(lambda ids: own(ids).reshape(-1, 2).softmax(-1), own.words)
+    twin = copy.deepcopy(model).eval()
+    layer = attr.LayerIntegratedGradients(lambda ids: twin(ids).reshape(-1, 2).softmax(-1), twin.words)
     expected = layer.attribute(ids, baseline, target=1, n_steps=60, internal_batch_size=1).sum(-1).ravel()[positions]
     scores = xstab.explain(as_predictor(model, encoder, logits=True), TEXT, CaptumAdapter(n_steps=60), label=1)
     np.testing.assert_allclose(scores.values, expected.detach(), atol=1e-5)

@@ -206,7 +206,7 @@ def test_a_function_that_finds_its_own_model_on_a_worker_is_refused():
             )
         return np.array([record.noisy for record in report.records])
 
-    with pytest.raises(RuntimeError, match="runs a copy of the model of its own"):
+    with pytest.raises(RuntimeError, match="runs a separate copy of the model"):
         audit(gradient_of, 2)
     np.testing.assert_array_equal(audit(partial(gradient_of, model=IMPORTED), 2), audit(gradient_of, None))
 

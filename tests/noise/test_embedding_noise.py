@@ -57,6 +57,21 @@ def test_variance_zero_is_the_plain_model_and_batched_equals_single(family):
         np.testing.assert_allclose(together(TEXTS), [alone([text])[0] for text in TEXTS], atol=1e-5)
 
 
+def test_the_tokenizer_and_the_variance_come_in_any_order():
+    model, tokenizer = tiny_model(), tiny_tokenizer()
+    expected = EmbeddingNoiseWrapper(as_predictor(model, tokenizer), 0.01, rng=0)(TEXTS)
+    for noisy in (
+        EmbeddingNoiseWrapper(model, tokenizer, variance=0.01, rng=0),
+        EmbeddingNoiseWrapper(model, tokenizer, 0.01, rng=0),
+        EmbeddingNoiseWrapper(model, 0.01, tokenizer=tokenizer, rng=0),
+        EmbeddingNoiseWrapper(model=model, tokenizer=tokenizer, variance=0.01, rng=0),
+    ):
+        np.testing.assert_array_equal(noisy(TEXTS), expected)
+    for arguments in [(tokenizer,), (0.1, 0.2), ("bert-base-uncased", 0.1)]:
+        with pytest.raises(TypeError, match="one variance"):
+            EmbeddingNoiseWrapper(model, *arguments)
+
+
 def test_one_embedding_called_twice():
     model, tokenizer = tiny_model("bart"), tiny_tokenizer("bart")
     expected = EmbeddingNoiseWrapper(model, 0.1, tokenizer=tokenizer, rng=0)(TEXTS)
@@ -200,9 +215,9 @@ def test_a_gradient_explainer_sees_the_noise():
 
 def test_an_explainer_that_the_noise_cannot_reach_is_reported():
     pipe = tiny_pipeline()
-    own = as_predictor(pipe)
+    other = as_predictor(pipe)
     with pytest.warns(XstabWarning, match="changed no score"):
-        xstab.audit(pipe, TEXTS[0], lambda _, x, label, rng: own(x.split())[:, label], **QUICK)
+        xstab.audit(pipe, TEXTS[0], lambda _, x, label, rng: other(x.split())[:, label], **QUICK)
 
 
 @pytest.mark.parametrize("draw", DRAWS)

@@ -28,7 +28,7 @@ from xstab.metrics.scores import (
     summed,
 )
 from xstab.models import Predictor
-from xstab.models.torch import lent
+from xstab.models.torch import with_module_held
 
 _ADAPTERS = {
     "shap": 'xstab.ShapAdapter("tree") for a TreeExplainer or xstab.ShapAdapter("kernel") for any other',
@@ -176,7 +176,7 @@ class FunctionExplainer(Explainer):
         x = _in_order(self.given, game.features)
         extras = {"frame": game.features.original()} if _requires_frame(self.function) else {}
         # A gradient method uses the torch module directly, so eval mode and embedding noise stay on throughout.
-        with lent(game.predictor) as predictor:
+        with with_module_held(game.predictor) as predictor:
             attributions = self.function(predictor, x, game.label, rng, **extras)
         scores = placed(game, attributions)
         return Estimate.without_errors(scores.values)._replace(scale=scores.scale)

@@ -76,7 +76,7 @@ class PromptClassifier(Predictor):
                 "tokenizer must be a fast one, which can tell the text's tokens from the template's, "
                 f"as AutoTokenizer.from_pretrained loads it; got a {type(tokenizer).__name__}."
             )
-        from xstab.models.networks import as_prompted_network
+        from xstab.models.networks.recognise import as_prompted_network
 
         network, description = as_prompted_network(model, tokenizer, template, names, batch_size)
         origin = Origin(model, description, is_costly=True, class_names=names)

@@ -16,8 +16,8 @@ from xstab.models.request import Request
 from xstab.models.tasks import task_named
 
 if TYPE_CHECKING:
-    from xstab.models.networks.loan import Loan
     from xstab.models.networks.network import Attachable
+    from xstab.models.networks.session import Session
 
 
 def wrap(request: Request) -> Predictor | None:
@@ -25,7 +25,7 @@ def wrap(request: Request) -> Predictor | None:
     predicts_itself = request.tokenizer is None and hasattr(model, "predict_proba")
     if not is_from(model, "transformers") and (not is_from(model, "torch") or predicts_itself):
         return None
-    from xstab.models.networks import as_network
+    from xstab.models.networks.recognise import as_network
 
     found = as_network(request)
     if found.has_users_names:
@@ -44,30 +44,30 @@ def network_behind(predictor: Predictor) -> Attachable | None:
 
 
 @contextmanager
-def lent(predictor: Predictor) -> Iterator[Predictor]:
+def with_module_held(predictor: Predictor) -> Iterator[Predictor]:
     """The predictor for a user's function, which may also use its torch module directly inside the block."""
     network = network_behind(predictor)
     if network is None:
         yield predictor
     else:
-        with network.attached() as loan:
-            yield _Lent(predictor, loan)
+        with network.attached() as session:
+            yield _InSession(predictor, session)
 
 
-class _Lent(Predictor):
+class _InSession(Predictor):
     """Threads that the function starts may call it too. They would otherwise wait for the function to end."""
 
-    def __init__(self, predictor: Predictor, loan: Loan) -> None:
+    def __init__(self, predictor: Predictor, session: Session) -> None:
         vars(self).update(vars(predictor))
         self._predictor = predictor
-        self._loan = loan
+        self._session = session
 
     def __call__(self, inputs: object) -> np.ndarray:
-        with self._loan.as_borrower():
+        with self._session.as_holder():
             return self._predictor(inputs)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return operator.itemgetter(0), ([self._predictor],)  # Another process gets the predictor without the loan.
+        return operator.itemgetter(0), ([self._predictor],)  # Another process gets the predictor without the session.
 
     def own_column(self, column: int) -> int:
         return self._predictor.own_column(column)

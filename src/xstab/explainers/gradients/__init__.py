@@ -1,4 +1,4 @@
-"""Gradient methods from captum. Only the adapter's own file can be imported without torch."""
+"""Gradient methods from captum. Only the adapter's file can be imported without torch."""
 
 from xstab.explainers.gradients.adapter import CaptumAdapter
 

@@ -41,7 +41,7 @@ class CaptumAdapter(Explainer):
         on a transformer its scores do not add up to the change from the baseline.
 
         ``baselines``, for "integrated_gradients" and "deeplift", is what the features are compared with: a number
-        or an array in the module's own units, or for texts a token. By default it is the padding token (the mean
+        or an array in the module's units, or for texts a token. By default it is the padding token (the mean
         word vector for a transformer that has none), the background's mean, or the image with every segment
         removed. What is no feature stays as it is.
 
@@ -98,8 +98,8 @@ class CaptumAdapter(Explainer):
         require("captum.attr", "captum")
         from xstab.explainers.gradients.methods import attribute
 
-        with function.attached() as loan:
-            return attribute(self.method, self.options, game, function.network, loan)
+        with function.attached() as session:
+            return attribute(self.method, self.options, game, function.network, session)
 
 
 def _short(value: object) -> str:

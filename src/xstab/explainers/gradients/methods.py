@@ -9,15 +9,13 @@ import torch
 from captum import attr
 
 from xstab._utils.checks import warn
-from xstab.explainers.gradients.numbers import of_numbers
-from xstab.explainers.gradients.problem import Problem
-from xstab.explainers.gradients.tokens import of_tokens, reads_tokens
+from xstab.explainers.gradients.inputs import Problem, of_numbers, of_tokens, reads_tokens
 from xstab.explainers.protocol import Estimate
 from xstab.game import Game
-from xstab.models.networks.loan import Loan
 from xstab.models.networks.network import Network
+from xstab.models.networks.session import Session
 
-_DEFAULT_STEPS = 50  # captum's own.
+_DEFAULT_STEPS = 50  # captum's default.
 # Sundararajan, Taly and Yan take more steps unless the scores add up to within 5%.
 _ALLOWED_GAP = 0.05
 # A backward pass keeps every layer's activations, so it takes fewer points at once than a forward pass.
@@ -27,14 +25,14 @@ _BACKWARD_COST = 2
 class _Explained(torch.nn.Module):
     """The explained output alone. It is a module, with the user's inside, because DeepLIFT hooks into layers."""
 
-    def __init__(self, problem: Problem, game: Game, network: Network, loan: Loan, is_raw: bool) -> None:
+    def __init__(self, problem: Problem, game: Game, network: Network, session: Session, is_raw: bool) -> None:
         super().__init__()
-        self.module = loan.module
+        self.module = session.module
         self.problem = problem
         self.predictor = game.predictor
         with torch.no_grad():
             n_scores = problem.forward(*problem.inputs).shape[1]
-        network.check_declared(loan)
+        network.check_declared(session)
         self.predictor.count(1)
         self.last_layer = network.last_layer(n_scores)
         self.gives_logits = is_raw and not isinstance(self.last_layer, torch.nn.Identity)
@@ -56,12 +54,12 @@ class _Explained(torch.nn.Module):
             return float(self(*tensors))
 
 
-def attribute(method: str, options: Mapping[str, object], game: Game, network: Network, loan: Loan) -> Estimate:
+def attribute(method: str, options: Mapping[str, object], game: Game, network: Network, session: Session) -> Estimate:
     is_raw = options.get("model_output", "raw" if method == "deeplift" else "probability") == "raw"
     with torch.inference_mode(False), torch.enable_grad():
         make = of_tokens if reads_tokens(game.features, network) else of_numbers
-        problem = make(game.features, network, loan, options)
-        explained = _Explained(problem, game, network, loan, is_raw)
+        problem = make(game.features, network, session, options)
+        explained = _Explained(problem, game, network, session, is_raw)
         inputs = tuple(tensor.detach().requires_grad_() for tensor in problem.inputs)
         baseline = explained.value(problem.baselines) if method in ("integrated_gradients", "deeplift") else np.nan
         if method == "integrated_gradients":

@@ -1,23 +1,26 @@
-"""Run a torch module on its own device and dtype, and leave it as it was found."""
+"""A torch module as a function of a batch, and the `Reader` protocol, which turns a kind of input into its tensors."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import torch
 
 from xstab._utils.checks import is_from
 from xstab.models.batches import Batch
-from xstab.models.networks.copies import refusing_twins
-from xstab.models.networks.loan import Loan, borrowed
-from xstab.models.networks.protocol import Group, Reader
-from xstab.models.networks.wrappers import core, placement
+from xstab.models.networks.modules import core, placement
+from xstab.models.networks.session import Inputs, Session, refusing_copies, session_of
 from xstab.models.querying import in_batches
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 #: What turns raw scores into outputs. "logits" is a softmax, or a sigmoid for a single score.
 #: "none" is for a regression, and "probabilities" for a module that is taken to give those itself.
@@ -26,6 +29,48 @@ Activation: TypeAlias = Literal["logits", "sigmoid", "none", "probabilities"]
 # Tokens in one forward pass. A CPU gains nothing beyond what its caches hold.
 _CPU_TOKENS = 2048
 _ACCELERATOR_TOKENS = 32_768
+
+
+class Group(NamedTuple):
+    """Positions in a batch whose inputs can share a forward pass without padding.
+
+    So a batch gives what its inputs give alone, even in a network that has no pad token or that reads its padding.
+    """
+
+    rows: np.ndarray
+    #: What one input costs, in tokens.
+    size: int
+    #: The raw scores of any of those rows, by (row, output).
+    scores: Callable[[Session, np.ndarray], torch.Tensor]
+
+
+class Reader(Protocol):
+    """The way from users' inputs to a module's raw scores. Subclass it to inherit the defaults."""
+
+    tokenizer: PreTrainedTokenizerBase | None = None
+    reads_text: bool = True
+    #: Whether each number of a row or an image reaches the module in the same place.
+    passes_numbers_on: bool = False
+
+    @property
+    def knows_spans(self) -> bool:
+        """Whether it can tell where each token stands in the user's input."""
+        return self.tokenizer is not None and self.tokenizer.is_fast
+
+    def groups(self, batch: Batch) -> list[Group]:
+        """Every row of the batch, in exactly one group."""
+
+    def inputs(self, session: Session, batch: Batch) -> Inputs:
+        """The module's arguments for rows or images, which gradients are taken against."""
+        raise TypeError("This model takes texts, but it was sent something else. Pass strings, as in df['text'].")
+
+
+def rows_by(keys: Sequence[Hashable]) -> list[np.ndarray]:
+    """The positions of each distinct key."""
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return [np.array(members) for members in rows.values()]
 
 
 class AmbiguousRows(Exception):
@@ -38,7 +83,7 @@ class Attachable(Protocol):
     @property
     def network(self) -> Network: ...
 
-    def attached(self) -> AbstractContextManager[Loan]: ...
+    def attached(self) -> AbstractContextManager[Session]: ...
 
 
 class Network:
@@ -56,8 +101,8 @@ class Network:
         return vars(self) | {"is_copy": True}
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        with borrowed(self.module) as loan:
-            return self.answer(loan, batch)
+        with session_of(self.module) as session:
+            return self.answer(session, batch)
 
     @property
     def network(self) -> Network:
@@ -85,25 +130,28 @@ class Network:
         return tuple(dict.fromkeys([*tokenizer.all_special_tokens, *added]))
 
     @contextmanager
-    def attached(self, *, is_noisy: bool = False) -> Iterator[Loan]:
+    def attached(self, *, is_noisy: bool = False) -> Iterator[Session]:
         """Hold the module for direct use inside the block: in evaluation mode, and from this thread alone."""
-        with borrowed(self.module) as loan, refusing_twins(self.module, is_noisy) if self.is_copy else nullcontext():
-            yield loan
+        with (
+            session_of(self.module) as session,
+            refusing_copies(self.module, is_noisy) if self.is_copy else nullcontext(),
+        ):
+            yield session
 
-    def answer(self, loan: Loan, batch: Batch) -> np.ndarray:
-        """The outputs, under whatever edits the loan makes."""
+    def answer(self, session: Session, batch: Batch) -> np.ndarray:
+        """The outputs, under whatever edits the session makes."""
         groups = self.reader.groups(batch)
         max_tokens = self.max_tokens
         parts = []
         for group in groups:
             size = self.rows_per_pass(group.size, len(group.rows), max_tokens)
-            scores, fitted = in_batches(partial(self._pass, loan, group), group.rows, size)
+            scores, fitted = in_batches(partial(self._pass, session, group), group.rows, size)
             parts += scores
             if fitted < size:
                 max_tokens = min(max_tokens, fitted * max(group.size, 1))
         # Kept only now, so that one input too large for any batch does not slow down all later ones.
         self.max_tokens = max_tokens
-        self.check_declared(loan)
+        self.check_declared(session)
         order = np.argsort(np.concatenate([group.rows for group in groups]))
         raw = torch.cat(parts)
         return self.last_layer(raw.shape[1])(raw).numpy()[order]
@@ -119,19 +167,19 @@ class Network:
             return torch.nn.Identity()
         return torch.nn.Softmax(dim=1) if self.activation == "logits" and n_scores > 1 else torch.nn.Sigmoid()
 
-    def check_declared(self, loan: Loan) -> None:
-        if loan.saw_logits and self.activation == "probabilities":
+    def check_declared(self, session: Session) -> None:
+        if session.saw_logits and self.activation == "probabilities":
             raise ValueError(
-                f"{type(loan.module).__name__} returns logits. Pass as_predictor(..., logits=True) for a softmax, "
+                f"{type(session.module).__name__} returns logits. Pass as_predictor(..., logits=True) for a softmax, "
                 'or task="regression" to explain them as they are.'
             )
 
-    def _pass(self, loan: Loan, group: Group, rows: np.ndarray) -> torch.Tensor:
-        loan.rows = rows
+    def _pass(self, session: Session, group: Group, rows: np.ndarray) -> torch.Tensor:
+        session.rows = rows
         try:
             with torch.no_grad():
-                return group.scores(loan, rows).detach().cpu().double()
+                return group.scores(session, rows).detach().cpu().double()
         except AmbiguousRows:
-            return torch.cat([self._pass(loan, group, half) for half in np.array_split(rows, 2)])
+            return torch.cat([self._pass(session, group, half) for half in np.array_split(rows, 2)])
         finally:
-            loan.rows = None
+            session.rows = None

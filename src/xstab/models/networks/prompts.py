@@ -1,20 +1,104 @@
-"""What causal and encoder-decoder models share as classifiers: prompts as tokens, and labels as answers."""
+"""A language model's prompts: the template, its tokens, and where the user's text stands among them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from string import Formatter
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
-import torch
 
+from xstab._utils.tables import SIDES
 from xstab.models.batches import Batch
-from xstab.models.networks.protocol import Tokens
-from xstab.models.networks.template import Template, spans_in_input
-from xstab.models.networks.texts import Tokenizer, first_side, required_texts
+from xstab.models.networks.session import Tokens
+from xstab.models.networks.texts import Text, Tokenizer, first_side, required_texts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+#: A string with "{text}", or a chat's messages with "{text}" in their contents.
+TemplateLike: TypeAlias = str | Sequence[Mapping[str, str]]
+
+# What stands for each side while the template is rendered: characters for private use, between two tabs.
+# A chat template that trims its messages shows it by dropping a tab.
+_MARKS = dict(zip(SIDES, ("\t\U0010fff0\t", "\t\U0010fff1\t"), strict=True))
+_MARK = re.compile("(\t?[\U0010fff0\U0010fff1]\t?)")
+
+
+class Template:
+    def __init__(self, template: TemplateLike, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.is_chat = not isinstance(template, str)
+        rendered = _marked(template) if isinstance(template, str) else _marked_chat(template, tokenizer)
+        pieces = _MARK.split(rendered)
+        #: The template's text: before, between and after the places of the user's.
+        self.pieces = pieces[::2]
+        self._marks = pieces[1::2]
+        self._sides = [int(mark.strip("\t") in _MARKS["text_pair"]) for mark in self._marks]
+        if 0 not in self._sides:
+            raise ValueError(f"template needs {{text}} where the input goes; got {template!r}.")
+        self.takes_pairs = 1 in self._sides
+
+    def fill(self, text: Text) -> tuple[str, np.ndarray]:
+        """The prompt, and for each piece of the user's in it: its start, its end, and its start in the input."""
+        if isinstance(text, tuple) != self.takes_pairs:
+            raise TypeError(
+                'A pair {"text": ..., "text_pair": ...} goes with a template that has both {text} and {text_pair}, '
+                "and one text with a template that has only {text}."
+            )
+        sides = text if isinstance(text, tuple) else (text,)
+        prompt = self.pieces[0]
+        places = []
+        for side, mark, piece in zip(self._sides, self._marks, self.pieces[1:], strict=True):
+            trimmed = sides[side] if mark.startswith("\t") else sides[side].lstrip()
+            start_in_input = side * len(sides[0]) + len(sides[side]) - len(trimmed)
+            trimmed = trimmed if mark.endswith("\t") else trimmed.rstrip()
+            places.append((len(prompt), len(prompt) + len(trimmed), start_in_input))
+            prompt += trimmed + piece
+        return prompt, np.array(places)
+
+
+def spans_in_input(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """From tokens' offsets in a prompt to their spans in the user's input, which are empty for the template's."""
+    spans = np.zeros_like(offsets)
+    for start, end, start_in_input in places.tolist():
+        inside = offsets.clip(start, end)
+        overlaps = inside[:, 1] > inside[:, 0]
+        spans[overlaps] = inside[overlaps] - start + start_in_input
+    return spans
+
+
+def _marked(template: str) -> str:
+    try:
+        fields = {(name, spec, conversion) for _, name, spec, conversion in Formatter().parse(template)}
+    except ValueError:
+        fields = {("", "", None)}
+    if not fields <= {(None, None, None), *((side, "", None) for side in SIDES)}:
+        raise ValueError(
+            f"template may have the fields {{text}} and {{text_pair}} and no others; got {template[:80]!r}. "
+            "Write any other brace twice, as in {{ and }}."
+        )
+    return template.format(**_MARKS)
+
+
+def _marked_chat(messages: object, tokenizer: PreTrainedTokenizerBase) -> str:
+    if not isinstance(messages, Sequence) or not messages or not all(map(_is_message, messages)):
+        raise TypeError(
+            'template must be a string with {text}, or a chat such as [{"role": "user", "content": "... {text}"}]; '
+            f"got {messages!r}."
+        )
+    if not tokenizer.chat_template:
+        raise ValueError("template is a chat, but the tokenizer has no chat template. Pass a string.")
+    chat = [{**message, "content": _marked(message["content"])} for message in messages]
+    # A last message of the assistant's is the beginning of its answer.
+    is_begun = chat[-1]["role"] == "assistant"
+    return tokenizer.apply_chat_template(
+        chat, tokenize=False, add_generation_prompt=not is_begun, continue_final_message=is_begun
+    )
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
 
 
 class Prompt(NamedTuple):
@@ -25,7 +109,7 @@ class Prompt(NamedTuple):
     boundary: int
 
     @property
-    def is_own(self) -> np.ndarray:
+    def is_users(self) -> np.ndarray:
         """Which tokens the user wrote."""
         return self.spans[:, 1] > self.spans[:, 0]
 
@@ -44,7 +128,7 @@ class Prompter:
     def __call__(self, batch: Batch) -> list[Prompt]:
         texts = required_texts(batch)
         filled = [self.template.fill(text) for text in texts]
-        strings = [prompt or self._tokenize.stand_in for prompt, _ in filled]
+        strings = [prompt or self._tokenize.placeholder for prompt, _ in filled]
         encodings = self._tokenize(strings, add_special_tokens=self._adds_markers).encodings
         prompts = []
         for text, encoding, (_, places) in zip(texts, encodings, filled, strict=True):
@@ -59,19 +143,19 @@ class Prompter:
     def _fitted(self, prompt: Prompt) -> Prompt:
         """A prompt that is too long loses the end of the user's text, and nothing of the template."""
         if not len(prompt.ids):
-            ids = np.array(self._tokenize([self._tokenize.stand_in])["input_ids"][0])
+            ids = np.array(self._tokenize([self._tokenize.placeholder])["input_ids"][0])
             return prompt._replace(ids=ids, spans=np.zeros((len(ids), 2), int))
         excess = len(prompt.ids) - (self._tokenize.limit or len(prompt.ids))
         if excess <= 0:
             return prompt
-        own = np.flatnonzero(prompt.is_own)
-        if excess >= len(own):
+        written = np.flatnonzero(prompt.is_users)
+        if excess >= len(written):
             raise ValueError(
-                f"The template's {len(prompt.ids) - len(own)} tokens leave no room for a text in the model's "
+                f"The template's {len(prompt.ids) - len(written)} tokens leave no room for a text in the model's "
                 f"{self._tokenize.limit}. Shorten the template."
             )
         self._tokenize.warn_of_truncation()
-        cut = own[-excess:]
+        cut = written[-excess:]
         return prompt._replace(ids=np.delete(prompt.ids, cut), spans=np.delete(prompt.spans, cut, axis=0))
 
 
@@ -82,39 +166,3 @@ def as_tokens(prompts: Sequence[Prompt], rows: np.ndarray, start: int = 0) -> To
     ids = np.stack([prompt.ids[start:] for prompt in chosen])
     boundaries = np.array([prompt.boundary for prompt in chosen])
     return Tokens(ids, lambda: spans, boundaries, has_template=True)
-
-
-class Answers:
-    """Labels as tokens. Labels that begin alike share the work of reading that beginning."""
-
-    def __init__(self, labels: Sequence[str], ids: Sequence[Sequence[int]], tokenizer: PreTrainedTokenizerBase) -> None:
-        _check_distinct(labels, [tuple(row) for row in ids], tokenizer)
-        beginnings = dict.fromkeys(tuple(row[:-1]) for row in ids)
-        longest = [one for one in beginnings if not any(other[: len(one)] == one != other for other in beginnings)]
-        self.length = max(map(len, ids))
-        #: What the model must read after the prompt, by (branch, position). A token cannot see what follows it,
-        #: so the zeros that fill a short branch change nothing.
-        self.branches = torch.tensor([[*one, *[0] * (self.length - 1 - len(one))] for one in longest], dtype=torch.long)
-        self._ids = [list(row) for row in ids]
-        self._branch_of = [
-            next(i for i, one in enumerate(longest) if one[: len(row) - 1] == tuple(row[:-1])) for row in ids
-        ]
-
-    def log_likelihoods(self, logits: torch.Tensor) -> torch.Tensor:
-        """From the logits by (row, branch, position in the answer, token) to scores by (row, label)."""
-        chances = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(dim=-1)
-        by_label = [
-            chances[:, branch, list(range(len(ids))), ids].sum(dim=1)
-            for branch, ids in zip(self._branch_of, self._ids, strict=True)
-        ]
-        return torch.stack(by_label, dim=1)
-
-
-def _check_distinct(labels: Sequence[str], ids: list[tuple[int, ...]], tokenizer: PreTrainedTokenizerBase) -> None:
-    unknown = tokenizer.unk_token_id if "unk_token" in tokenizer.special_tokens_map else None
-    for label, row in zip(labels, ids, strict=True):
-        if not row or (unknown in row and unknown != tokenizer.eos_token_id):
-            raise ValueError(f"The tokenizer cannot spell the label {label!r}. Choose another word for it.")
-        if ids.count(row) > 1:
-            alike = [other for other, tokens in zip(labels, ids, strict=True) if tokens == row]
-            raise ValueError(f"The labels {alike} are the same tokens to this model. Make them differ.")

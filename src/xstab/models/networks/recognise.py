@@ -11,17 +11,13 @@ import torch
 from xstab._utils.checks import is_from
 from xstab._utils.types import Label
 from xstab.models.batches import Batch
-from xstab.models.networks.causal import CausalReader
-from xstab.models.networks.encoder_decoder import EncoderDecoderReader
-from xstab.models.networks.images import ImageReader, as_rgb
-from xstab.models.networks.loan import borrowed
-from xstab.models.networks.network import Activation, Network
-from xstab.models.networks.plain import PlainReader
-from xstab.models.networks.protocol import Reader
-from xstab.models.networks.template import Template, TemplateLike
-from xstab.models.networks.texts import TextReader
-from xstab.models.networks.wrappers import core, describe
-from xstab.models.networks.zero_shot import ZeroShotReader
+from xstab.models.networks.labels import CausalReader, EncoderDecoderReader
+from xstab.models.networks.modules import core, describe
+from xstab.models.networks.network import Activation, Network, Reader
+from xstab.models.networks.prompts import Template, TemplateLike
+from xstab.models.networks.session import session_of
+from xstab.models.networks.tensors import ImageReader, PlainReader, as_rgb
+from xstab.models.networks.texts import TextReader, ZeroShotReader
 from xstab.models.outputs import has_labels, place_by_label
 
 if TYPE_CHECKING:
@@ -30,7 +26,7 @@ if TYPE_CHECKING:
     from xstab.models.request import Request
 
 _PROMPT_ADVICE = (
-    "generates text, so it has no classes of its own. Give it a prompt and labels: "
+    "generates text, so it has no classes of its built_in. Give it a prompt and labels: "
     'xstab.models.PromptClassifier(model, tokenizer, "Review: {text}\\nSentiment:", ["negative", "positive"]).'
 )
 
@@ -38,7 +34,7 @@ _PROMPT_ADVICE = (
 class Recognised(NamedTuple):
     function: Callable[[Batch], object]
     description: str
-    #: The model's own names for its outputs, and the name of its task, where it says.
+    #: The model's names for its outputs, and the name of its task, where it says.
     class_names: Sequence[Label] | None = None
     task: str | None = None
     #: Whether `class_names` were made from the user's, and so stand in their place.
@@ -93,8 +89,8 @@ def _from_pipeline(request: Request, pipeline: Pipeline) -> Recognised:
         head = _head(core(pipeline.model).config, None, request)
         return Recognised(_CustomPipeline(pipeline, takes_images), kinds[0], head.class_names, head.task)
     asked = pipeline._postprocess_params.get("function_to_apply")
-    own = pipeline.image_processor if takes_images else pipeline.tokenizer
-    preparer = own if request.tokenizer is None else request.tokenizer
+    built_in = pipeline.image_processor if takes_images else pipeline.tokenizer
+    preparer = built_in if request.tokenizer is None else request.tokenizer
     return _from_module(request, pipeline.model, preparer, pipeline._preprocess_params, getattr(asked, "value", asked))
 
 
@@ -187,7 +183,7 @@ class _CustomPipeline:
 
     def __call__(self, batch: Batch) -> object:
         labels = _labels(core(self.pipeline.model).config)
-        with borrowed(self.pipeline.model):
+        with session_of(self.pipeline.model):
             if self.takes_images:
                 output = self.pipeline([as_rgb(image) for image in batch], top_k=len(labels))
             else:

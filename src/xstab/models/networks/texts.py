@@ -1,4 +1,4 @@
-"""Texts and pairs of texts, through a transformers tokenizer."""
+"""Texts and pairs of texts, through a transformers tokenizer: for a classifier, and for a zero-shot pipeline."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ import torch
 from xstab._utils.checks import is_from, warn
 from xstab._utils.tables import SIDES
 from xstab.models.batches import Batch
-from xstab.models.networks.loan import Loan, alone
-from xstab.models.networks.protocol import Group, Reader, Tokens, rows_by
-from xstab.models.networks.wrappers import core, parameter_names, token_limit
+from xstab.models.networks.modules import core, parameter_names, token_limit
+from xstab.models.networks.network import Group, Reader, rows_by
+from xstab.models.networks.session import Session, Tokens, alone
 
 if TYPE_CHECKING:
     from tokenizers import Encoding
-    from transformers import BatchEncoding, PreTrainedTokenizerBase
+    from transformers import BatchEncoding, PreTrainedTokenizerBase, ZeroShotClassificationPipeline
 
 #: One text, or the two sides of a pair.
 Text: TypeAlias = str | tuple[str, str]
@@ -80,7 +80,7 @@ class Tokenizer:
             )
 
     @property
-    def stand_in(self) -> str:
+    def placeholder(self) -> str:
         """A tokenizer that adds no special tokens turns "" into nothing, which no network takes."""
         tokens = self.tokenizer.special_tokens_map
         return next(
@@ -136,7 +136,7 @@ class TextReader(Reader):
         redo = {i: texts[i] for i in np.flatnonzero(lengths > (limit or np.inf)).tolist()}
         if redo:
             self._tokenize.warn_of_truncation()
-        redo |= dict.fromkeys(np.flatnonzero(lengths == 0).tolist(), self._tokenize.stand_in)
+        redo |= dict.fromkeys(np.flatnonzero(lengths == 0).tolist(), self._tokenize.placeholder)
         if redo:
             new_fields, new_encodings = self._run(list(redo.values()), limit)
             for place, i in enumerate(redo):
@@ -174,13 +174,13 @@ class Encoded:
     def length(self, row: int) -> int:
         return self.shapes[row][0]
 
-    def scores(self, loan: Loan, rows: np.ndarray) -> torch.Tensor:
+    def scores(self, session: Session, rows: np.ndarray) -> torch.Tensor:
         chosen = rows.tolist()
         inputs = {name: torch.tensor([column[i] for i in chosen]) for name, column in self._fields.items()}
         spans = None if self._encodings[0] is None else partial(self._spans, chosen)
         boundaries = np.array([len(first_side(self._texts[row])) for row in chosen])
         tokens = Tokens(inputs["input_ids"].numpy(), spans, boundaries, self._second_is_template)
-        return loan.scores(inputs | self._constants, len(rows), tokens)
+        return session.scores(inputs | self._constants, len(rows), tokens)
 
     def _spans(self, rows: list[int]) -> np.ndarray:
         return np.stack([self._spans_of(self._texts[row], self._encodings[row]) for row in rows])
@@ -191,3 +191,49 @@ class Encoded:
         spans[sides == 1] += len(first_side(text))
         spans[(sides == -1) | (self._second_is_template & (sides == 1))] = 0
         return spans
+
+
+_DEFAULT_TEMPLATE = "This example is {}."  # As in the pipeline.
+
+
+class ZeroShotReader(Reader):
+    """Scores are logits: of a sigmoid for each label if `is_multi_label`, and otherwise of a softmax over them."""
+
+    def __init__(
+        self, pipeline: ZeroShotClassificationPipeline, class_names: Sequence[object] | None, *, multi_label: bool
+    ) -> None:
+        options = pipeline._preprocess_params
+        self.labels = list(options.get("candidate_labels") or (() if class_names is None else class_names))
+        if not self.labels:
+            raise ValueError(
+                "A zero-shot pipeline needs its labels. Pass xstab.as_predictor(pipe, class_names=[...]), "
+                "or make the pipeline with candidate_labels=[...]."
+            )
+        template = options.get("hypothesis_template", _DEFAULT_TEMPLATE)
+        if template.format(self.labels[0]) == template:
+            raise ValueError(f"hypothesis_template needs a {{}} where the label goes; got {template!r}.")
+        if not pipeline.tokenizer.is_fast:
+            raise TypeError("A zero-shot pipeline needs a fast tokenizer, to tell the text from the hypothesis.")
+        self.tokenizer = pipeline.tokenizer
+        self.is_multi_label = multi_label or pipeline._postprocess_params.get("multi_label") or len(self.labels) == 1
+        self._hypotheses = [template.format(label) for label in self.labels]
+        self._pairs = TextReader(pipeline.model, pipeline.tokenizer, {"truncation": "only_first"})
+        self._entailment = pipeline.entailment_id
+        self._contradiction = -1 if self._entailment == 0 else 0
+
+    def groups(self, batch: Batch) -> list[Group]:
+        texts = [text for text in required_texts(batch) if isinstance(text, str)]
+        if len(texts) < len(batch):
+            raise TypeError("A zero-shot pipeline takes single texts, and makes each pair's second side itself.")
+        by_label = [
+            self._pairs.encode([(text, hypothesis) for text in texts], second_is_template=True)
+            for hypothesis in self._hypotheses
+        ]
+
+        def scores(session: Session, rows: np.ndarray) -> torch.Tensor:
+            logits = torch.stack([encoded.scores(session, rows) for encoded in by_label], dim=1).float()
+            entailment = logits[..., self._entailment]
+            return entailment - logits[..., self._contradiction] if self.is_multi_label else entailment
+
+        shapes = list(zip(*(encoded.shapes for encoded in by_label), strict=True))
+        return [Group(rows, by_label[0].length(rows[0]), scores) for rows in rows_by(shapes)]

@@ -1,33 +1,50 @@
-"""Borrow the user's module: for one thread at a time, in evaluation mode, and give it back as it was found."""
+"""Use the user's module from one thread at a time, in evaluation mode, and leave it as it was found."""
 
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from xstab._utils.checks import is_from
-from xstab.models.networks.embeddings import Lookup
-from xstab.models.networks.protocol import Inputs, Tokens
-from xstab.models.networks.wrappers import placement, runnable
+from xstab.models.networks.modules import Lookup, placement, runnable
+
+#: What a module is called with: one tensor, its positional arguments, or its keyword arguments.
+Inputs: TypeAlias = "torch.Tensor | tuple[object, ...] | Mapping[str, object]"
+
+
+class Tokens(NamedTuple):
+    """The tokens of one call to a module, by (row, position)."""
+
+    ids: np.ndarray
+    #: Gives each token's (start, end) in the user's input, empty for a token that the user did not write.
+    #: The second side of a pair counts on from the end of the first. None if the tokenizer cannot tell.
+    spans: Callable[[], np.ndarray] | None
+    #: For each row, where in the user's input the second side of a pair would begin.
+    boundaries: np.ndarray
+    #: Whether some of them are a template's, which no noise may touch.
+    has_template: bool = False
+
 
 #: From a lookup, the ids that it was given and their vectors, to the vectors that the module gets instead.
 Edit: TypeAlias = Callable[[Lookup, np.ndarray, "torch.Tensor"], "torch.Tensor"]
 
-_returned = threading.Condition()
-# By the id of a borrowed object: the thread that holds it, and the innermost loan.
+_released = threading.Condition()
+# By the id of a held object: the thread that holds it, and the innermost session.
 _holders: dict[int, tuple[int, object]] = {}
 _acting_for: ContextVar[int | None] = ContextVar("acting_for", default=None)
 
 
-class Loan:
-    """One use of a module. Its edits reach the borrower's thread alone, and stand aside for any loan inside it."""
+class Session:
+    """One use of a module. Its edits reach the holder's thread alone, and stand aside for any session inside it."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = runnable(module)
@@ -37,7 +54,7 @@ class Loan:
         self.tokens: Tokens | None = None
         #: Whether the module has called its scores logits, as a transformers model does.
         self.saw_logits = False
-        self._borrower = _thread()
+        self._holder = _thread()
         self._turn = threading.RLock()
         self._edits: dict[torch.nn.Module, tuple[Edit, ...]] = {}
 
@@ -64,7 +81,7 @@ class Loan:
 
     @contextmanager
     def editing(self, lookups: Sequence[Lookup], edit: Edit) -> Iterator[None]:
-        """Pass word vectors through `edit`, after the edits that this loan has already."""
+        """Pass word vectors through `edit`, after the edits that this session has already."""
         before = self._edits
         with ExitStack() as hooks:
             for lookup in lookups:
@@ -87,10 +104,10 @@ class Loan:
             self._edits = before
 
     @contextmanager
-    def as_borrower(self) -> Iterator[None]:
-        """Let another thread use the module in the borrower's name. Such threads take turns."""
+    def as_holder(self) -> Iterator[None]:
+        """Let another thread use the module in the holder's name. Such threads take turns."""
         with self._turn:
-            token = _acting_for.set(self._borrower)
+            token = _acting_for.set(self._holder)
             try:
                 yield
             finally:
@@ -98,7 +115,7 @@ class Loan:
 
     def _hook(self, lookup: Lookup, *call: torch.Tensor) -> torch.Tensor | None:
         """Other threads that call the module meet this too, with fewer arguments if it is just being removed."""
-        return self._apply_edits(lookup, *call) if _thread() == self._borrower else None
+        return self._apply_edits(lookup, *call) if _thread() == self._holder else None
 
     def _apply_edits(
         self,
@@ -146,35 +163,35 @@ def _as_scores(output: object, n_rows: int, module: torch.nn.Module) -> torch.Te
 
 
 @contextmanager
-def borrowed(module: torch.nn.Module) -> Iterator[Loan]:
-    loan = Loan(module)
+def session_of(module: torch.nn.Module) -> Iterator[Session]:
+    session = Session(module)
     parts = list(module.modules())
-    with alone(parts, loan), ExitStack() as undo:
+    with alone(parts, session), ExitStack() as undo:
         for part in parts:
             undo.callback(setattr, part, "training", part.training)
             _run_eagerly(part, undo)
             _allow_batches(part, undo)
         module.eval()
-        yield loan
+        yield session
 
 
 @contextmanager
-def alone(things: Sequence[object], loan: Loan | None = None) -> Iterator[None]:
+def alone(things: Sequence[object], session: Session | None = None) -> Iterator[None]:
     """Wait until no other thread holds any of `things`. One lock a model would miss two models that share a part."""
     thread = _thread()
     keys = {id(thing) for thing in things}
-    with _returned:
-        _returned.wait_for(lambda: all(_holders[key][0] == thread for key in keys if key in _holders))
+    with _released:
+        _released.wait_for(lambda: all(_holders[key][0] == thread for key in keys if key in _holders))
         outer = {key: _holders[key] for key in keys if key in _holders}
-        _holders.update(dict.fromkeys(keys, (thread, loan)))
+        _holders.update(dict.fromkeys(keys, (thread, session)))
     try:
         yield
     finally:
-        with _returned:
+        with _released:
             for key in keys:
                 del _holders[key]
             _holders.update(outer)
-            _returned.notify_all()
+            _released.notify_all()
 
 
 def _thread() -> int:
@@ -201,3 +218,36 @@ def _allow_batches(part: torch.nn.Module, undo: ExitStack) -> None:
         if getattr(config, "pad_token_id", None) is None:
             undo.callback(setattr, config, "pad_token_id", None)
             config.pad_token_id = -1
+
+
+@contextmanager
+def refusing_copies(module: torch.nn.Module, is_noisy: bool) -> Iterator[None]:
+    """Raise if this thread runs a copy of one of the module's layers, where that changes the result.
+
+    A function from an importable module travels to a worker by name, and finds that module's model there. The audit's
+    model travels by value. Noise and evaluation mode would then act on one copy, and gradients come from the other.
+    """
+    thread = threading.get_ident()
+    parts = set(module.modules())
+    has_dropout = any("Dropout" in type(part).__name__ or "BatchNorm" in type(part).__name__ for part in parts)
+    by_shape = defaultdict(list)
+    for weight in module.parameters():
+        if weight.ndim > 1 and not weight.is_meta:  # Vectors, such as a norm's ones, can be equal by chance.
+            by_shape[weight.shape].append(weight)
+
+    def check(layer: torch.nn.Module, args: tuple[object, ...]) -> None:
+        if threading.get_ident() != thread or layer in parts or not (is_noisy or (layer.training and has_dropout)):
+            return
+        weight = layer._parameters.get("weight")
+        if weight is None or weight.is_meta:
+            return
+        if any(ours is not weight and torch.equal(ours, weight.to(ours)) for ours in by_shape.get(weight.shape, ())):
+            raise RuntimeError(
+                "On a worker, the explainer runs a separate copy of the model, which neither the noise nor "
+                "evaluation mode can reach. A function from an importable module finds that module's model there. "
+                "Use xstab.CaptumAdapter(), hand the model over with functools.partial(function, model=model), "
+                "or leave n_jobs None."
+            )
+
+    with register_module_forward_pre_hook(check):
+        yield
