@@ -123,7 +123,7 @@ def test_a_task_is_audited():
 class Occlusion(Explainer):
     """The drop in the output when one feature is removed."""
 
-    follows_game = True
+    is_linear = True
 
     def explain(self, game, rng):
         values = game(~np.eye(game.n_features + 1, game.n_features, dtype=bool))

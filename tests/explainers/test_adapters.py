@@ -16,9 +16,11 @@ from explainer_cases import (
 
 import xstab
 from xstab import LimeAdapter, ShapAdapter
+from xstab.explainers.adapters import shap as adapter
+from xstab.explainers.adapters.base import seeded
 from xstab.features import Groups, Pairs, Sentences, Superpixels
 
-pytest.importorskip("shap")
+shap = pytest.importorskip("shap")
 lime_text = pytest.importorskip("lime.lime_text")
 lime_tabular = pytest.importorskip("lime.lime_tabular")
 
@@ -55,17 +57,41 @@ def test_shap_converges_to_exact_shapley_values(case, algorithm, n_samples, tole
     assert np.isnan(result.stderr).all()
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_partition_converges_to_owen_values(case):
-    def orders(features):
-        if len(features) == 1:
-            return [features]
-        left, right = orders(features[: len(features) // 2]), orders(features[len(features) // 2 :])
-        return [order for a in left for b in right for order in (a + b, b + a)]
+WIDE = np.random.default_rng(0).normal(size=(130, 12)) @ np.random.default_rng(1).normal(size=(12, 12)) / 4
 
-    arguments, game, d = CASES[case]
-    result = xstab.explain(**arguments, explainer=ShapAdapter("partition"), rng=0)
-    np.testing.assert_allclose(result.values, mean_contributions(game, d, orders(list(range(d)))), atol=1e-12)
+
+def of_wide(rows):
+    return np.tanh(rows @ np.linspace(-1, 1, 12) + rows[:, 0] * rows[:, 5] * rows[:, 7])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "n_rows", "package"),
+    [
+        ("kernel", 3, lambda rows: shap.KernelExplainer(of_wide, rows)),
+        ("sampling", 130, lambda rows: shap.SamplingExplainer(of_wide, rows)),
+        ("permutation", 130, lambda rows: shap.PermutationExplainer(of_wide, rows, seed=np.random.randint(2**31))),
+        ("partition", 130, lambda rows: shap.PartitionExplainer(of_wide, shap.maskers.Partition(rows))),
+    ],
+)
+def test_without_options_shap_gives_what_it_gives_by_hand(algorithm, n_rows, package, monkeypatch):
+    monkeypatch.setattr(adapter, "seeded", lambda _: seeded(np.random.default_rng(0)))
+    background, row = WIDE[:n_rows], WIDE[0] + 1
+    with seeded(np.random.default_rng(0)):
+        expected = package(background)(row[None]).values[0]
+    model = xstab.as_predictor(of_wide, task="regression")
+    result = xstab.explain(model, row, ShapAdapter(algorithm), background=background)
+    np.testing.assert_allclose(result.values, expected, atol=1e-7)
+
+
+def test_partition_takes_shaps_tree_over_a_texts_words():
+    def model(texts):
+        return np.array([0.1 * text.count("o") ** 2 * ("but" in text) + 0.2 * ("long" in text) for text in texts])
+
+    text = "too long, but a good story and a fine cast"
+    masker = shap.maskers.Text(mask_token=" ")
+    expected = shap.PartitionExplainer(model, masker)([text]).values[0]
+    result = xstab.explain(xstab.as_predictor(model, task="regression"), text, ShapAdapter("partition"))
+    np.testing.assert_allclose(result.values, expected, atol=1e-9)
 
 
 def test_partition_gives_shapley_values_where_features_interact_only_in_pairs():
@@ -104,12 +130,16 @@ def test_shap_keeps_within_its_budget_and_refuses_too_little(algorithm, minimum)
 
 @pytest.mark.filterwarnings("ignore:Linear regression equation is singular")
 def test_a_singular_draw_of_kernel_shap_is_refused(monkeypatch):
-    monkeypatch.setattr(ShapAdapter, "minimum", lambda *_: 2)
+    monkeypatch.setattr(ShapAdapter, "validate", lambda *_: None)
     with pytest.raises(ValueError, match="cannot tell all features apart"):
         xstab.explain(text_model, TEXT, ShapAdapter("kernel", 10), rng=0)
 
 
-@pytest.mark.parametrize("explainer", [ShapAdapter(), LimeAdapter(), xstab.KernelShap(), xstab.Lime()], ids=repr)
+@pytest.mark.parametrize(
+    "explainer",
+    [ShapAdapter(l1_reg=False), LimeAdapter(750, feature_selection="none"), xstab.KernelShap(), xstab.Lime()],
+    ids=repr,
+)
 def test_no_real_effect_is_selected_away(explainer):
     slopes = np.linspace(0.005, 0.04, 15) * 1e-5
 
@@ -133,15 +163,17 @@ def test_lime_adapter_gives_the_packages_text_weights(options, monkeypatch):
     lime_seed(monkeypatch, lime_text.LimeTextExplainer)
     package = lime_text.LimeTextExplainer(bow=False, feature_selection="none", **options)
     expected = weights(package.explain_instance(TEXT, text_model, num_samples=80))
-    np.testing.assert_allclose(xstab.explain(text_model, TEXT, LimeAdapter(80, **options)).values, expected)
+    np.testing.assert_allclose(
+        xstab.explain(text_model, TEXT, LimeAdapter(80, bow=False, feature_selection="none", **options)).values,
+        expected,
+    )
 
 
-def test_lime_adapter_can_run_with_the_packages_defaults(monkeypatch):
+def test_without_options_lime_gives_what_it_gives_by_hand(monkeypatch):
     lime_seed(monkeypatch, lime_text.LimeTextExplainer)
-    text = TEXT + ", and I don't say so twice: fun!"
-    package = lime_text.LimeTextExplainer().explain_instance(text, text_model, num_samples=80)
-    explainer = LimeAdapter(80, num_features=10, split_expression=r"\W+", bow=True)
-    result = xstab.explain(text_model, text, explainer, label=1)
+    text = TEXT + ", and I do say so twice: fun!"
+    package = lime_text.LimeTextExplainer().explain_instance(text, text_model)
+    result = xstab.explain(text_model, text, LimeAdapter(), label=1)
     assert result.to_frame().dropna(subset="value").groupby("feature")["value"].sum().to_dict() == pytest.approx(
         dict(package.as_list())
     )
@@ -156,7 +188,7 @@ def test_lime_adapter_gives_the_packages_table_weights(options, monkeypatch):
     lime_seed(monkeypatch, lime_tabular.LimeTabularExplainer)
     data = np.random.default_rng(0).normal(size=(30, 3))
     data[:, [0, 2]] = np.arange(30)[:, None] % [2, 3]  # Coded in order of appearance, as the adapter codes them.
-    package = lime_tabular.LimeTabularExplainer(data, feature_selection="none", **options)
+    package = lime_tabular.LimeTabularExplainer(data, **options)
     expected = weights(package.explain_instance(data[4], model, num_samples=80))
     result = xstab.explain(model, data[4], LimeAdapter(80, **options), background=data, label=1)
     np.testing.assert_allclose(result.values, expected)
@@ -177,7 +209,7 @@ def test_lime_adapter_gives_the_model_its_own_columns_and_categories():
 
 
 def test_a_bag_of_words_weight_is_divided_among_its_positions():
-    result = xstab.explain(says_good, "good, not good at all", LimeAdapter(1000, bow=True), rng=0)
+    result = xstab.explain(says_good, "good, not good at all", LimeAdapter(1000), rng=0)
     assert result.features == ("good", "not", "good", "at", "all")
     assert result.values[0] == result.values[2] == pytest.approx(0.1, abs=0.005)
 

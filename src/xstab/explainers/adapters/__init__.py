@@ -1,6 +1,6 @@
-"""Drive the real lime and shap packages, reproducibly: one folder a package."""
+"""Drive the real lime and shap packages, reproducibly, with their defaults."""
 
-from xstab.explainers.adapters.lime.adapter import LimeAdapter
-from xstab.explainers.adapters.shap.adapter import ShapAdapter
+from xstab.explainers.adapters.lime import LimeAdapter
+from xstab.explainers.adapters.shap import ShapAdapter
 
 __all__ = ["LimeAdapter", "ShapAdapter"]

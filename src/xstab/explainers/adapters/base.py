@@ -6,12 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from xstab._utils.checks import one_of
-from xstab.explainers.design import Budgeted
+from xstab._utils.checks import one_of, whole_number
 from xstab.explainers.protocol import Explainer
-from xstab.game import Game
+from xstab.features import Features
 
 _global_generator = threading.RLock()
+#: shap's tabular maskers keep this many background rows.
+MASKER_ROWS = 100
+# About this many rows stand for a weighted background, which resolves a weight to a tenth of a percent.
+_REPEATED_ROWS = 1000
 
 
 class Adapter(Explainer):
@@ -21,12 +24,12 @@ class Adapter(Explainer):
     or with none.
     """
 
-    follows_game = True
+    is_linear = True
 
     def __init__(
         self, n_samples: int | None, options: dict[str, object], allowed: Mapping[str, Collection[object] | None]
     ) -> None:
-        self.n_samples = Budgeted(n_samples).n_samples
+        self.n_samples = None if n_samples is None else whole_number("n_samples", n_samples)
         self.options = options
         if unknown := sorted(options.keys() - allowed.keys()):
             raise TypeError(f"{type(self).__name__} got the options {unknown}; it takes {sorted(allowed)}.")
@@ -37,14 +40,6 @@ class Adapter(Explainer):
     @property
     def name(self) -> str:
         return repr(self)
-
-    def budget(self, n_features: int) -> int:
-        """`n_samples`, or a default that grows with the number of features."""
-        return Budgeted(self.n_samples).budget(n_features)
-
-    def scores(self, game: Game, rng: np.random.Generator) -> np.ndarray:
-        """The values of `explain`, without their scale."""
-        return self.explain(game, rng).values
 
     def fingerprint(self) -> object:
         return type(self).__name__, tuple(sorted(self._settings().items()))
@@ -67,3 +62,11 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
             yield
         finally:
             np.random.set_state(state)
+
+
+def rows_by_weight(features: Features) -> np.ndarray:
+    """The background's rows, each as often as it weighs, for a package that draws rows and takes no weights."""
+    rows = np.arange(features.rows_per_mask)
+    if features.row_weights is None:
+        return rows
+    return np.repeat(rows, np.ceil(features.row_weights * _REPEATED_ROWS).astype(int))

@@ -1,1 +1,0 @@
-"""The lime package, on texts and on tables."""

@@ -1,1 +1,0 @@
-"""The shap package: its explainers of any function, and TreeSHAP."""
