@@ -14,7 +14,7 @@ from sklearn.datasets import load_diabetes
 
 from xstab.analogy import AnalogyTable
 from xstab.analogy.search import kernel, scan
-from xstab.analogy.search.arrays import WIDTH
+from xstab.analogy.search.index import WIDTH
 
 
 @njit(fastmath=kernel._FAST, inline="always")

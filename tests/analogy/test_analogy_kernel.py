@@ -8,13 +8,13 @@ from numba.core import caching
 
 from xstab._utils.compiled import compiled
 from xstab.analogy.search import kernel
-from xstab.analogy.search.arrays import WIDTH
+from xstab.analogy.search.index import WIDTH
 
 
 @njit
 def both(boxes, node, targets, i, caps, limit):
-    own = kernel._near_children(boxes, node, targets, i, caps, limit)
-    return own, plain_near_children(boxes, node, targets, i, caps, limit), kernel._count_bits(own)
+    vector = kernel._near_children(boxes, node, targets, i, caps, limit)
+    return vector, plain_near_children(boxes, node, targets, i, caps, limit), kernel._count_bits(vector)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 17])
@@ -26,9 +26,9 @@ def test_the_vector_code_finds_the_children_that_plain_loops_find(n_features):
     caps = rng.integers(1, 9, n_features).astype(np.float32) / 8
     masks = set()
     for node, i, eighths in np.ndindex(5, 4, 6 * n_features):
-        own, plain, count = both(boxes, node, targets, i, caps, np.float32(eighths / 8))
-        assert (own, count) == (plain, plain.bit_count())
-        masks.add(own)
+        vector, plain, count = both(boxes, node, targets, i, caps, np.float32(eighths / 8))
+        assert (vector, count) == (plain, plain.bit_count())
+        masks.add(vector)
     assert len(masks) > 10
 
 

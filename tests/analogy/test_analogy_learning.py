@@ -39,7 +39,7 @@ def flats():
 @pytest.mark.parametrize("kind", ["arithmetic", "geometric", "nominal"])
 @pytest.mark.parametrize("k", [1, 6, 1000])
 def test_preference_analogies_equal_a_full_scan(flats, kind, k, monkeypatch):
-    monkeypatch.setattr("xstab.analogy.cases.known._BLOCK", 50)
+    monkeypatch.setattr("xstab.analogy.preferences._BLOCK", 50)
     X, scores = flats
     oracle, c, d = Oracle(X, kind, [2, 1, 1]), [40, 10, "W"], list(X.iloc[0])
     known = [(a, b) for a, b in permutations(oracle.unlike(c, d), 2) if scores[a] > scores[b]]

@@ -448,7 +448,7 @@ def test_a_preference_has_reasons_too(source):
     ("changes", "message"),
     [
         ({"model": None}, "Pass y, model or both"),
-        ({"versus": 1}, "query's own class"),
+        ({"versus": 1}, "query's class"),
         ({"versus": "approved"}, r"one of the classes \[0, 1\]"),
         ({"label": 1}, "its own prediction is explained"),
         ({"max_columns": 0}, "max_columns must be"),

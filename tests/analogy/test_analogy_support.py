@@ -14,7 +14,7 @@ from xstab.analogy.reasons.contrasts import (
     PreferenceContrast,
     StepContrast,
 )
-from xstab.analogy.reasons.support import measure_support
+from xstab.analogy.reasons.pairs import measure_support
 
 LISTED = np.array([(i, j) for i, j in product(range(30), repeat=2) if (3 * i + j) % 7 == 0 and i != j])
 

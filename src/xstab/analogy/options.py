@@ -24,9 +24,7 @@ def as_k(k: int) -> int:
 
 def as_n_reasons(k: int) -> int:
     if whole_number("k", k) > MAX_REASONS:
-        raise ValueError(
-            f"k can be at most {MAX_REASONS}; got {k:,}. A reason's support counts all pairs like its own."
-        )
+        raise ValueError(f"k can be at most {MAX_REASONS}; got {k:,}. A reason's support counts all similar pairs.")
     return int(k)
 
 

@@ -34,11 +34,11 @@ def analogical_proportion(
     ----------
     a, b, c, d : scalar or array-like
         The last axis holds the features; leading axes broadcast. Dicts, Series and frames are matched by
-        feature name. A missing value is a value of its own, far from every other.
+        feature name. A missing value is a separate value, far from every other.
     kind : {"arithmetic", "geometric", "boolean", "nominal"}
         ``"arithmetic"`` takes values in [0, 1] and gives ``1 - |(a - b) - (c - d)|``. ``"geometric"``
         takes values of at least 0 and gives ``min(ad, bc) / max(ad, bc)``, with 0 as the limit of a small
-        number. Both give 0 unless ``a - b`` and ``c - d`` have the same sign, zero being a sign of its own.
+        number. Both give 0 unless ``a - b`` and ``c - d`` have the same sign, zero being a third sign.
         ``"boolean"`` (0 and 1) and ``"nominal"`` (any labels) give 1 if ``a = b, c = d`` or
         ``a = c, b = d``, and otherwise 0.
     aggregate : {"mean", "min", "product"}, callable or None
@@ -87,8 +87,8 @@ def closeness(difference: np.ndarray, logs: bool) -> np.ndarray:
     return np.exp(-np.abs(difference)) if logs else np.maximum(1 - np.abs(difference), 0)
 
 
-def with_stand_ins(values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, gap: float) -> np.ndarray:
-    """Replace log(0) and NaN by numbers so far from [low, high] that only their own like cancels them."""
+def with_sentinels(values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, gap: float) -> np.ndarray:
+    """Replace log(0) and NaN by numbers so far from [low, high] that only an equal one cancels them."""
     zero = 2 * low - high - gap
     return np.where(np.isnan(values), 2 * high - zero + gap, np.where(np.isneginf(values), zero, values))
 
@@ -130,11 +130,13 @@ def _aligned(terms: list[ArrayLike]) -> tuple[list[np.ndarray], pd.Index | None]
         elif is_from(term, "scipy") or is_frame(term):
             term = as_table(term, letter)
         if isinstance(term, pd.Series | pd.DataFrame):
-            own = term.axes[-1]
-            names = own if names is None else names
-            if not own.equals(names):
-                if set(own) != set(names) or own.has_duplicates or names.has_duplicates:
-                    raise ValueError(f"The four terms must have the same features; got {list(names)} and {list(own)}.")
+            labels = term.axes[-1]
+            names = labels if names is None else names
+            if not labels.equals(names):
+                if set(labels) != set(names) or labels.has_duplicates or names.has_duplicates:
+                    raise ValueError(
+                        f"The four terms must have the same features; got {list(names)} and {list(labels)}."
+                    )
                 term = term[names]
         array = np.asarray(term)
         arrays.append(np.array(term, dtype=object) if array.dtype.kind in "US" else array)
@@ -170,7 +172,7 @@ def _degrees(terms: list[np.ndarray], kind: str) -> np.ndarray:
         numbers[~missing] = np.log(present) if kind == "geometric" else present
     if kind == "geometric":
         reach = np.abs(numbers[np.isfinite(numbers)]).max(initial=0)
-        a, b, c, d = with_stand_ins(numbers, -reach, reach, GAP)
+        a, b, c, d = with_sentinels(numbers, -reach, reach, GAP)
         return feature_degrees(a, b, c, d, logs=True).round(12)
-    a, b, c, d = with_stand_ins(numbers, 0, 1, 1)
+    a, b, c, d = with_sentinels(numbers, 0, 1, 1)
     return feature_degrees(a, b, c, d, logs=False)

@@ -29,7 +29,7 @@ def row_name(label: Hashable, noun: str | None = None) -> str:
 
 
 def item_name(item: object, fallback: str, noun: str | None = None) -> str:
-    """What a sentence calls a row that the user passed: by its own label if it has one."""
+    """What a sentence calls a row that the user passed: by its label if it has one."""
     if isinstance(item, pd.Series) and item.name is not None:
         return row_name(item.name, noun)
     # A frame made for the purpose has the index 0, which names nothing.
@@ -53,6 +53,6 @@ def bullet(text: str) -> str:
 
 
 def opening(name: str, noun: str | None = None) -> str:
-    """Start a sentence with a case's name. Only our own words are capitalised, never a label such as a85."""
+    """Start a sentence with a case's name. Only xstab's words are capitalised, never a label such as a85."""
     ours = (f"{noun or 'row'} ", "this ", "the ")
     return name[0].upper() + name[1:] if name.startswith(ours) else name

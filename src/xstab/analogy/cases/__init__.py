@@ -1,1 +1,1 @@
-"""The known cases: their columns, classes and preferences, and what a model makes of them."""
+"""The known cases: their columns and outcomes, and what a model makes of them."""

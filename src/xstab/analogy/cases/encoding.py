@@ -7,24 +7,198 @@ become a number far from all others. The search then needs to know nothing of co
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_float, is_integer
 
-from xstab._utils.checks import one_of, warn
-from xstab._utils.tables import Table, as_table, conform
-from xstab._utils.types import TableLike
-from xstab.analogy.cases.columns import Column
-from xstab.analogy.cases.layout import Layout
-from xstab.analogy.cases.texts import refuse_texts
-from xstab.analogy.proportions import GAP, KINDS, Weights, as_weights, closeness, with_stand_ins
+from xstab._utils.checks import is_from, one_of, warn
+from xstab._utils.tables import Table, as_table, conform, is_frame
+from xstab._utils.types import Input, TableLike
+from xstab.analogy.proportions import GAP, KINDS, Weights, as_weights, closeness, with_sentinels
 from xstab.analogy.words import row_name
+
+_TYPES = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
+    **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
+    **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
+}
+# Other kinds of value that a query may bring to a column.
+_ALSO_READ = {("number", "boolean"), ("date", "string")}
+
+# A few rows show what a table holds.
+_ROWS_READ = 100
+# Labels are seldom this many words long.
+_WORDS_OF_A_TEXT = 3
 
 MAX_ROWS = 1_000_000
 _PRIME = 2_097_169  # More than the labels that a table and its queries can hold together.
 _ROWS_TO_SPOT_AN_ID = 20  # In fewer rows, labels may all differ by chance.
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that holds a "number", "date", "duration", ordered "level" or "category" in each row."""
+
+    name: Hashable
+    title: str
+    holds: str
+    codes: dict[Hashable, int] = field(default_factory=dict)
+    zoned: bool = False
+    single_precision: bool = False
+
+    @classmethod
+    def of(cls, values: pd.Series, nominal: bool) -> Column:
+        """Learn a column from the reference table."""
+        name = values.name
+        title = f"column {name}" if isinstance(name, int | np.integer) else str(name)
+        present = values.dropna()
+        if not nominal and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+            return cls(name, title, "level", {level: i for i, level in enumerate(values.dtype.categories)})
+        holds = "category" if nominal or present.empty else _TYPES.get(infer_dtype(present), "category")
+        if holds != "category":
+            zoned = getattr(present.iloc[0], "tzinfo", None) is not None
+            return cls(name, title, holds, zoned=zoned, single_precision=values.dtype.type is np.float32)
+        places, labels = _factorized(title, present)
+        if not nominal:
+            _warn_of_hidden_numbers(title, labels, np.bincount(places))
+        return cls(name, title, holds, {label: i for i, label in enumerate(dict.fromkeys(labels))})
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether its values are names, ordered or not, rather than amounts."""
+        return self.holds in ("category", "level")
+
+    def numbers(self, values: pd.Series) -> np.ndarray:
+        """Values in the column's units, seconds for times and codes for labels; NaN where missing."""
+        known = values.notna().to_numpy()
+        numbers = np.full(len(values), np.nan)
+        if known.any():
+            numbers[known] = self._read(values[known])
+        if np.isinf(numbers).any():
+            raise ValueError(f"{self.title} holds infinity. Replace it by a finite or a missing value.")
+        return numbers
+
+    def _read(self, values: pd.Series) -> np.ndarray | pd.Series:
+        if self.holds == "category":
+            codes = dict(self.codes)  # A label that the table lacks gets a new code.
+            places, labels = _factorized(self.title, values)
+            return np.take([codes.setdefault(label, len(codes)) for label in labels], places)
+        if self.holds == "level":
+            places, levels = _factorized(self.title, values)
+            if unknown := [level for level in levels if level not in self.codes]:
+                raise ValueError(f"{self.title} takes the levels {list(self.codes)}; got {unknown[0]!r}.")
+            return np.take([self.codes[level] for level in levels], places)
+
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            values = values.astype(object)
+        found = infer_dtype(values)
+        if _TYPES.get(found) != self.holds and (self.holds, found) not in _ALSO_READ:
+            raise ValueError(
+                f"{self.title} holds a {self.holds} in each row of the table; got {values.iloc[0]!r}. "
+                "Give the same kind of value, or list the column in categorical=."
+            )
+        if self.holds == "number":
+            # A query's 0.1 must equal the table's 0.1, because a proportion tells no change from any small one.
+            return values.to_numpy(dtype=np.float32 if self.single_precision else float)
+        if self.holds == "duration":
+            return pd.to_timedelta(values).dt.total_seconds()
+        if found == "period":
+            values = pd.Series([period.start_time for period in values])
+        if (pd.Timestamp(values.iloc[0]).tzinfo is not None) != self.zoned:
+            raise ValueError(f"{self.title} has a time zone on one side only. Use tz_localize on the other.")
+        return (pd.to_datetime(values, utc=True) - pd.Timestamp("1970", tz="UTC")).dt.total_seconds()
+
+
+def _factorized(title: str, present: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each cell's place among the distinct labels, and those in the order of their first rows."""
+    try:
+        return present.factorize()
+    except TypeError as error:
+        odd = next(value for value in present if not isinstance(value, Hashable))
+        raise TypeError(
+            f"Every cell of the X argument must be a string, a number, a Boolean or a date; {title} "
+            f"holds {odd!r}. Drop the column or spread it over several."
+        ) from error
+
+
+def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) -> None:
+    found = infer_dtype(labels)
+    if found.startswith("mixed"):
+        texts = [value for value in labels if isinstance(value, str)]
+        if texts and any(is_integer(value) or is_float(value) for value in labels):
+            warn(
+                f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
+                "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
+            )
+    elif found == "string" and 2 * counts[pd.to_numeric(labels, errors="coerce").notna()].sum() > counts.sum():
+        warn(
+            f"{title} holds numbers written as text, so all its values count as labels. "
+            "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The column labels of a table, and whether the user gave it any."""
+
+    labels: pd.Index
+    named: bool
+
+    def align(self, rows: TableLike, name: str) -> pd.DataFrame:
+        """The table's columns of `rows`: by name if both sides have names, otherwise by position."""
+        if isinstance(rows, str):
+            raise TypeError(f"{name} is a text, but analogies compare rows. Give one value for each column of X.")
+        table = as_table(rows, name)
+        if isinstance(table, pd.DataFrame):
+            absent = [label for label in self.labels if label not in table.columns]
+            if not absent:
+                return table[self.labels]
+            if self.named and not table.columns.equals(pd.RangeIndex(table.shape[1])):
+                raise ValueError(f"{name} lacks the columns {absent}. It needs every column of X.")
+        if table.shape[1] != len(self.labels):
+            raise ValueError(f"{name} has {table.shape[1]} columns, but X has {len(self.labels)}.")
+        return pd.DataFrame(table).set_axis(self.labels, axis=1)
+
+    def align_one(self, row: Input, name: str) -> pd.DataFrame:
+        frame = self.align(row, name)
+        if len(frame) != 1:
+            raise ValueError(f"{name} must be one row; got {len(frame)}. Loop over the rows.")
+        return frame
+
+    def align_each(self, rows: Mapping[str, Input]) -> pd.DataFrame:
+        """Single rows, keyed by their argument's name, in one frame. As objects, no value is cast to suit another."""
+        return pd.concat([self.align_one(row, name).astype(object) for name, row in rows.items()], ignore_index=True)
+
+
+def refuse_texts(X: TableLike) -> None:
+    """Raise if `X` is a list of strings, or a frame whose only column holds free text."""
+    if _is_list_of_strings(X) or (is_frame(X) and _is_column_of_texts(pd.DataFrame(as_table(X, "X")))):
+        raise TypeError(
+            "X holds texts, but analogies compare the rows of a table, column by column. Turn each text into a few "
+            "columns that a reader understands, such as its length or topic, or use xstab.explain to score its words."
+        )
+
+
+def _is_list_of_strings(X: TableLike) -> bool:
+    if isinstance(X, str):
+        return True
+    is_flat = isinstance(X, list | tuple | pd.Series | np.ndarray) or (is_from(X, "polars") and not is_frame(X))
+    if not is_flat or getattr(X, "ndim", 1) != 1:
+        return False
+    first = [value for value, _ in zip(X, range(_ROWS_READ), strict=False) if value is not None]  # type: ignore[call-overload]
+    return bool(first) and pd.api.types.infer_dtype(first) == "string"
+
+
+def _is_column_of_texts(frame: pd.DataFrame) -> bool:
+    values = frame.iloc[:_ROWS_READ, 0].dropna()
+    if frame.shape[1] > 1 or pd.api.types.infer_dtype(values) != "string":
+        return False
+    seldom_repeated = 2 * values.nunique() > len(values)
+    return bool(seldom_repeated and np.median([len(text.split()) for text in values]) >= _WORDS_OF_A_TEXT)
 
 
 class Encoding:
@@ -35,7 +209,7 @@ class Encoding:
     frame : DataFrame
         A copy of the table.
     numbers : ndarray
-        Its values in the columns' own units, with codes for labels and NaN where missing.
+        Its values in the columns' units, with codes for labels and NaN where missing.
     weights : ndarray
         Each column's share in a degree.
     learns_weights : bool
@@ -166,7 +340,7 @@ class Encoding:
         low = 2 * least - greatest - gap
         high = 2 * greatest - least + gap
         clipped = np.where(np.isfinite(places), places.clip(low, high), places)
-        return np.ascontiguousarray(np.where(self.nominal, places, with_stand_ins(clipped, low, high, gap)))
+        return np.ascontiguousarray(np.where(self.nominal, places, with_sentinels(clipped, low, high, gap)))
 
     def _find_identifiers(self) -> np.ndarray:
         unique = self.nominal.copy()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import textwrap
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,23 +13,92 @@ import pandas as pd
 from xstab._utils.checks import whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Label, Model, TableLike
-from xstab.analogy.cases.columns import Column
-from xstab.analogy.cases.encoding import Layout
-from xstab.analogy.explanations.neighbors import Neighbors
+from xstab.analogy.cases.encoding import Column, Layout
 from xstab.analogy.reasons.contrasts import Contrast
-from xstab.analogy.reasons.inquiry import Inquiry
-from xstab.analogy.reasons.plot import Strip, plot_pairs
+from xstab.analogy.reasons.pairs import Side, Support, base_rate, measure_support
+from xstab.analogy.reasons.search import ReasonSearch
 from xstab.analogy.reasons.stability import ReasonStability, measure_stability
-from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
-from xstab.analogy.sequence import Ranked
+from xstab.analogy.strongest.results import Ranked
+from xstab.analogy.strongest.similarity import Neighbors
 from xstab.analogy.words import bullet, wrapped
-from xstab.display import html
+from xstab.display import html, plots
 from xstab.display.words import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Each column takes a band of this many lines: its title, the two pairs, and a gap.
+_BAND = 3.4
+_INCHES_A_LINE = 0.46
+# A column's range spans [0, 1]. The labels point outwards, into this much room on either side.
+_MARGIN = 0.7
+_LABEL_WIDTH = 36
+_TITLE_WIDTH = 72
+_PAIRS = ((3, 2), (1, 0))  # The query with c, then b with a.
+
 _MAX_RESAMPLES = 1_000
+
+
+class Strip(NamedTuple):
+    """One deciding column. `places` and `texts` are those of a, b, c and the query.
+
+    Places lie between 0 and 1, for the column's two `ends`. Labels and missing values have no scale, and no ends.
+    """
+
+    title: str
+    places: tuple[float, ...]
+    texts: tuple[str, ...]
+    ends: tuple[str, ...]
+
+    @property
+    def difference(self) -> str:
+        return f"{self.texts[3]} against {self.texts[2]}"
+
+
+def plot_pairs(strips: Sequence[Strip], cases: Sequence[str], title: str, ax: Axes | None) -> Axes:
+    """For each column, a line for each pair, between its two values. `cases` name a, b, c and the query."""
+    ax = plots.axes(ax, (8.0, 0.7 + _INCHES_A_LINE * _BAND * len(strips)))
+    for band, strip in enumerate(_facing_alike(strips)):
+        top = band * _BAND
+        ax.text(0.5, top - 0.1, plots.plain(strip.title, _TITLE_WIDTH), ha="center", va="center", weight="bold")
+        if strip.ends:
+            _draw_range(ax, strip.ends, top)
+        for line, pair in enumerate(_PAIRS, start=1):
+            places = [strip.places[case] for case in pair]
+            ax.plot(places, [top + line] * 2, "-" if strip.ends else ":", color=plots.GREY, zorder=1)
+            for case, place in zip(pair, places, strict=True):
+                _draw_case(ax, (place, top + line), strip.texts[case], cases[case], case, place == max(places))
+    ax.set_xlim(-_MARGIN, 1 + _MARGIN)
+    ax.set_ylim(len(strips) * _BAND - 0.7, -0.7)
+    ax.set_axis_off()
+    ax.set_title(textwrap.fill(plots.plain(title, 2 * _TITLE_WIDTH), _TITLE_WIDTH))
+    return ax
+
+
+def _facing_alike(strips: Sequence[Strip]) -> list[Strip]:
+    """Labels have no order, so they put the query on the side where the first column with a scale has it."""
+    scaled = next((strip for strip in strips if strip.ends), strips[0])
+    if scaled.places[3] < scaled.places[2]:
+        return list(strips)
+    return [strip if strip.ends else strip._replace(places=strip.places[::-1]) for strip in strips]
+
+
+def _draw_range(ax: Axes, ends: Sequence[str], top: float) -> None:
+    """The column's whole range behind the pairs, which shows whether their difference is a large one."""
+    ax.fill_between([0, 1], top + 0.5, top + 2.55, color=plots.GREY, alpha=0.12, lw=0)
+    for place, word, end in zip((0, 1), ("lowest", "highest"), ends, strict=True):
+        ax.text(place, top + 0.42, f"{word}: {plots.plain(end, _LABEL_WIDTH)}", ha="center", size=8, color=plots.GREY)
+
+
+def _draw_case(ax: Axes, point: tuple[float, float], value: str, name: str, case: int, on_right: bool) -> None:
+    """The query and b share a colour and a shape, as they share an outcome."""
+    colour = plots.PALETTE[case % 2]
+    ax.scatter(*point, s=70, color=colour, marker="so"[case % 2], zorder=2)
+    offset = 9 if on_right else -9
+    align = "left" if on_right else "right"
+    for text, rise, size, ink in ((value, 0, 10, None), (name, -10, 8, colour)):
+        label = plots.plain(text, _LABEL_WIDTH)
+        ax.annotate(label, point, (offset, rise), textcoords="offset points", ha=align, size=size, color=ink)
 
 
 class Pattern(NamedTuple):
@@ -178,7 +248,7 @@ class Reasons(Ranked[Reason]):
     finding: str
     nearest: Neighbors
     _titles: tuple[str, ...] = field(compare=False)
-    _inquiry: Inquiry | None = field(compare=False)
+    _search: ReasonSearch | None = field(compare=False)
 
     def stability(self, retrained: Iterable[Model] | None = None, *, n: int = 20, rng: Rng = None) -> ReasonStability:
         """Ask the same question again, and count how often the best reason's columns come back.
@@ -197,31 +267,36 @@ class Reasons(Ranked[Reason]):
         -------
         ReasonStability
         """
-        inquiry = self._inquiry
+        search = self._search
         if not self:
             raise ValueError(f"There is no reason whose stability could be measured. {self.finding}")
-        if inquiry is None:
+        if search is None:
             raise ValueError("A pickled or copied result keeps neither table nor model. Ask the question again.")
         if retrained is None:
             if whole_number("n", n) > _MAX_RESAMPLES:
                 raise ValueError(f"n can be at most {_MAX_RESAMPLES:,}, since each is a whole search; got {n:,}.")
             seed = as_seed(rng)
-            resampled = (inquiry.resampled(stream(seed, i)) for i in range(n))
-            return measure_stability(inquiry, resampled, "resampling", self._titles)
+            resampled = (search.resampled(stream(seed, i)) for i in range(n))
+            return measure_stability(search, resampled, "resampling", self._titles)
         # A fitted forest or pipeline can be iterated too.
         models = [] if hasattr(retrained, "predict") or callable(retrained) else list(retrained)
         if not models:
             raise ValueError("retrained must be a list of fitted models, such as xstab.noise.refit returns.")
-        return measure_stability(inquiry, map(inquiry.retrained, models), "retraining", self._titles)
+        return measure_stability(search, map(search.retrained, models), "retraining", self._titles)
 
     def to_frame(self) -> pd.DataFrame:
         """One row a reason: its rows, columns, degree and support."""
-        own = ["a", "b", "c", "columns", "degree", "verified"]
+        fields = ["a", "b", "c", "columns", "degree", "verified"]
         rows = [
-            (*(getattr(item, name) for name in own), item.support.share, *item.support.interval, item.support.base_rate)
+            (
+                *(getattr(item, name) for name in fields),
+                item.support.share,
+                *item.support.interval,
+                item.support.base_rate,
+            )
             for item in self
         ]
-        return pd.DataFrame(rows, columns=[*own, "support", "support_low", "support_high", "base_rate"])
+        return pd.DataFrame(rows, columns=[*fields, "support", "support_low", "support_high", "base_rate"])
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the best reason, or the nearest cases if there is none, and return the axes."""
@@ -232,7 +307,7 @@ class Reasons(Ranked[Reason]):
 
     def __getstate__(self) -> dict[str, object]:
         """A saved result leaves the user's table and model behind."""
-        return {**vars(self), "_inquiry": None}
+        return {**vars(self), "_search": None}
 
     def __repr__(self) -> str:
         if not self:

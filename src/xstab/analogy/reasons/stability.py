@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy import stats
 
-from xstab.analogy.reasons.inquiry import Inquiry, Obstacle
+from xstab.analogy.reasons.search import Obstacle, ReasonSearch
 from xstab.analogy.words import wrapped
 from xstab.display import html
 from xstab.display.words import listed
@@ -64,16 +64,16 @@ class ReasonStability:
     @property
     def sentence(self) -> str:
         """The finding in words."""
-        own, *others = self._titles
+        best, *others = self._titles
         n = len(self.runs)
         runs = "resampled tables" if self.source == "resampling" else "retrained models"
         sentences = [
-            f"The reason is {'stable' if self.stable else 'not stable'}: {own} came first for "
+            f"The reason is {'stable' if self.stable else 'not stable'}: {best} came first for "
             f"{round(self.share * n)} of {n} {runs} (95% interval {self.interval[0]:.0%} to {self.interval[1]:.0%})."
         ]
         if self.listed_share > self.share:
             sentences.append(f"It was among the reasons for {round(self.listed_share * n)}.")
-        if rivals := Counter(title for title in others if title and title != own).most_common(1):
+        if rivals := Counter(title for title in others if title and title != best).most_common(1):
             sentences.append(f"The commonest other reason was {rivals[0][0]}, for {rivals[0][1]}.")
         if failures := self.runs.count(()):
             sentences.append(f"For {failures}, the outcome changed or there was no good analogy.")
@@ -92,25 +92,25 @@ class ReasonStability:
 
 
 def measure_stability(
-    original: Inquiry, reruns: Iterable[Inquiry], source: str, titles: Sequence[str]
+    original: ReasonSearch, reruns: Iterable[ReasonSearch], source: str, titles: Sequence[str]
 ) -> ReasonStability:
-    labels = original.bank.encoding.frame.columns
-    own = _column_sets(original)[0]
+    labels = original.pool.encoding.frame.columns
+    best = _column_sets(original)[0]
     found = [_column_sets(rerun) for rerun in reruns]
     firsts = [sets[0] for sets in found]
-    low, high = stats.binomtest(firsts.count(own), len(found)).proportion_ci(method="wilson")
+    low, high = stats.binomtest(firsts.count(best), len(found)).proportion_ci(method="wilson")
     return ReasonStability(
-        columns=tuple(labels[f] for f in own),
+        columns=tuple(labels[f] for f in best),
         source=source,
-        share=firsts.count(own) / len(found),
+        share=firsts.count(best) / len(found),
         interval=(float(low), float(high)),
-        listed_share=sum(own in sets for sets in found) / len(found),
+        listed_share=sum(best in sets for sets in found) / len(found),
         runs=tuple(tuple(labels[f] for f in columns) for columns in firsts),
-        _titles=tuple(listed([titles[f] for f in columns]) if columns else "" for columns in (own, *firsts)),
+        _titles=tuple(listed([titles[f] for f in columns]) if columns else "" for columns in (best, *firsts)),
     )
 
 
-def _column_sets(inquiry: Inquiry) -> list[tuple[int, ...]]:
-    if isinstance(inquiry.answer, Obstacle):
+def _column_sets(search: ReasonSearch) -> list[tuple[int, ...]]:
+    if isinstance(search.answer, Obstacle):
         return [()]
-    return [proof.lead.swap.columns for proof in inquiry.answer]
+    return [reason.candidate.swap.columns for reason in search.answer]

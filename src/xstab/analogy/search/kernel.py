@@ -19,7 +19,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from xstab._utils.compiled import compiled
-from xstab.analogy.search.arrays import UNIT, WIDTH, Cutoff, Goal, Strands, Tree
+from xstab.analogy.search.index import UNIT, WIDTH, Cutoff, Goal, Tasks, Tree
 
 _BATCH = 16  # Targets that go down the tree together.
 _NEVER = 2 * UNIT  # A loss that no cutoff admits.
@@ -153,15 +153,15 @@ def triplet_losses(
 def advance(
     tree: Tree,
     goal: Goal,
-    strands: Strands,
+    tasks: Tasks,
     chosen: np.ndarray,
     cutoff: Cutoff,
     radius: float,
     quota: int,
 ) -> None:
-    """Run each chosen strand until it ends, has taken `quota` steps, or has no room for hits.
+    """Run each chosen task until it ends, has taken `quota` steps, or has no room for hits.
 
-    A strand takes every ``len(strands.cursor)``-th row of `goal.schedule` as b, pairs it with
+    A task takes every ``len(tasks.cursor)``-th row of `goal.schedule` as b, pairs it with
     each later row c, and looks in the tree for rows a near ``b + c - d``. Triplets that come
     no later than `cutoff` in the order (loss, a, b, c) are its hits. Of two equally strong orders
     of a triplet, the one whose b is nearer the query is kept.
@@ -171,21 +171,21 @@ def advance(
     groups, starts, roots, positions = tree.groups, tree.starts, tree.roots, tree.positions
     weights, slopes, caps, geometric = tree.weights, tree.slopes, tree.caps, tree.geometric
     d, copies, partner, schedule = goal.query, goal.copies, goal.partner, goal.schedule
-    nearness, hits = goal.nearness, strands.hits
+    nearness, hits = goal.nearness, tasks.hits
     n_nodes = len(boxes)
     n_rows = len(points)
     queue = np.empty(_BATCH * (n_nodes + n_rows) + 2, np.int64)
     targets = np.empty((_BATCH, len(d)), np.float32)
     limit = np.float32(radius)
 
-    for strand in chosen:
-        turn, first_c, next_a = strands.cursor[strand]
+    for task in chosen:
+        turn, first_c, next_a = tasks.cursor[task]
         steps = n_hits = 0
         while turn < len(schedule) and steps < quota and n_hits < hits.shape[1]:
             b = schedule[turn]
             first_c = max(first_c, b)
             if first_c == n_rows:
-                turn += len(strands.cursor)
+                turn += len(tasks.cursor)
                 first_c = 0
                 continue
             direct = partner[groups[b], groups[first_c]]
@@ -239,15 +239,15 @@ def advance(
                     hit = (other, positions[a], positions[c], positions[b])
                 if hit <= cutoff:
                     for field in range(4):
-                        hits[strand, n_hits, field] = hit[field]
+                        hits[task, n_hits, field] = hit[field]
                     n_hits += 1
                     if n_hits == hits.shape[1]:
                         resume = c, a + 1
                         break
             first_c, next_a = resume
 
-        strands.cursor[strand, 0] = turn
-        strands.cursor[strand, 1] = first_c
-        strands.cursor[strand, 2] = next_a
-        strands.steps[strand] = steps
-        strands.n_hits[strand] = n_hits
+        tasks.cursor[task, 0] = turn
+        tasks.cursor[task, 1] = first_c
+        tasks.cursor[task, 2] = next_a
+        tasks.steps[task] = steps
+        tasks.n_hits[task] = n_hits

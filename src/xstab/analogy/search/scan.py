@@ -3,7 +3,7 @@
 Every feature loses at least ``min(|a - (b + c - d)|, 1)``. So for each pair (b, c) only the
 rows a near ``b + c - d`` can beat the k-th best triplet so far, and a tree finds those.
 
-The pairs are dealt to a fixed number of strands, which run in short rounds and learn of each
+The pairs are dealt to a fixed number of tasks, which run in short rounds and learn of each
 other's finds only between rounds. The result and the work counted are therefore the same on
 any number of cores, and Python sees Ctrl-C after every round.
 """
@@ -18,16 +18,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xstab.analogy.search.arrays import UNIT, Cutoff, Goal, Strands
-from xstab.analogy.search.index import Index
+from xstab.analogy.search.index import UNIT, Cutoff, Goal, Index, Tasks
 from xstab.analogy.search.kernel import advance
 
-_STRANDS = 32  # enough to keep the cores of a workstation busy
-_ROUND_WORK = 10**7  # for one strand: about ten milliseconds
+_TASKS = 32  # enough to keep the cores of a workstation busy
+_ROUND_WORK = 10**7  # for one task: about ten milliseconds
 _STEP_OVERHEAD = 8  # what a step costs before its first feature, in features
 _HIT_WORK = 100  # what it costs to hand a hit to Python
 _ROWS_WORTH_THREADS = 256  # on fewer, starting threads takes longer than the search
-# A strand hands over its hits when its room is full. A small room tightens the cutoff soon; ties need a large one.
+# A task hands over its hits when its room is full. A small room tightens the cutoff soon; ties need a large one.
 _LEAST_ROOM = 16
 _MOST_ROOM = 4096
 _ROOM_GROWTH = 4
@@ -155,8 +154,8 @@ class Search:
         Returns False if `work` reached the deadline first. One round is always run.
         """
         goal = Goal(self._query, copies, partner, self._schedule[copies[self._schedule] > 0], self._nearness)
-        cursor = np.zeros((_STRANDS, 3), np.int64)
-        cursor[:, 0] = np.arange(_STRANDS)
+        cursor = np.zeros((_TASKS, 3), np.int64)
+        cursor[:, 0] = np.arange(_TASKS)
         step_work = len(self._query) + _STEP_OVERHEAD
         room = _LEAST_ROOM + k // _ROOM_GROWTH
 
@@ -165,13 +164,13 @@ class Search:
                 running = np.flatnonzero(cursor[:, 0] < len(goal.schedule))
                 if not len(running):
                     return True
-                n_hits, steps = np.zeros((2, _STRANDS), np.int64)
-                strands = Strands(cursor, np.empty((_STRANDS, room, 4), np.int64), n_hits, steps)
+                n_hits, steps = np.zeros((2, _TASKS), np.int64)
+                tasks = Tasks(cursor, np.empty((_TASKS, room, 4), np.int64), n_hits, steps)
                 allowance = min(_ROUND_WORK, (deadline - self.work) / len(running))
                 quota = int(max(allowance // step_work, 0)) + 1
-                self._run_round(pool, goal, strands, running, cutoff, quota)
+                self._run_round(pool, goal, tasks, running, cutoff, quota)
 
-                hits = strands.hits[np.arange(room) < n_hits[:, None]]
+                hits = tasks.hits[np.arange(room) < n_hits[:, None]]
                 self.work += int(steps.sum()) * step_work + len(hits) * _HIT_WORK
                 if len(hits):
                     before = cutoff
@@ -182,12 +181,12 @@ class Search:
                     return bool((cursor[:, 0] >= len(goal.schedule)).all())
 
     def _run_round(
-        self, pool: ThreadPoolExecutor, goal: Goal, strands: Strands, running: np.ndarray, cutoff: Cutoff, quota: int
+        self, pool: ThreadPoolExecutor, goal: Goal, tasks: Tasks, running: np.ndarray, cutoff: Cutoff, quota: int
     ) -> None:
         radius = self._index.radius(cutoff[0], self._query)
 
         def run(chosen: np.ndarray) -> None:
-            advance(self._index.tree, goal, strands, chosen, cutoff, radius, quota)
+            advance(self._index.tree, goal, tasks, chosen, cutoff, radius, quota)
 
         if self._n_threads == 1:
             run(running)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, overload
 
 import numpy as np
 import pandas as pd
 
 from xstab._utils.types import Label
-from xstab.analogy.explanations.compared import Compared
-from xstab.analogy.sequence import Ranked
+from xstab.analogy.strongest.comparison import Compared
 from xstab.analogy.words import degree_text, opening, wrapped
 from xstab.display import html
 
@@ -18,8 +18,35 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 #: A class is singled out when this many of its analogies beat the best of every other class.
-CONVINCING_LEAD = 10
+CONVINCING_COUNT = 10
 _CLASSES_SHOWN = 10  # In a printed result; `evidence` has them all.
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, repr=False)
+class Ranked(Sequence[Item]):
+    """Items, the best first."""
+
+    _items: tuple[Item, ...]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, position: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> tuple[Item, ...]: ...
+
+    def __getitem__(self, position: int | slice) -> Item | tuple[Item, ...]:
+        if not self._items and not isinstance(position, slice):
+            raise IndexError(self._absence())
+        return self._items[position]
+
+    def _absence(self) -> str:
+        """What to tell a user who takes an item from an empty result."""
+        return "No analogy was found. Print the result to see why."
 
 
 @dataclass(frozen=True)
@@ -51,7 +78,7 @@ class Analogy(Compared):
 
     @property
     def sentence(self) -> str:
-        """The analogy in words, in the table's own names and units."""
+        """The analogy in words, in the table's names and units."""
         compared = self._comparison
         a, b, c, d = compared.names
         first = compared.differences(0, 1)
@@ -99,14 +126,14 @@ class Analogies(Ranked[Analogy]):
     label: Label
     exact: bool
     _evidence: tuple[Evidence, ...] = ()
-    _lead: int = 0
+    _n_stronger: int = 0
     _label_inferred: bool = False
 
     @property
     def singles_out(self) -> bool | None:
         if not self._evidence:
             return None
-        return self._lead >= CONVINCING_LEAD and all(evidence.exact for evidence in self._evidence)
+        return self._n_stronger >= CONVINCING_COUNT and all(evidence.exact for evidence in self._evidence)
 
     @property
     def rivals(self) -> dict[Label, Analogy | None]:
@@ -156,7 +183,7 @@ class Analogies(Ranked[Analogy]):
         parts = [html.paragraphs([self.finding], "verdict")]
         if self._items:
             parts += [html.paragraphs([self._items[0].sentence]), self._items[0]._comparison.to_html()]
-            parts += [f"<h3>{html.escape(title)}</h3>{html.table(frame)}" for title, frame in self._tables()]
+            parts += [html.table(frame, title=title) for title, frame in self._tables()]
         return html.view(*parts)
 
     def _support(self) -> str:
@@ -167,18 +194,18 @@ class Analogies(Ranked[Analogy]):
             return "The table has no classes, so these analogies compare features only."
         label = self.label
         degree = self._items[0].degree
-        own = f"its best ({degree_text(degree)})"
+        best = f"its best ({degree_text(degree)})"
         if len(self._evidence) == 1 or (rival := self._evidence[1].best) is None:
             return f"No analogy was found for any class but {label}, so there is nothing to compare it with."
         other = f"the best for {self._evidence[1].label} ({degree_text(rival.degree)})"
-        if self._lead >= CONVINCING_LEAD:
-            claim = "single out" if self.singles_out else "found so far favour"
-            return f"The analogies {claim} {label}: its {CONVINCING_LEAD} strongest all beat {other}."
-        if self._lead:
-            few = f"only {self._lead} of its analogies, not the {CONVINCING_LEAD} required"
-            reason = f"{own} beats {other}, but that is true of {few}"
+        if self._n_stronger >= CONVINCING_COUNT:
+            result = "single out" if self.singles_out else "found so far favour"
+            return f"The analogies {result} {label}: its {CONVINCING_COUNT} strongest all beat {other}."
+        if self._n_stronger:
+            few = f"only {self._n_stronger} of its analogies, not the {CONVINCING_COUNT} required"
+            reason = f"{best} beats {other}, but that is true of {few}"
         else:
-            reason = f"{own} {'only ties with' if rival.degree == degree else 'is weaker than'} {other}"
+            reason = f"{best} {'only ties with' if rival.degree == degree else 'is weaker than'} {other}"
         return f"The analogies do not single out {label}: {reason}."
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:

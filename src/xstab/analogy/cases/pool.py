@@ -18,7 +18,7 @@ _CELLS_A_CALL = 2**18
 _MISSING_PLACE = -1.0
 
 
-class Bank:
+class RowPool:
     """The table's rows, followed by some `new` ones such as the query.
 
     A mixture is a row of `sources`: for each column, the position of the row that supplies the value.
@@ -28,7 +28,7 @@ class Bank:
     n_known : int
         The table's rows, and so the position of the first new one.
     numbers : ndarray
-        Values in the columns' own units, with codes for labels and NaN where missing.
+        Values in the columns' units, with codes for labels and NaN where missing.
     """
 
     def __init__(self, encoding: Encoding, new: pd.DataFrame | None = None) -> None:
@@ -76,7 +76,7 @@ class Bank:
         return function(self.whole(first))[self.kinds]
 
     def ask(self, function: Callable[[Table], np.ndarray], sources: np.ndarray) -> np.ndarray:
-        """A model's answers for mixtures, which it gets in the table's own container and dtypes."""
+        """A model's answers for mixtures, which it gets in the table's container and dtypes."""
         size = max(_CELLS_A_CALL // len(self.cells), 1)
         parts = (sources[start : start + size] for start in range(0, len(sources), size))
         return np.concatenate([function(self._table(part)) for part in parts])
@@ -88,7 +88,7 @@ class Bank:
 
 def _joined(known: Cells, new: Cells) -> Cells:
     if isinstance(known, pd.Categorical):
-        # The new rows may bring a label of their own.
+        # The new rows may bring a new label.
         known = known.set_categories(pd.Categorical(new).categories)
     both = pd.concat([pd.Series(cells, dtype=cells.dtype) for cells in (known, new)], ignore_index=True)
     return columns_of(both.to_frame())[0]

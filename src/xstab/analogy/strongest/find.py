@@ -1,10 +1,11 @@
-"""Explaining a class by analogy with the rows of a table."""
+"""The search of a table for the strongest analogies over all columns, as the paper defines them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,26 +13,81 @@ import pandas as pd
 from xstab._utils.checks import one_of, warn, whole_number
 from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.types import Input, Label, Model, TableLike
-from xstab.analogy.cases.classes import Classes, Ordering, Pattern
-from xstab.analogy.cases.decisions import Decisions
 from xstab.analogy.cases.encoding import Encoding
-from xstab.analogy.cases.outcomes import one_per_row
-from xstab.analogy.cases.weights import weights_of_model, weights_of_outcomes
-from xstab.analogy.explanations.comparison import Comparison
-from xstab.analogy.explanations.curves import MAX_TRIPLETS, Curves, measure_curves
-from xstab.analogy.explanations.neighbors import Neighbors, nearest
-from xstab.analogy.explanations.results import Analogies, Analogy, Evidence
-from xstab.analogy.explanations.rivals import ClassSearch, Contest
+from xstab.analogy.cases.outcomes import Classes, Decisions, Ordering, Pattern, one_per_row
+from xstab.analogy.cases.relevance import weights_of_model, weights_of_outcomes
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
 from xstab.analogy.proportions import Weights
 from xstab.analogy.search.index import Index
+from xstab.analogy.strongest.comparison import Comparison
+from xstab.analogy.strongest.results import CONVINCING_COUNT, Analogies, Analogy, Evidence
+from xstab.analogy.strongest.similarity import MAX_TRIPLETS, Curves, Neighbors, measure_curves, nearest
 
 if TYPE_CHECKING:
-    from xstab.analogy.search.scan import Match
+    from xstab.analogy.search.scan import Match, Search
+
+
+class ClassMatches(NamedTuple):
+    """The strongest analogies that would put the query in the class `code`."""
+
+    code: int
+    matches: list[Match]
+    exact: bool
+
+    @property
+    def degree(self) -> float:
+        return self.matches[0].degree if self.matches else -np.inf
+
+
+class ClassResults(NamedTuple):
+    """The matches of the class explained, those of its rivals, and how many of its analogies beat all of theirs."""
+
+    explained: ClassMatches
+    rivals: list[ClassMatches]
+    n_stronger: int
+
+
+@dataclass(frozen=True)
+class ClassSearch:
+    """The class explained gets half of the work that `budget` allows, and its rivals share the rest."""
+
+    search: Search
+    classes: Classes
+    budget: float
+
+    def compare(self, code: int | None, k: int, pattern: Pattern, versus: Label, diverse: bool) -> ClassResults:
+        """Explain the class `code`, or if that is None, the class with the strongest analogy."""
+        classes = self.classes
+        every = list(range(len(classes.names)))
+        is_specific = versus is not None or not isinstance(pattern, str)
+        rivals = None
+        if code is None:
+            if is_specific:
+                raise ValueError("versus, and a pattern of classes, need the query's class. Pass label.")
+            strongest, *rivals = self._best_of(every, pattern, self.budget / 2)
+            code = strongest.code
+        partner = classes.partners(code, pattern, None if versus is None else classes.code(versus, "versus"))
+        found = self.search.select(partner, k, diverse, self.budget / 2, at_least=CONVINCING_COUNT)
+        if rivals is None:
+            if is_specific:  # Rivals are held to the same kind of pattern, but not to the same classes.
+                pattern = "same" if versus is None and pattern[2] == classes.names[code] else "contrast"
+            rivals = self._best_of([other for other in every if other != code], pattern, self.budget)
+        bar = rivals[0].degree if rivals and rivals[0].matches else np.inf
+        n_stronger = sum(degree > bar for degree in found.distinct)
+        return ClassResults(ClassMatches(code, found.matches, found.exact), rivals, n_stronger)
+
+    def _best_of(self, codes: list[int], pattern: Pattern, deadline: float) -> list[ClassMatches]:
+        """Each class's best analogy, the strongest first. Work that one class leaves goes to the next."""
+        results = []
+        for done, code in enumerate(codes):
+            share = (deadline - self.search.work) / (len(codes) - done)
+            found = self.search.strongest(self.classes.partners(code, pattern), 1, share)
+            results.append(ClassMatches(code, found.matches, found.exact))
+        return sorted(results, key=lambda result: -result.degree)
 
 
 class AnalogyTable:
-    """A table prepared once for many queries. It keeps its own copy of the rows and their classes, and it pickles.
+    """A table prepared once for many queries. It keeps a copy of the rows and their classes, and it pickles.
 
     Parameters
     ----------
@@ -129,8 +185,8 @@ class AnalogyTable:
             found = Analogies(self._describe(row, [(match, None) for match in matches]), None, exact)
         else:
             code = self._class_of(row, point, label)
-            contest = ClassSearch(search, self._classes, budget).contest(code, k, pattern, versus, diverse)
-            found = self._as_result(row, self._classes, contest, inferred=code is None)
+            results = ClassSearch(search, self._classes, budget).compare(code, k, pattern, versus, diverse)
+            found = self._as_result(row, self._classes, results, inferred=code is None)
         _warn_if_cut_short(found, budget)
         return found
 
@@ -224,18 +280,18 @@ class AnalogyTable:
             return self._classes.code(label, "label")
         if self._decide is not None:
             return self._classes.code(self._decide(self._encoding.for_model(row))[0], "The model's prediction")
-        own = np.unique(self._classes.codes[(self._encoding.points == point).all(axis=1)])
-        return int(own[0]) if len(own) == 1 else None
+        codes = np.unique(self._classes.codes[(self._encoding.points == point).all(axis=1)])
+        return int(codes[0]) if len(codes) == 1 else None
 
-    def _as_result(self, row: pd.DataFrame, classes: Classes, contest: Contest, inferred: bool) -> Analogies:
-        own, rivals, lead = contest
-        items = self._describe(row, [(match, own.code) for match in own.matches])
+    def _as_result(self, row: pd.DataFrame, classes: Classes, results: ClassResults, inferred: bool) -> Analogies:
+        explained, rivals, n_stronger = results
+        items = self._describe(row, [(match, explained.code) for match in explained.matches])
         best = iter(self._describe(row, [(rival.matches[0], rival.code) for rival in rivals if rival.matches]))
         evidence = (
-            Evidence(classes.names[own.code], items[0] if items else None, own.exact),
+            Evidence(classes.names[explained.code], items[0] if items else None, explained.exact),
             *(Evidence(classes.names[code], next(best) if matches else None, exact) for code, matches, exact in rivals),
         )
-        return Analogies(items, classes.names[own.code], own.exact, evidence, lead, inferred)
+        return Analogies(items, classes.names[explained.code], explained.exact, evidence, n_stronger, inferred)
 
     def _describe(self, row: pd.DataFrame, found: list[tuple[Match, int | None]]) -> tuple[Analogy, ...]:
         """Matches as analogies, each for the class that it comes with."""
@@ -250,7 +306,7 @@ class AnalogyTable:
     def _labels(self, match: Match, code: int | None) -> tuple[Label, ...] | None:
         if self._classes is None or code is None:
             return None
-        return tuple(self._classes.names[own] for own in (*self._classes.codes[match.rows], code))
+        return tuple(self._classes.names[each] for each in (*self._classes.codes[match.rows], code))
 
 
 def _warn_if_cut_short(found: Analogies, budget: float) -> None:
@@ -260,4 +316,101 @@ def _warn_if_cut_short(found: Analogies, budget: float) -> None:
     warn(
         f"{cut} stopped at max_work={budget:.3g}, so stronger analogies may exist. "
         "Raise max_work, pass max_work=None, or use fewer rows or columns."
+    )
+
+
+def find_analogies(
+    query: Input,
+    X: TableLike,
+    y: object = None,
+    *,
+    label: Label = None,
+    model: Model = None,
+    k: int = 5,
+    pattern: Pattern = "any",
+    versus: Label = None,
+    diverse: bool = False,
+    ordered: Ordering = None,
+    kind: str = "arithmetic",
+    scale: bool = True,
+    weights: Weights = None,
+    categorical: Collection[Hashable] | None = None,
+    max_work: float | None = MAX_WORK,
+    n_jobs: int | None = None,
+) -> Analogies:
+    """Find the rows a, b, c of a table for which a is to b most nearly as c is to the query.
+
+    The three rows are different, and none equals the query. ``a:b::c:d`` and ``a:c::b:d`` count as one
+    analogy, listed in its stronger admissible order. For many queries, use an `AnalogyTable`.
+
+    Parameters
+    ----------
+    query : row
+        A Series, dict, list, array or one-row table. Columns are matched by name where there are names.
+    X : table
+        The known cases in their original units: numbers, Booleans, categories, dates and missing values.
+    y : array-like, optional
+        Their classes. With classes, an analogy counts only if the four classes are in proportion too.
+    label : class, optional
+        The query's class, by name. By default the model's prediction, else the class of the rows that
+        equal the query, else the class with the strongest analogy.
+    model : object, optional
+        A classifier. It labels the query, and the rows too if `y` is left out.
+    k : int
+        How many analogies to return.
+    pattern : {"any", "contrast", "same"} or three classes
+        ``"contrast"`` asks for a difference that changes the class, ``"same"`` for one that does not.
+        Three classes fix those of a, b and c.
+    versus : class, optional
+        Ask "why `label` and not this class?": c is taken from it.
+    diverse : bool
+        Use no row twice: take the strongest analogy, then the strongest among the other rows, and so on.
+    ordered : bool or sequence, optional
+        The classes from lowest to highest, or True for numeric classes. Equal steps, such as A:B::B:C, are
+        then in proportion. By default classes are ordered only if `y` is an ordered Categorical.
+    kind : {"arithmetic", "geometric", "boolean", "nominal"}
+        The proportion for numeric columns; see `analogical_proportion`. Categories are always nominal.
+    scale : bool
+        Scale each numeric column of `X` to [0, 1]. If False, the values must lie there already.
+    weights : array-like, mapping or "auto", optional
+        The columns' weights in the mean degree. Columns that a mapping leaves out weigh 1. ``"auto"`` learns
+        them from the model, or without one from `y`.
+    categorical : list, optional
+        Columns whose numbers are mere codes.
+    max_work : float or None
+        The feature comparisons allowed for all classes together. Past it, the best analogies found so far
+        are returned with ``exact=False`` and a warning. None sets no limit.
+    n_jobs : int, optional
+        Threads to use. None means every core, unlike in `audit`, where it means one worker: threads here share
+        the table and never run the model. The result does not depend on it.
+
+    Returns
+    -------
+    Analogies
+        A sequence of `Analogy`, strongest first. Ties are broken by row position.
+
+    See Also
+    --------
+    explain_by_analogy : Reasons in a few deciding columns, checked against the model.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"papers": [120, 20, 300, 75], "open": [True, True, False, False]})
+    >>> found = find_analogies({"papers": 200, "open": False}, X, list("ABAB"), label="B", versus="A")
+    >>> print(found[0])  # doctest: +ELLIPSIS
+    Row 0 is to row 1 as row 2 is to this case. From row 0 to row 1, papers falls by 100; the class goes ...
+    """
+    table = AnalogyTable(
+        X, y, model=model, ordered=ordered, kind=kind, scale=scale, weights=weights, categorical=categorical
+    )
+    return table.find_analogies(
+        query,
+        label=label,
+        k=k,
+        pattern=pattern,
+        versus=versus,
+        diverse=diverse,
+        max_work=max_work,
+        n_jobs=n_jobs,
     )

@@ -13,14 +13,11 @@ import numpy as np
 import pandas as pd
 
 from xstab._utils.types import Model
-from xstab.analogy.cases.bank import Bank
-from xstab.analogy.cases.relevance import StandIn
+from xstab.analogy.cases.pool import RowPool
+from xstab.analogy.cases.relevance import SurrogateForest
 from xstab.analogy.reasons.contrasts import Contrast
-from xstab.analogy.reasons.counterparts import rounds_of
-from xstab.analogy.reasons.deciding import Swap, Swapper
-from xstab.analogy.reasons.judges import Judge
-from xstab.analogy.reasons.pairs import Pair, PairSearch
-from xstab.analogy.reasons.support import Side, Support, base_rate, measure_support
+from xstab.analogy.reasons.pairs import KnownPair, PairSearch, Side, Support, base_rate, measure_support
+from xstab.analogy.reasons.swaps import OutcomeModel, Swap, SwapSearch, rounds_of
 
 # The share of the distance that all columns have alike. A reader sees them all, whatever the model reads.
 _EVEN_SHARE = 0.25
@@ -35,7 +32,7 @@ _PAIRS_AT_LAST = 300  # If none of those passes.
 _ROWS_TO_SHOW_NOISE = 50
 # A reason's merit is the rise of its support over the base rate, from 0 to 1, less its distances and these.
 _COST_OF_A_COLUMN = 0.3
-_COST_OF_DOUBT = 0.3  # If the table does not show the pattern to be general.
+_COST_IF_NOT_GENERAL = 0.3  # If the table does not show the pattern to be general.
 # A difference below this distance, such as 41 months against 39, may tip a model but convinces nobody.
 _SLIGHT = 0.1
 _COST_OF_THE_SLIGHTEST = 0.5
@@ -55,7 +52,7 @@ class Obstacle(Enum):
     NO_PAIR = "some columns account for the difference, but no known pair differs in them alike with the same result"
 
 
-class Lead(NamedTuple):
+class Candidate(NamedTuple):
     """Columns in which the row c decides the query's outcome."""
 
     swap: Swap
@@ -65,21 +62,21 @@ class Lead(NamedTuple):
     merit: float
 
 
-class Proof(NamedTuple):
-    """A lead, and a known pair on which the same columns decide."""
+class FoundReason(NamedTuple):
+    """A candidate, and a known pair on which the same columns decide."""
 
-    lead: Lead
-    pair: Pair
+    candidate: Candidate
+    pair: KnownPair
 
 
 @dataclass(frozen=True, eq=False)
-class Inquiry:
-    """One question. The query is the bank's first new row.
+class ReasonSearch:
+    """One question. The query is the pool's first new row.
 
     Attributes
     ----------
     y : ndarray or None
-        The known outcome of each row of the bank. None takes the judge's.
+        The known outcome of each row of the pool. None takes the model's.
     rows : ndarray
         The table's rows that may be shown and counted.
     counterpart : int or None
@@ -88,8 +85,8 @@ class Inquiry:
         None for amounts.
     """
 
-    bank: Bank
-    judge: Judge
+    pool: RowPool
+    model: OutcomeModel
     contrast: Contrast
     y: np.ndarray | None
     rows: np.ndarray
@@ -100,37 +97,37 @@ class Inquiry:
 
     @property
     def query(self) -> int:
-        return self.bank.n_known
+        return self.pool.n_known
 
     @property
     def known(self) -> np.ndarray:
         """The outcomes that support counts."""
-        return self.judge.judged if self.y is None else self.y
+        return self.model.predicted if self.y is None else self.y
 
     @property
     def shown(self) -> np.ndarray:
         """The outcomes that a reason explains."""
-        return self.judge.judged if self.judge.checks else self.known
+        return self.model.predicted if self.model.verifies else self.known
 
     @cached_property
     def from_query(self) -> np.ndarray:
         """Each row's distance from the query."""
-        return self.bank.gaps(slice(None), self.query) @ self._weights
+        return self.pool.gaps(slice(None), self.query) @ self._weights
 
     @cached_property
-    def answer(self) -> list[Proof] | Obstacle:
+    def answer(self) -> list[FoundReason] | Obstacle:
         """The best reasons, or why there is none."""
-        if not self.judge.checks and not self.judge.relevance.any():
+        if not self.model.verifies and not self.model.relevance.any():
             return Obstacle.NO_SIGNAL
         counterparts = self._counterparts()
         if isinstance(counterparts, Obstacle):
             return counterparts
         obstacle = Obstacle.TOO_MANY_COLUMNS
-        chosen: list[Proof] = []
-        for donors in rounds_of(counterparts, self._swapper, self.query, self.max_columns):
-            swaps = self._swapper.deciding(self.query, donors, self.max_columns)
-            chosen = _choose(chosen + self._prove(self._leads(swaps)), self.k)
-            if chosen and chosen[0].lead.general:
+        chosen: list[FoundReason] = []
+        for donors in rounds_of(counterparts, self._swaps, self.query, self.max_columns):
+            swaps = self._swaps.deciding(self.query, donors, self.max_columns)
+            chosen = _choose(chosen + self._with_pairs(self._candidates(swaps)), self.k)
+            if chosen and chosen[0].candidate.general:
                 return chosen
             if chosen and self._outcomes_are_noise:
                 return Obstacle.NO_SIGNAL
@@ -138,13 +135,13 @@ class Inquiry:
                 obstacle = Obstacle.NO_PAIR
         return chosen or self._rare_reasons(counterparts) or obstacle
 
-    def resampled(self, rng: np.random.Generator) -> Inquiry:
+    def resampled(self, rng: np.random.Generator) -> ReasonSearch:
         """The same question of the distinct rows of a bootstrap sample."""
         rows = np.unique(rng.choice(self.rows, len(self.rows)))
-        return replace(self, rows=rows, judge=self.judge.resampled(rows))
+        return replace(self, rows=rows, model=self.model.resampled(rows))
 
-    def retrained(self, model: Model) -> Inquiry:
-        return replace(self, judge=self.judge.retrained(model))
+    def retrained(self, model: Model) -> ReasonSearch:
+        return replace(self, model=self.model.retrained(model))
 
     def support(self, sides: tuple[Side, Side], columns: tuple[int, ...], chosen: list[int]) -> Support:
         """Measure a pattern on the table's rows, except the `chosen` ones."""
@@ -154,8 +151,8 @@ class Inquiry:
         return measure_support(self.contrast.tally(self.known, a, b), self._base_rate, chosen_here=True)
 
     @cached_property
-    def _swapper(self) -> Swapper:
-        return Swapper(self.bank, self.judge, self.contrast)
+    def _swaps(self) -> SwapSearch:
+        return SwapSearch(self.pool, self.model, self.contrast)
 
     @cached_property
     def _base_rate(self) -> float:
@@ -163,23 +160,25 @@ class Inquiry:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        relevance = self.judge.relevance
+        relevance = self.model.relevance
         weights = (1 - _EVEN_SHARE) * relevance / (relevance.sum() or 1) + _EVEN_SHARE / len(relevance)
         return (weights / weights.sum()).astype(np.float32)
 
     @cached_property
     def _distinct(self) -> np.ndarray:
         """The rows that may be shown: of several copies with one outcome, the first."""
-        copies = pd.DataFrame({"kind": self.bank.kinds[self.rows], "outcome": self.known[self.rows]})
+        copies = pd.DataFrame({"kind": self.pool.kinds[self.rows], "outcome": self.known[self.rows]})
         return self.rows[~copies.duplicated().to_numpy()]
 
     @cached_property
     def _pairs(self) -> PairSearch:
-        judged = self.judge.judged
-        return PairSearch(self.bank, self.contrast, self.known, judged, self._distinct, self._weights, self.from_query)
+        predicted = self.model.predicted
+        return PairSearch(
+            self.pool, self.contrast, self.known, predicted, self._distinct, self._weights, self.from_query
+        )
 
     def _values(self, columns: tuple[int, ...]) -> list[np.ndarray]:
-        return [self.bank.numbers[:, f].take(self.rows) for f in columns]
+        return [self.pool.numbers[:, f].take(self.rows) for f in columns]
 
     def _counterparts(self) -> np.ndarray | Obstacle:
         """The rows that may be c, the nearest first."""
@@ -190,87 +189,95 @@ class Inquiry:
             rows = np.array([self.counterpart])
         if not len(rows):
             return Obstacle.NO_COUNTERPART
-        rows = rows[self.contrast.mirrors(self.judge.judged[rows], self.judge.judged[[self.query]])]
+        rows = rows[self.contrast.mirrors(self.model.predicted[rows], self.model.predicted[[self.query]])]
         if not len(rows):
             return Obstacle.UNTYPICAL
         return rows[np.argsort(self.from_query[rows], kind="stable")]
 
-    def _rare_reasons(self, counterparts: np.ndarray) -> list[Proof]:
+    def _rare_reasons(self, counterparts: np.ndarray) -> list[FoundReason]:
         """Reasons that only a few rows give. From a stand-in, or a model of noise, so rare a turn is no evidence."""
-        if not self.judge.checks or self._outcomes_are_noise:
+        if not self.model.verifies or self._outcomes_are_noise:
             return []
-        return self._prove(self._leads(self._swapper.scanned(self.query, counterparts, self.max_columns)))
+        return self._with_pairs(self._candidates(self._swaps.scanned(self.query, counterparts, self.max_columns)))
 
-    def _leads(self, swaps: dict[Swap, float]) -> list[Lead]:
+    def _candidates(self, swaps: dict[Swap, float]) -> list[Candidate]:
         """The swaps with their merits, the best first."""
         costs = {swap: self._cost(swap) for swap in swaps}
         sample = replace(self, rows=self.rows[:: math.ceil(len(self.rows) / _ROWS_WEIGHED)])
-        leads = []
+        candidates = []
         for swap in sorted(swaps, key=costs.__getitem__)[:_SWAPS_WEIGHED]:
             sides = sample._sides(swap)
             support = sample.support(sides, swap.columns, [swap.donor])
             rise = (support.interval[0] - support.base_rate) / (1 - support.base_rate)
-            doubt = 0 if support.general else _COST_OF_DOUBT
-            leads.append(Lead(swap, swaps[swap], sides, support.general, rise - doubt - costs[swap]))
-        return sorted(leads, key=lambda lead: -lead.merit)
+            doubt = 0 if support.general else _COST_IF_NOT_GENERAL
+            candidates.append(Candidate(swap, swaps[swap], sides, support.general, rise - doubt - costs[swap]))
+        return sorted(candidates, key=lambda candidate: -candidate.merit)
 
     def _cost(self, swap: Swap) -> float:
         """What a reader holds against a swap: its columns, a slight difference in one, and differences elsewhere."""
         donor = np.array([swap.donor])
-        least = self.bank.gaps(donor, self.query)[0, list(swap.columns)].min()
+        least = self.pool.gaps(donor, self.query)[0, list(swap.columns)].min()
         slightness = max(1 - least / _SLIGHT, 0)
         elsewhere = self._pairs.distance_elsewhere(donor, self.query, swap.columns)[0]
         return float(_COST_OF_A_COLUMN * len(swap.columns) + _COST_OF_THE_SLIGHTEST * slightness + elsewhere)
 
     def _sides(self, swap: Swap) -> tuple[Side, Side]:
         columns = list(swap.columns)
-        of_c = tuple(self.bank.numbers[swap.donor, columns].tolist())
-        of_query = tuple(self.bank.numbers[self.query, columns].tolist())
-        nominal = tuple(self.bank.encoding.nominal[columns].tolist())
+        of_c = tuple(self.pool.numbers[swap.donor, columns].tolist())
+        of_query = tuple(self.pool.numbers[self.query, columns].tolist())
+        nominal = tuple(self.pool.encoding.nominal[columns].tolist())
         values = self._values(swap.columns)
         return Side(of_c, of_query, nominal).widened(values), Side(of_query, of_c, nominal).widened(values)
 
-    def _prove(self, leads: list[Lead]) -> list[Proof]:
-        """Seek pairs for the leads in turn, until there are `k` reasons."""
-        proofs: list[Proof] = []
-        for start in range(0, len(leads), _SWAPS_A_ROUND):
-            turn = leads[start : start + _SWAPS_A_ROUND]
-            proofs += self._tested({lead: self._pairs.best(lead.swap, _PAIRS_A_SWAP + self.k) for lead in turn})
-            if len(_choose(proofs, self.k)) == self.k:
+    def _with_pairs(self, candidates: list[Candidate]) -> list[FoundReason]:
+        """Seek pairs for the candidates in turn, until there are `k` reasons."""
+        reasons: list[FoundReason] = []
+        for start in range(0, len(candidates), _SWAPS_A_ROUND):
+            turn = candidates[start : start + _SWAPS_A_ROUND]
+            reasons += self._tested(
+                {candidate: self._pairs.best(candidate.swap, _PAIRS_A_SWAP + self.k) for candidate in turn}
+            )
+            if len(_choose(reasons, self.k)) == self.k:
                 break
-        if not proofs:
+        if not reasons:
             # The columns barely turn the query, and so they fail on the rows most like it. Others may be nearer a turn.
-            last = leads[:_SWAPS_A_ROUND]
-            proofs = self._tested({lead: self._pairs.spread(lead.swap, _PAIRS_AT_LAST) for lead in last})
-        return _choose(proofs, self.k)
+            last = candidates[:_SWAPS_A_ROUND]
+            reasons = self._tested(
+                {candidate: self._pairs.spread(candidate.swap, _PAIRS_AT_LAST) for candidate in last}
+            )
+        return _choose(reasons, self.k)
 
-    def _tested(self, pairs: dict[Lead, list[Pair]]) -> list[Proof]:
-        """The pairs on which their lead's columns decide too."""
-        trials = [(lead, pair, Swap(pair.b, pair.a, lead.swap.columns)) for lead in pairs for pair in pairs[lead]]
-        passed = self._swapper.passing([swap for _, _, swap in trials])
-        return [Proof(lead, pair) for lead, pair, swap in trials if swap in passed]
+    def _tested(self, pairs: dict[Candidate, list[KnownPair]]) -> list[FoundReason]:
+        """The pairs on which their candidate's columns decide too."""
+        trials = [
+            (candidate, pair, Swap(pair.b, pair.a, candidate.swap.columns))
+            for candidate in pairs
+            for pair in pairs[candidate]
+        ]
+        passed = self._swaps.passing([swap for _, _, swap in trials])
+        return [FoundReason(candidate, pair) for candidate, pair, swap in trials if swap in passed]
 
     @cached_property
     def _outcomes_are_noise(self) -> bool:
-        """A model confirms its own reasons even if it has only memorised `y`. Then no known case is evidence."""
-        if self.y is None or not self.judge.checks or len(self.rows) < _ROWS_TO_SHOW_NOISE:
+        """A model confirms a reason even if it has only memorised `y`. Then no known case is evidence."""
+        if self.y is None or not self.model.verifies or len(self.rows) < _ROWS_TO_SHOW_NOISE:
             return False
-        return not StandIn(self.bank, self.y, self.n_classes, self.rows).matters.any()
+        return not SurrogateForest(self.pool, self.y, self.n_classes, self.rows).matters.any()
 
 
-def _choose(proofs: list[Proof], k: int) -> list[Proof]:
-    """The best proof, then the best that shares no row of its pair, and so on. New columns are preferred."""
-    chosen: list[Proof] = []
+def _choose(reasons: list[FoundReason], k: int) -> list[FoundReason]:
+    """The best reason, then the best that shares no row of its pair, and so on. New columns are preferred."""
+    chosen: list[FoundReason] = []
     named: Counter[object] = Counter()
 
-    def merit(proof: Proof) -> float:
-        repeats = named[proof.lead.swap.columns] + named[proof.lead.swap.donor]
-        return proof.lead.merit - _PAIR_WEIGHT * proof.pair.cost - _COST_OF_A_REPEAT * repeats
+    def merit(reason: FoundReason) -> float:
+        repeats = named[reason.candidate.swap.columns] + named[reason.candidate.swap.donor]
+        return reason.candidate.merit - _PAIR_WEIGHT * reason.pair.cost - _COST_OF_A_REPEAT * repeats
 
-    while proofs and len(chosen) < k:
-        best = max(proofs, key=merit)
+    while reasons and len(chosen) < k:
+        best = max(reasons, key=merit)
         chosen.append(best)
-        named.update([best.lead.swap.columns, best.lead.swap.donor])
+        named.update([best.candidate.swap.columns, best.candidate.swap.donor])
         used = {best.pair.a, best.pair.b}
-        proofs = [proof for proof in proofs if used.isdisjoint((proof.pair.a, proof.pair.b))]
+        reasons = [reason for reason in reasons if used.isdisjoint((reason.pair.a, reason.pair.b))]
     return chosen

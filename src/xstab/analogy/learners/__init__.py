@@ -1,1 +1,0 @@
-"""Classifying and ranking by analogy. These modules load scikit-learn, so import them lazily."""

@@ -1,1 +1,0 @@
-"""Explaining why one item is preferred to another."""
