@@ -43,5 +43,5 @@ def test_the_core_needs_no_extra_and_a_missing_one_names_its_command():
 
 
 def test_the_top_level_stays_small():
-    assert len(xstab.__all__) <= 31
+    assert len(xstab.__all__) <= 36
     assert all(getattr(xstab, name).__doc__ for name in xstab.__all__)

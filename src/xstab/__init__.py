@@ -21,6 +21,8 @@ from xstab.explainers import (
     SurrogateShapley,
 )
 from xstab.explainers.explain import explain
+from xstab.explainers.explain_all import explain_all
+from xstab.explainers.trees import TreeShap
 from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
@@ -41,6 +43,7 @@ __all__ = [
     "SampleShapley",
     "ShapAdapter",
     "SurrogateShapley",
+    "TreeShap",
     "XstabWarning",
     "analogical_proportion",
     "analogy",
@@ -50,6 +53,7 @@ __all__ = [
     "conditioning",
     "discrepancy",
     "explain",
+    "explain_all",
     "explain_by_analogy",
     "faithfulness",
     "features",
