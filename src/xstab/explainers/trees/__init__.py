@@ -1,5 +1,10 @@
-"""Exact Shapley values of tree ensembles."""
+"""Exact Shapley values of tree ensembles.
 
-from xstab.explainers.trees.explainer import TreeShap, UnreadableTrees, explain_many, explain_one
+`explainer` is the entry. `ensemble` reads a model through `pipeline` and one file a library into a `forest`, `engine`
+scores that, and `fitted` checks the scores against the model.
+"""
+
+from xstab.explainers.trees.explainer import TreeShap, explain_many, explain_one
+from xstab.explainers.trees.forest import UnreadableTrees
 
 __all__ = ["TreeShap", "UnreadableTrees", "explain_many", "explain_one"]

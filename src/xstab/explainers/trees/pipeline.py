@@ -17,7 +17,7 @@ from sklearn.utils import _safe_indexing
 
 from xstab._utils.checks import is_from
 from xstab._utils.tables import as_table
-from xstab.explainers.trees.libraries.protocol import Encoded, Fitted
+from xstab.explainers.trees.forest import Encoded, Fitted, UnreadableTrees
 from xstab.models.estimators.scikit_learn import wrapped
 
 # Stands for an input's name while a step names its outputs. Real names may be parts of one another.
@@ -29,6 +29,8 @@ class Lineage(NamedTuple):
 
     sources: frozenset[int]
     step: str = ""
+    #: Whether a step did not say, so that this rests on trying it with a few rows.
+    is_guessed: bool = False
 
 
 Lineages: TypeAlias = list[Lineage]
@@ -39,6 +41,16 @@ class Parts(NamedTuple):
     model: Fitted
     #: Which of that model's outputs is explained.
     column: int
+
+
+class ChosenColumns:
+    """The step by which a bag gives each member some of the columns, as an array."""
+
+    def __init__(self, places: np.ndarray) -> None:
+        self.places = places
+
+    def transform(self, rows: Encoded) -> Encoded:
+        return (rows.tocsr() if sparse.issparse(rows) else np.asarray(rows))[:, self.places]
 
 
 def taken_apart(model: Fitted, column: int) -> Parts:
@@ -65,12 +77,20 @@ def traced(steps: Sequence[Fitted], rows: Encoded) -> Lineages:
     lineages = [Lineage(frozenset({j})) for j in range(_width(rows))]
     for step in steps:
         output = _plain(step.transform(rows))
-        lineages = _chained(lineages, _traced_step(step, rows, output))
+        lineages = chained(lineages, _traced_step(step, rows, output))
         rows = output
     return lineages
 
 
+def owners_of(lineages: Lineages, owners: np.ndarray) -> np.ndarray:
+    """For each column the one feature that it is made of, or else -1. `owners` has those of the input columns."""
+    features = [set(owners[list(lineage.sources)].tolist()) for lineage in lineages]
+    return np.array([found.pop() if len(found) == 1 else -1 for found in features], int)
+
+
 def _traced_step(step: Fitted, rows: Encoded, output: Encoded) -> Lineages:
+    if isinstance(step, ChosenColumns):
+        return [Lineage(frozenset({j})) for j in step.places.tolist()]
     if isinstance(step, FrozenEstimator):
         return traced(_transforming([step.estimator]), rows)
     if isinstance(step, FeatureUnion):
@@ -79,13 +99,13 @@ def _traced_step(step: Fitted, rows: Encoded, output: Encoded) -> Lineages:
         ]
     if isinstance(step, ColumnTransformer):
         return _traced_columns(step, rows)
-    if _width(rows) == 1:
-        sources = [{0}] * _width(output)
-    elif _names_its_sources(step):
-        sources = _named_sources(step, _width(rows))
-    else:
-        sources = _tried_sources(step, rows, output)
-    return [Lineage(frozenset(found), type(step).__name__) for found in sources]
+    name = type(step).__name__
+    if isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc)):
+        return [Lineage(frozenset({j}), name) for j in range(_width(rows))]
+    if _names_its_sources(step) and np.ndim(rows) > 1:
+        return [Lineage(frozenset(found), name) for found in _named_sources(step, _width(rows))]
+    sources = [{0}] * _width(output) if _width(rows) == 1 else _tried_sources(step, rows, output)
+    return [Lineage(frozenset(found), name, is_guessed=True) for found in sources]
 
 
 def _traced_columns(step: Fitted, rows: Encoded) -> Lineages:
@@ -100,7 +120,7 @@ def _traced_columns(step: Fitted, rows: Encoded) -> Lineages:
         if place.start < place.stop:
             chosen = np.ravel(_safe_indexing(chooser, columns, axis=1)).tolist()
             given = _safe_indexing(rows, chosen[0] if np.isscalar(columns) else chosen, axis=1)
-            lineages += _chained([Lineage(frozenset({j})) for j in chosen], traced(_transforming([part]), given))
+            lineages += chained([Lineage(frozenset({j})) for j in chosen], traced(_transforming([part]), given))
     return lineages
 
 
@@ -123,14 +143,12 @@ def _named_sources(step: Fitted, width: int) -> list[set[int]]:
 
 def _tried_sources(step: Fitted, rows: Encoded, output: Encoded) -> list[set[int]]:
     """Change one column at a time, and see what moves. A column that nothing moves goes by its name or place."""
-    if isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc)):
-        return [{j} for j in range(_width(rows))]
     before = _cells(output)
     sources: list[set[int]] = [set() for _ in range(before.shape[1])]
     for j in range(_width(rows)):
         after = _cells(_plain(step.transform(_with_column_changed(rows, j))))
         if after.shape != before.shape:
-            raise ValueError(f"The columns that {type(step).__name__} makes depend on its rows. Make them fixed.")
+            raise UnreadableTrees(f"Which columns its {type(step).__name__} makes depends on the rows.")
         same = (before == after) | (pd.isna(before) & pd.isna(after))
         for moved in np.flatnonzero(~same.all(axis=0)):
             sources[moved].add(j)
@@ -159,18 +177,19 @@ def _with_column_changed(rows: Encoded, position: int) -> Encoded:
     return type(rows)(frame.to_numpy()) if sparse.issparse(rows) else frame.to_numpy(rows.dtype)
 
 
-def _chained(first: Lineages, second: Lineages) -> Lineages:
+def chained(first: Lineages, second: Lineages) -> Lineages:
     """The lineages of `second`, whose inputs have those of `first`."""
-    chained = []
-    for sources, step in second:
+    lineages = []
+    for sources, step, is_guessed in second:
         parents = [first[j] for j in sources]
+        is_guessed = is_guessed or any(parent.is_guessed for parent in parents)
         if len(parents) == 1:
-            chained.append(parents[0])
+            lineages.append(parents[0]._replace(is_guessed=is_guessed))
         elif unknown := [parent for parent in parents if not parent.sources]:
-            chained.append(unknown[0])
+            lineages.append(unknown[0])
         else:
-            chained.append(Lineage(frozenset().union(*(parent.sources for parent in parents)), step))
-    return chained
+            lineages.append(Lineage(frozenset().union(*(parent.sources for parent in parents)), step, is_guessed))
+    return lineages
 
 
 def _transforming(steps: Sequence[Fitted]) -> list[Fitted]:

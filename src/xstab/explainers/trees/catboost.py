@@ -1,7 +1,7 @@
 """CatBoost's models.
 
 A split on a category goes by hashes and statistics that only CatBoost can compute. Each such split therefore becomes
-a column of its own, after the model's, which holds the side that CatBoost sends the row to.
+an extra column, after the model's, which holds the side that CatBoost sends the row to.
 """
 
 import json
@@ -12,34 +12,27 @@ from pathlib import Path
 import catboost
 import numpy as np
 
-from xstab.explainers.trees.forest import Tree
-from xstab.explainers.trees.libraries.protocol import (
-    Encoded,
-    Fitted,
-    TreeModel,
-    by_output,
-    chosen_columns,
-)
-
-_WAYS_OUT = "Leave background out for path-dependent values, or use xstab.KernelShap()."
+from xstab.explainers.trees.forest import Encoded, Fitted, Tree, TreeModel, UnreadableTrees, by_output, chosen_columns
 
 
 def read(model: Fitted) -> TreeModel:
-    return _Model(model)
+    return _CatBoost(model)
 
 
-class _Model(TreeModel):
+class _CatBoost(TreeModel):
     def __init__(self, model: Fitted) -> None:
         self._model = model
         self._width = len(model.feature_names_)
 
-    def trees(self, output: int) -> list[Tree]:
-        scale = self._dump["scale_and_bias"][0]
+    def trees(self, column: int) -> list[Tree]:
+        scale, biases = self._dump["scale_and_bias"]
+        outputs = slice(min(column, len(biases) - 1), None, len(biases))
         if "oblivious_trees" in self._dump:
-            roots = [_unfolded(tree, len(tree["splits"] or ()), 0) for tree in self._dump["oblivious_trees"]]
-        else:
-            roots = self._dump["trees"]
-        return [self._tree(root, output, scale) for root in roots]
+            return [
+                self._symmetric_tree(tree["splits"] or [], scale * np.array(tree["leaf_values"][outputs]))
+                for tree in self._dump["oblivious_trees"]
+            ]
+        return [self._nested_tree(root, outputs.start, scale) for root in self._dump["trees"]]
 
     def numbers(self, rows: Encoded, columns: np.ndarray) -> np.ndarray:
         plain = columns < self._width
@@ -50,38 +43,39 @@ class _Model(TreeModel):
             numbers[:, ~plain] = self._model.calc_leaf_indexes(self._pool(rows))[:, trees] >> levels & 1
         return numbers
 
-    def model_columns(self, columns: np.ndarray) -> np.ndarray:
+    def input_columns(self, columns: np.ndarray) -> np.ndarray:
         return np.array([j if j < self._width else self._column_of(j - self._width) for j in columns.tolist()], int)
 
     def raw(self, rows: Encoded) -> np.ndarray:
-        return by_output(self._model.predict(self._pool(rows), prediction_type="RawFormulaVal"))
-
-    def path_dependent(self, rows: Encoded) -> np.ndarray:
-        values = self._model.get_feature_importance(self._pool(rows), type="ShapValues")
-        return values.reshape(len(values), -1, self._width + 1).swapaxes(1, 2)
+        # The base class's method, since a ranker's takes no prediction_type.
+        return by_output(catboost.CatBoost.predict(self._model, self._pool(rows), prediction_type="RawFormulaVal"))
 
     def _pool(self, rows: Encoded) -> Fitted:
-        categorical = self._model.get_cat_feature_indices()
         return catboost.Pool(
-            rows, cat_features=categorical, text_features=self._model.get_text_feature_indices() or None
+            rows,
+            cat_features=self._model.get_cat_feature_indices(),
+            text_features=self._model.get_text_feature_indices() or None,
         )
 
-    def _tree(self, root: dict[str, Fitted], output: int, scale: float) -> Tree:
+    def _symmetric_tree(self, splits: list[dict[str, Fitted]], values: np.ndarray) -> Tree:
+        """Level by level. Bit i of a leaf's number is the side that it takes at split i, so the root has the last."""
+        levels = [self._split(split) for split in [*reversed(splits), None]]
+        column, threshold, missing_left = np.repeat(levels, 2 ** np.arange(len(levels)), axis=0).T
+        nodes = np.arange(len(column))
+        left = np.where(nodes < len(values) - 1, 2 * nodes + 1, -1)
+        values = np.concatenate([np.zeros(len(values) - 1), values])
+        return Tree(left, left + 1, column.astype(int), threshold.astype(np.float32), missing_left, values)
+
+    def _nested_tree(self, root: dict[str, Fitted], output: int, scale: float) -> Tree:
         nodes = [root]
-        left = []
+        first_children = []
         for node in nodes:  # The list grows as it is read.
-            left.append(len(nodes) if "left" in node else -1)
+            first_children.append(len(nodes) if "left" in node else -1)
             nodes += [node[side] for side in ("left", "right") if side in node]
+        left = np.array(first_children)
         column, threshold, missing_left = np.array([self._split(node.get("split")) for node in nodes]).T
-        return Tree(
-            left=np.array(left),
-            right=np.array([child + 1 if child > 0 else -1 for child in left]),
-            column=column,
-            threshold=threshold.astype(np.float32),
-            missing_left=missing_left,
-            value=np.array([np.ravel(node["value"])[output] if "value" in node else 0 for node in nodes]) * scale,
-            cover=np.ones(len(nodes)),  # Only path-dependent values need it, and CatBoost computes those.
-        )
+        values = scale * np.array([np.ravel(node["value"])[output] if "value" in node else 0 for node in nodes])
+        return Tree(left, left + 1, column.astype(int), threshold.astype(np.float32), missing_left, values)
 
     def _split(self, split: dict[str, Fitted] | None) -> tuple[int, float, bool]:
         """A node's column and threshold, and whether a missing value goes left."""
@@ -91,18 +85,12 @@ class _Model(TreeModel):
             feature = self._features("float_features")[split["float_feature_index"]]
             return feature["flat_feature_index"], split["border"], feature["nan_value_treatment"] != "AsTrue"
         if "oblivious_trees" not in self._dump or split["split_type"] not in ("OneHotFeature", "OnlineCtr"):
-            raise ValueError(
-                "With a background, TreeSHAP reads CatBoost's splits on categories in symmetric trees only, and none "
-                f"on texts or embeddings. {_WAYS_OUT}"
-            )
+            raise UnreadableTrees("It splits on texts or embeddings, or on categories in trees that are not symmetric.")
         return self._width + split["split_index"], 0.5, False
 
     def _column_of(self, split_index: int) -> int:
         if (feature := self._categorical_splits[split_index]) is None:
-            raise ValueError(
-                "This CatBoost model splits on combinations of columns, for which TreeSHAP has no exact values "
-                f"against a background. Fit it with max_ctr_complexity=1. Or: {_WAYS_OUT}"
-            )
+            raise UnreadableTrees("It splits on combinations of columns, which max_ctr_complexity=1 would prevent.")
         return self._features("categorical_features")[feature]["flat_feature_index"]
 
     @cached_property
@@ -134,15 +122,3 @@ class _Model(TreeModel):
             path = Path(folder, "model.json")
             self._model.save_model(str(path), format="json")
             return json.loads(path.read_text(encoding="utf-8"))
-
-
-def _unfolded(tree: dict[str, Fitted], levels: int, leaf: int) -> dict[str, Fitted]:
-    """A symmetric tree as nested nodes. Bit i of a leaf's number is the side that it takes at split i."""
-    if not levels:
-        n_outputs = len(tree["leaf_values"]) >> len(tree["splits"] or ())
-        return {"value": tree["leaf_values"][leaf * n_outputs : (leaf + 1) * n_outputs]}
-    return {
-        "split": tree["splits"][levels - 1],
-        "left": _unfolded(tree, levels - 1, 2 * leaf),
-        "right": _unfolded(tree, levels - 1, 2 * leaf + 1),
-    }

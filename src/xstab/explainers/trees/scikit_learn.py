@@ -1,17 +1,10 @@
 """scikit-learn's trees, forests and boosting."""
 
 import numpy as np
-from sklearn import ensemble, tree
+from sklearn import dummy, ensemble, tree
 from sklearn.base import is_classifier
 
-from xstab.explainers.trees.forest import Tree
-from xstab.explainers.trees.libraries.protocol import (
-    Encoded,
-    Fitted,
-    TreeModel,
-    by_output,
-    chosen_columns,
-)
+from xstab.explainers.trees.forest import Encoded, Fitted, Tree, TreeModel, UnreadableTrees, by_output, chosen_columns
 
 
 def read(model: Fitted) -> TreeModel | None:
@@ -36,9 +29,9 @@ class _Averaged(TreeModel):
     def __init__(self, model: Fitted) -> None:
         self._model = model
 
-    def trees(self, output: int) -> list[Tree]:
+    def trees(self, column: int) -> list[Tree]:
         members = getattr(self._model, "estimators_", [self._model])
-        return [_tree(one.tree_, self._values(one.tree_.value, output) / len(members)) for one in members]
+        return [_tree(one.tree_, self._values(one.tree_.value, column) / len(members)) for one in members]
 
     def numbers(self, rows: Encoded, columns: np.ndarray) -> np.ndarray:
         return chosen_columns(rows, columns, np.float32)
@@ -48,23 +41,26 @@ class _Averaged(TreeModel):
             return by_output(self._model.predict(rows))
         probabilities = self._model.predict_proba(rows)
         if isinstance(probabilities, list):  # One array a label.
-            if set(self._model.n_classes_) != {2}:
-                raise ValueError(
-                    "TreeSHAP reads a forest of several outputs only if each has two classes. Use xstab.KernelShap()."
-                )
             return np.column_stack([label[:, 1] for label in probabilities])
-        return probabilities
+        return probabilities[:, 1:] if probabilities.shape[1] == 2 else probabilities
 
-    def _values(self, values: np.ndarray, output: int) -> np.ndarray:
+    def _values(self, values: np.ndarray, column: int) -> np.ndarray:
         """From scikit-learn's array by (node, target, class)."""
         if not is_classifier(self._model):
-            return values[:, output, 0]
-        return values[:, 0, output] if values.shape[1] == 1 else values[:, output, 1]
+            return values[:, column, 0]
+        if values.shape[1] == 1:
+            return values[:, 0, 1 if values.shape[2] == 2 else column]
+        if set(self._model.n_classes_) != {2}:
+            raise UnreadableTrees("It has several outputs, and not each has two classes.")
+        return values[:, column, 1]
 
 
 class _Boosting(_Averaged):
-    def trees(self, output: int) -> list[Tree]:
-        stages = self._model.estimators_[:, output]
+    def trees(self, column: int) -> list[Tree]:
+        start = self._model.init_
+        if not isinstance(start, str | dummy.DummyClassifier | dummy.DummyRegressor):
+            raise UnreadableTrees(f"Its trees correct an initial {type(start).__name__}.")
+        stages = self._model.estimators_[:, min(column, self._model.estimators_.shape[1] - 1)]
         return [_tree(stage.tree_, stage.tree_.value.ravel() * self._model.learning_rate) for stage in stages]
 
     def raw(self, rows: Encoded) -> np.ndarray:
@@ -75,13 +71,13 @@ class _Boosting(_Averaged):
 class _HistogramBoosting(_Averaged):
     """scikit-learn offers these trees only through private attributes."""
 
-    def trees(self, output: int) -> list[Tree]:
-        return [_histogram_tree(stage[output]) for stage in self._model._predictors]
+    def trees(self, column: int) -> list[Tree]:
+        return [_histogram_tree(stage[min(column, len(stage) - 1)]) for stage in self._model._predictors]
 
     def numbers(self, rows: Encoded, columns: np.ndarray) -> np.ndarray:
         return chosen_columns(self._model._preprocess_X(rows, reset=False), columns)
 
-    def model_columns(self, columns: np.ndarray) -> np.ndarray:
+    def input_columns(self, columns: np.ndarray) -> np.ndarray:
         if self._model.is_categorical_ is None:
             return columns
         return np.argsort(~self._model.is_categorical_, kind="stable")[columns]  # Its encoder puts categories first.
@@ -98,7 +94,6 @@ def _tree(nodes: Fitted, values: np.ndarray) -> Tree:
         threshold=nodes.threshold,
         missing_left=nodes.missing_go_to_left,
         value=values,
-        cover=nodes.weighted_n_node_samples,
     )
 
 
@@ -113,7 +108,6 @@ def _histogram_tree(predictor: Fitted) -> Tree:
         threshold=nodes["num_threshold"],
         missing_left=nodes["missing_go_to_left"],
         value=nodes["value"],
-        cover=nodes["count"],
         categories={
             node: np.flatnonzero(np.unpackbits(bitsets[nodes["bitset_idx"][node]], bitorder="little")).tolist()
             for node in np.flatnonzero(nodes["is_categorical"] & ~is_leaf).tolist()
