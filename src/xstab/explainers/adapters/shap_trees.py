@@ -148,7 +148,7 @@ def _owners(predictor: Predictor, parts: Parts, sample: Table, features: Feature
     if set(getattr(given, "columns", [0])) == set(getattr(sample, "columns", [])):
         feature_of = feature_of[sample.columns.get_indexer(given.columns)]  # type: ignore[union-attr]
     owners = []
-    for sources, step in traced(parts.steps, given):
+    for sources, step, _ in traced(parts.steps, given):
         found = sorted(set(feature_of[list(sources)].tolist()))
         if len(found) != 1:
             names = [features.names[feature] for feature in found[:6]] or "that it was given"

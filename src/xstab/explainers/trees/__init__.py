@@ -4,7 +4,7 @@
 scores that, and `fitted` checks the scores against the model.
 """
 
-from xstab.explainers.trees.explainer import TreeShap, explain_many, explain_one
+from xstab.explainers.trees.explainer import TreeShap
 from xstab.explainers.trees.forest import UnreadableTrees
 
-__all__ = ["TreeShap", "UnreadableTrees", "explain_many", "explain_one"]
+__all__ = ["TreeShap", "UnreadableTrees"]

@@ -56,7 +56,7 @@ class Engine:
         self._forest = forest
         self._players = players
         self._n_players = int(players.max(initial=-1)) + 1
-        self._background = background
+        self._background = np.ascontiguousarray(background)
         self._weights = weights
         self._n_leaves = np.add.reduceat(forest.left < 0, forest.roots)
         self._counts: dict[tuple[int, int], _Counts] = {}
@@ -131,17 +131,17 @@ def _count_bits(typing_context: object, word: numba.types.Type) -> tuple[object,
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
-@compiled(inline="always")
+@compiled()
 def _lowest_bit(word: int) -> int:
     return _count_bits(~word & (word - 1))
 
 
-@compiled(inline="always")
+@compiled()
 def _goes_left(number: float, threshold: float, missing_left: bool) -> bool:
     return (number <= threshold) | (missing_left & (number != number))
 
 
-@compiled(inline="always")
+@compiled()
 def _code_goes_left(number: float, left_codes: np.ndarray, category_row: int, missing_left: bool) -> bool:
     if 0 <= number < 8 * left_codes.shape[1]:
         return left_codes[category_row, int(number) >> 3] >> (int(number) & 7) & 1 == 1
@@ -174,7 +174,8 @@ def _start(root: int, depth: int, n_rows: int) -> _Walk:
 @compiled()
 def _descend(forest: Forest, players: np.ndarray, rows: np.ndarray, walk: _Walk, top: int) -> int:
     """Replace the node on top by its children until a leaf is there, and return its place."""
-    while forest.left[node := walk.nodes[top]] >= 0:
+    while forest.left[walk.nodes[top]] >= 0:
+        node = walk.nodes[top]
         player = players[forest.column[node]]
         length = walk.lengths[top]
         bit = 0
@@ -372,7 +373,8 @@ def _add_by_pairs(
             while forest.left[node] >= 0:
                 column = forest.column[node]
                 missing_left = forest.missing_left[node]
-                if (category_row := forest.category_row[node]) < 0:
+                category_row = forest.category_row[node]
+                if category_row < 0:
                     row_left = _goes_left(rows[column, row], forest.threshold[node], missing_left)
                     other_left = _goes_left(background[column, other], forest.threshold[node], missing_left)
                 else:

@@ -56,7 +56,7 @@ def ensemble_of(estimator: Fitted, column: int, reader: Callable[[Fitted], TreeM
     """`reader` is `tree_model`, or a cache of it."""
     steps, model, column = taken_apart(estimator, column)
     inner: Ensemble
-    if summands := _summands(model):
+    if summands := summands_of(model):
         inner = _Sum([(weight, ensemble_of(member, column, reader)) for weight, member in summands])
     else:
         inner = _Single(reader(model), column)
@@ -75,7 +75,7 @@ def tree_model(model: Fitted) -> TreeModel:
     return found
 
 
-def _summands(model: Fitted) -> list[tuple[float, Fitted]]:
+def summands_of(model: Fitted) -> list[tuple[float, Fitted]]:
     """The weighted members, if the model has any. Whether its output is their sum is checked later."""
     if isinstance(model, BaggingClassifier | BaggingRegressor):
         members = zip(model.estimators_, model.estimators_features_, strict=True)

@@ -1,6 +1,5 @@
 """The explainer for tree ensembles."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,11 +65,3 @@ class TreeShap(TableExplainer):
 
         Game(predictor, features, 0).require_background()
         return fitted.table_scores(predictor, features, rows, labels)
-
-
-def explain_one(game: Game, model_output: str) -> Estimate:
-    return TreeShap().explain(game, np.random.default_rng(0))
-
-
-def explain_many(games: Sequence[Game], model_output: str) -> list[Estimate]:
-    return [explain_one(game, model_output) for game in games]

@@ -157,7 +157,6 @@ class FittedTrees:
         self._model = model
         self._ensemble = ensemble_of(model.estimator, column, model.reader)
         self.forest = Forest.of(self._ensemble.trees)
-        self._ensemble.trees.clear()  # The forest holds them now.
         self._reach = self.forest.reach
         self._scorers: dict[bytes, _Scorer] = {}
 
@@ -196,7 +195,8 @@ class FittedTrees:
         numbers, raw = self._ensemble.read(inputs_for(self._model.estimator, rows))
         if not self._leads_to(self._link, raw, self._model.predictions(rows)):
             raise UnreadableTrees("For some rows, its predictions do not follow from the sum of its trees.")
-        return Rows(np.ascontiguousarray(numbers), raw[:, self._output])
+        # numba would compile anew for another layout, or for a view that is read-only.
+        return Rows(np.require(numbers, requirements="CW"), raw[:, self._output])
 
     def tolerance(self, raw: np.ndarray) -> np.ndarray:
         """How far rounding can move each raw output. An offset widens it only by what the model itself then loses."""
