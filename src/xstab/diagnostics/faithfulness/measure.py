@@ -123,7 +123,7 @@ def faithfulness(
         scores, scale = _scores(game, explanation)
         k = min(k, game.n_features)
         plan, notes = _plan(game, k, max_masks, stream(seed, 0))
-        curves = _own_curves(plan, scores, stream(seed, 1))
+        curves = _explanation_curves(plan, scores, stream(seed, 1))
         drops = plan.values(np.ones((1, game.n_features), bool)) - plan.values(plan.masks)
 
     infidelity = float(np.mean((~plan.masks @ scores - drops) ** 2))
@@ -216,7 +216,7 @@ def _plan(game: Game, k: int, max_masks: int | None, rng: np.random.Generator) -
     return _Plan(removal, counts, random, masks, bounds, exact=False), notes
 
 
-def _own_curves(plan: _Plan, scores: np.ndarray, rng: np.random.Generator) -> Curves:
+def _explanation_curves(plan: _Plan, scores: np.ndarray, rng: np.random.Generator) -> Curves:
     """The mean over several ways to break ties, so that the order of the features does not stand in for a score."""
     keys = rng.random((_FREE_RANKINGS if plan.exact else _TIE_BREAKS // 2, len(scores)))
     places = np.unique(places_of(scores, np.concatenate([keys, -keys])), axis=0)
@@ -275,10 +275,10 @@ def for_audit(
     removal = Removal(game, max_rows, rng)
     places = places_of(scores, rng.random(n_features))
     curves = both_ways(removal, np.concatenate([places, random_places(n_random, n_features, rng)]), counts)
-    own = curves.part(slice(len(scores)))
+    explained = curves.part(slice(len(scores)))
     random = curves.part(slice(len(scores), None))
 
-    figures = own.summaries(k) | {"faithfulness": own.gains, "beats_random": own.share_beaten(random)}
+    figures = explained.summaries(k) | {"faithfulness": explained.gains, "beats_random": explained.share_beaten(random)}
     for name, value in random.pooled().summaries(k).items():
         figures[f"random_{name}"] = np.repeat(value, len(scores))
     return figures

@@ -1,4 +1,4 @@
-"""The edits on offer: the candidates, or those of the input's own noise."""
+"""The edits on offer: the candidates, or those of the input's default noise."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def offered(candidates: Candidates, features: Features) -> list[list[object]]:
     distinct: list[dict[object, None]] = [{} for _ in features.names]
     for slot, offer in zip(slots, offers, strict=True):
         distinct[slot.feature].update(dict.fromkeys(map(slot.filled, _listed(offer))))
-    contents = [[content for content in own if _is_new(content, j, features)] for j, own in enumerate(distinct)]
+    contents = [[content for content in found if _is_new(content, j, features)] for j, found in enumerate(distinct)]
     if not any(contents):
         raise ValueError(
             f"candidates offers nothing new for any of {[slot.word for slot in slots[:10]]}. "
@@ -210,7 +210,7 @@ class Replacements(Edits):
 
     def __init__(self, features: Features, contents: Sequence[Sequence[object]], max_edits: int) -> None:
         self._features = features
-        self._edits = [(feature, content) for feature, own in enumerate(contents) for content in own]
+        self._edits = [(feature, content) for feature, offers in enumerate(contents) for content in offers]
         self.space = EditSpace(np.array([feature for feature, _ in self._edits], int), max_edits)
 
     def apply(self, edits: EditSet) -> Features:
@@ -250,7 +250,7 @@ def edits_for(
         level = noise.default_level(game.predictor)
     if hasattr(noise, "neighbours"):
         near = noise.neighbours(features, level, game.predictor)
-        contents = [[*own, *more] for own, more in zip(contents, near, strict=True)]
+        contents = [[*given, *more] for given, more in zip(contents, near, strict=True)]
         return Replacements(features, contents, max_edits or (game.n_features if level_is_size else _FEW_EDITS))
     if candidates is not None or max_edits is not None:
         raise ValueError(f"The input's noise, {noise!r}, moves all of it at once. Leave out max_edits and candidates.")

@@ -1,6 +1,6 @@
 """Which set of edits to explain next.
 
-Each edit, and each pair of edits, is taken to add its own shift to the scores. A Bayesian regression learns the shifts
+Each edit, and each pair of edits, is taken to add a shift to the scores. A Bayesian regression learns the shifts
 from the sets that were explained, starting from cheap hints. The set with the greatest expected improvement comes next.
 """
 
@@ -20,14 +20,14 @@ _MOST_ROWS = 4
 # Beyond this many edits, building their inputs takes longer than the hints are worth.
 _MOST_EDITS = 2000
 # An edit that did nothing under the few masks may still act under others.
-_LEAST_DOUBT = 0.2
+_LEAST_ERROR = 0.2
 
 
 class Hints(NamedTuple):
     """How each edit is expected to shift the scores, and the size of the error in that."""
 
     shifts: np.ndarray  # (edit, feature)
-    doubts: np.ndarray  # (edit,)
+    errors: np.ndarray  # (edit,)
 
 
 def hints_for(game: Game, edits: Edits, scores: np.ndarray, max_queries: int, seed: int) -> Hints:
@@ -59,11 +59,11 @@ def hints_for(game: Game, edits: Edits, scores: np.ndarray, max_queries: int, se
     hinted = ~np.isnan(sizes)
     typical = sizes[hinted].mean() if hinted.any() else 0.0
     typical = typical or np.abs(scores).mean() or 1.0
-    return Hints(shifts, np.where(hinted, sizes + _LEAST_DOUBT * typical, typical))
+    return Hints(shifts, np.where(hinted, sizes + _LEAST_ERROR * typical, typical))
 
 
 def _shift(changes: np.ndarray, feature: int, scores: np.ndarray) -> np.ndarray:
-    """The feature's own score moves by the mean change. The others share what is left of the change in the output."""
+    """The feature's score moves by the mean change. The others share what is left of the change in the output."""
     shares = np.abs(scores)
     shares[feature] = 0
     shift = (changes[0] - changes.mean()) * shares / (shares.sum() or 1)
@@ -83,7 +83,7 @@ _FEWEST_TO_TUNE = 12
 
 
 class _Strength(NamedTuple):
-    """The variance of what two edits do jointly, and of all that is left, as shares of that of edits' own shifts."""
+    """The variance of what two edits do jointly, and of all that is left, as shares of that of single edits' shifts."""
 
     pairs: float
     rest: float
@@ -94,20 +94,20 @@ _STRENGTHS = [_Strength(pairs, rest) for pairs in (0.0, 0.02, 0.2) for rest in (
 
 
 class Guide:
-    """`damage` takes scores, one row a candidate, and says how far each is from `clean`."""
+    """`distance` takes scores, one row a candidate, and says how far each is from `clean`."""
 
     def __init__(
         self,
         space: EditSpace,
         clean: np.ndarray,
         hints: Hints,
-        damage: Callable[[np.ndarray], np.ndarray],
+        distance: Callable[[np.ndarray], np.ndarray],
         rng: np.random.Generator,
     ) -> None:
         self._space = space
         self._clean = np.nan_to_num(clean)
         self._hints = hints
-        self._damage = damage
+        self._distance = distance
         self._rng = rng
         self._whole = list(space) if space.size <= _WHOLE_SPACE else None
 
@@ -115,44 +115,44 @@ class Guide:
         """Sets that are neither `explained` nor `refused`, the most promising first."""
         sets = list(explained)
         scores = np.nan_to_num(np.reshape(list(explained.values()), (len(sets), len(self._clean))))
-        belief = _Belief(self._space.members(sets), scores - self._clean, self._hints)
-        damages = self._damage(scores)
-        leader = sets[int(damages.argmax())] if sets else frozenset()
+        posterior = _Posterior(self._space.members(sets), scores - self._clean, self._hints)
+        distances = self._distance(scores)
+        leader = sets[int(distances.argmax())] if sets else frozenset()
 
-        pool = self._whole or self._climb(leader, belief)
+        pool = self._whole or self._climb(leader, posterior)
         pool = [edits for edits in pool if edits not in explained and edits not in refused]
         if not pool:
             return []
-        pool = [pool[i] for i in np.argsort(-self._expected(pool, belief), kind="stable")]
+        pool = [pool[i] for i in np.argsort(-self._expected(pool, posterior), kind="stable")]
         shortlist = pool[:_SHORTLIST]
-        draws = self._clean + belief.draw(self._space.members(shortlist), self._rng)
-        outcomes = self._damage(draws.reshape(-1, len(self._clean))).reshape(_DRAWS, -1)
-        gains = (outcomes - damages.max(initial=outcomes.min())).clip(min=0).mean(axis=0)
+        draws = self._clean + posterior.draw(self._space.members(shortlist), self._rng)
+        outcomes = self._distance(draws.reshape(-1, len(self._clean))).reshape(_DRAWS, -1)
+        gains = (outcomes - distances.max(initial=outcomes.min())).clip(min=0).mean(axis=0)
         return [shortlist[i] for i in np.lexsort((-outcomes.mean(axis=0), -gains))] + pool[_SHORTLIST:]
 
-    def _expected(self, sets: list[EditSet], belief: "_Belief") -> np.ndarray:
-        return self._damage(self._clean + belief.mean(self._space.members(sets)))
+    def _expected(self, sets: list[EditSet], posterior: "_Posterior") -> np.ndarray:
+        return self._distance(self._clean + posterior.mean(self._space.members(sets)))
 
-    def _climb(self, start: EditSet, belief: "_Belief") -> list[EditSet]:
+    def _climb(self, start: EditSet, posterior: "_Posterior") -> list[EditSet]:
         """The sets met on the way up from the best so far, single edits, and random sets."""
-        shifts = belief.shifts
+        shifts = posterior.shifts
         sizes = np.linalg.norm(shifts, axis=1) * self._rng.exponential(size=len(shifts))  # Small ones get a chance too.
         additions = np.argsort(-sizes)[:_MOST_ADDITIONS].tolist()
         met = [frozenset([edit]) for edit in additions]
         met += [self._space.draw(self._rng) for _ in range(_RANDOM_SETS)]
         for _ in range(_CLIMBS):
             nearby = self._space.neighbours(start, additions, self._rng)
-            start = nearby[int(self._expected(nearby, belief).argmax())]
+            start = nearby[int(self._expected(nearby, posterior).argmax())]
             met += nearby
         return list(dict.fromkeys(met))
 
 
-class _Belief:
+class _Posterior:
     """The posterior of the changes, given the `changes` in the scores under the sets in `members`."""
 
     def __init__(self, members: np.ndarray, changes: np.ndarray, hints: Hints) -> None:
         self._members = members
-        self._variances = hints.doubts**2
+        self._variances = hints.errors**2
         # The hints count as one more observation, of a scale of 1. Their scale need not be the explainer's.
         hinted = members @ hints.shifts
         weight = np.mean(np.sum(hints.shifts**2, axis=1)) or 1.0
@@ -161,10 +161,10 @@ class _Belief:
 
         # The first few sets cannot tell how much the edits interact.
         strengths = _STRENGTHS if len(members) >= _FEWEST_TO_TUNE else _STRENGTHS[:1]
-        self._strength = min(strengths, key=lambda strength: self._surprise(strength, residuals))
+        self._strength = min(strengths, key=lambda strength: self._deviance(strength, residuals))
         self._inverse = np.linalg.inv(self._among_known(self._strength))
         self._weights = self._inverse @ residuals
-        #: Each edit's own shift, without what it does jointly with others.
+        #: Each edit's shift, without what it does jointly with others.
         self.shifts = self._prior + (members * self._variances).T @ self._weights
         # How wrong the hints have been for each feature, again with one imagined observation.
         misfit = np.sum(residuals * self._weights, axis=0)
@@ -177,13 +177,13 @@ class _Belief:
     def draw(self, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Changes in the scores by (draw, set, feature). Each set's are right alone, not jointly with the others'."""
         shared = self._covariance(members, self._strength)
-        own = self._kernel(members @ self._variances, members @ self._variances**2, self._strength)
-        variances = (own - np.sum(shared @ self._inverse * shared, axis=1)).clip(min=0)
+        prior = self._kernel(members @ self._variances, members @ self._variances**2, self._strength)
+        variances = (prior - np.sum(shared @ self._inverse * shared, axis=1)).clip(min=0)
         variances += self._unlearnable(members, self._strength)
         noise = rng.standard_normal((_DRAWS, 1, len(self._scales))) * self._scales
         return self.mean(members) + np.sqrt(variances)[:, None] * noise
 
-    def _surprise(self, strength: _Strength, residuals: np.ndarray) -> float:
+    def _deviance(self, strength: _Strength, residuals: np.ndarray) -> float:
         """Twice the negative log-likelihood, with each feature's scale fitted."""
         covariance = self._among_known(strength)
         misfits = np.sum(residuals * np.linalg.solve(covariance, residuals), axis=0)

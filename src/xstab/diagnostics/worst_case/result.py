@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from xstab._utils.types import Input
 from xstab.display import html, plots
@@ -29,7 +30,7 @@ class WorstCase:
         The edited input: a text, a pair, an image, or a row as a Series or an array. It is unedited if no edit
         keeps the prediction.
     before, after : Explanation
-        Those of the original and the edited input, each with a seed of its own that the search did not use.
+        Those of the original and the edited input, each with a separate seed that the search did not use.
     discrepancy : Discrepancy
         Between `before` and `after`, by position. Of the pairs of seeds that were measured, it is the median.
     reseed : Discrepancy
@@ -104,19 +105,17 @@ class WorstCase:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        parts = [html.paragraphs([self._title(), *self._findings()])]
+        view = _view(self.before)
         notes = [*self._omitted(), self._coverage()]
-        if not _view(self.before).lists_scores:
-            for heading, side in (("Before", self.before), ("After", self.after)):
-                parts.append(f"<h3>{heading}</h3>{_view(side).html(side.values, side.stderr)}")
-            notes.insert(0, _view(self.before).legend(self.before.class_title))
-        return html.view(*parts, self._html_table(), html.paragraphs(notes, "note"))
-
-    def _html_table(self) -> str:
-        listed = self._listed()
-        rows = ["".join(f'<th class="name">{title}</th>' for title in listed.columns)]
-        rows += ["".join(f'<td class="name">{html.escape(cell)}</td>' for cell in row) for row in listed.to_numpy()]
-        return f'<table class="scores">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+        drawn = {}
+        if not view.lists_scores:
+            sides = {"Before": self.before, "After": self.after}
+            drawn = {title: Markup(_view(side).html(side.values, side.stderr)) for title, side in sides.items()}
+            notes.insert(0, view.legend(self.before.class_title))
+        findings = [self._title(), *self._findings()]
+        return html.view(
+            html.render("worst_case.html", findings=findings, drawn=drawn, table=self._listed(), notes=notes)
+        )
 
     def _listed(self) -> pd.DataFrame:
         """The features that matter most on either side, as text, in the order of their first rank."""

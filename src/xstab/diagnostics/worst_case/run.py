@@ -12,8 +12,8 @@ from xstab.diagnostics.worst_case.result import WorstCase
 from xstab.diagnostics.worst_case.search import (
     SEARCH_SEED,
     Baseline,
-    Holds,
-    Ruler,
+    KeepsPrediction,
+    Objective,
     Search,
     Seeded,
     affordable_default,
@@ -118,7 +118,7 @@ def worst_case(
     from tqdm import tqdm
 
     measures = [name for name in MEASURES if name != "chance_overlap"]
-    ruler = Ruler(one_of("measure", measure, measures), whole_number("k", k), one_of("by", by, RANKINGS))
+    objective = Objective(one_of("measure", measure, measures), whole_number("k", k), one_of("by", by, RANKINGS))
     _check_limits(max_edits, max_queries, level)
     seed = as_seed(rng)
     predictor = as_predictor(model)
@@ -128,10 +128,10 @@ def worst_case(
         edits = edits_for(game, candidates, max_edits, level, seed)
         if not edits.space.size:
             raise ValueError("No feature of this input can be edited within level. Raise level, or pass candidates=.")
-        # The case's own wrapper would hand a function the user's input in place of each edited one.
+        # The case's wrapper would hand a function the user's input in place of each edited one.
         chosen = affordable_default(game, case.explainer, max_queries) if explainer is None else as_explainer(explainer)
         seeded = Seeded(chosen, seed)
-        holds = Holds(game)
+        keeps_prediction = KeepsPrediction(game)
         baseline = baseline_of(game, seeded, max_queries, case.n_queries)
         allowed = baseline.max_queries - baseline.reserve
         with tqdm(total=allowed, disable=not progress, **_BAR) as bar:
@@ -140,7 +140,9 @@ def worst_case(
                 bar.update(min(case.n_queries, allowed) - bar.n)
                 return allowed - case.n_queries
 
-            search = Search(game, edits, seeded.explain, baseline.searched, ruler, holds, baseline.cost, queries_left)
+            search = Search(
+                game, edits, seeded.explain, baseline.searched, objective, keeps_prediction, baseline.cost, queries_left
+            )
             winner = search.run(_MOST_ENUMERATED if max_queries else _MOST_ENUMERATED_BY_DEFAULT, seed)
         if winner is None:
             warn("Every edit that was tried changes the prediction. Offer smaller edits, or a lower level.")
@@ -152,7 +154,7 @@ def worst_case(
                 number: search.explained[winner] if number == SEARCH_SEED else seeded.explain(worst, number)
                 for number in baseline.fresh
             }
-        result = _judged(game, worst, baseline, after, search, ruler, case.n_queries)
+        result = _judged(game, worst, baseline, after, search, objective, case.n_queries)
     for message in sorted(warnings):
         warn(message)
     return result
@@ -172,10 +174,10 @@ def _judged(
     baseline: Baseline,
     by_seed: dict[int, Explanation],
     search: Search,
-    ruler: Ruler,
+    objective: Objective,
     n_queries: int,
 ) -> WorstCase:
-    first, second, beyond_reseed = baseline.median_pair(by_seed, ruler)
+    first, second, beyond_reseed = baseline.median_pair(by_seed, objective)
     before = baseline.fresh[first]
     after = by_seed[second]
     edited = game.features.differs_from(worst.features)[game.features.given_order]
@@ -184,12 +186,12 @@ def _judged(
         x=worst.features.x,
         before=before,
         after=after,
-        discrepancy=ruler.compare(before.values, after.values),
-        reseed=ruler.compare(before.values, baseline.fresh[second].values),
-        untouched=ruler.compare(before.values[others], after.values[others]) if others.sum() > 1 else None,
+        discrepancy=objective.compare(before.values, after.values),
+        reseed=objective.compare(before.values, baseline.fresh[second].values),
+        untouched=objective.compare(before.values[others], after.values[others]) if others.sum() > 1 else None,
         beyond_reseed=beyond_reseed,
         edited=edited,
-        measure=ruler.measure,
+        measure=objective.measure,
         n_tried=len(search.explained) + len(search.refused),
         n_flipped=len(search.refused),
         exhaustive=search.is_exhaustive,

@@ -35,22 +35,20 @@ _REFERENCE_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Ruler:
+class Objective:
     """One of the measures of `discrepancy`, with its options."""
 
     measure: str
     k: int
     by: str
 
-    def damage(self, clean: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def distance(self, clean: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """How far each row of `scores` is from `clean`. Higher is further, and undefined is least."""
         clean = np.broadcast_to(clean, scores.shape)
-        distance = np.nan_to_num(
-            rowwise.relative_l2(np.nan_to_num(clean), np.nan_to_num(scores)), posinf=1 / _TIE_BREAK
-        )
+        l2 = np.nan_to_num(rowwise.relative_l2(np.nan_to_num(clean), np.nan_to_num(scores)), posinf=1 / _TIE_BREAK)
         if self.measure == "relative_l2":
-            return distance
-        return np.nan_to_num(1 - self._agreement(clean, scores)) + _TIE_BREAK * np.tanh(distance)
+            return l2
+        return np.nan_to_num(1 - self._agreement(clean, scores)) + _TIE_BREAK * np.tanh(l2)
 
     def compare(self, before: np.ndarray, after: np.ndarray) -> Discrepancy:
         return discrepancy(before, after, k=self.k, by=self.by)
@@ -62,7 +60,7 @@ class Ruler:
         return rowwise.count_pairs(*(rowwise.ranking_keys(side, self.by) for side in (clean, scores))).kendall_tau
 
 
-class Holds:
+class KeepsPrediction:
     """Whether an edited input keeps the prediction."""
 
     def __init__(self, game: Game) -> None:
@@ -92,8 +90,8 @@ class Search:
         edits: Edits,
         explain: Callable[[Game], Explanation],
         baseline: Explanation,
-        ruler: Ruler,
-        holds: Holds,
+        objective: Objective,
+        keeps_prediction: KeepsPrediction,
         cost: int,
         queries_left: Callable[[], int],
     ) -> None:
@@ -101,8 +99,8 @@ class Search:
         self._edits = edits
         self._explain = explain
         self._clean = self._in_game_order(baseline)
-        self._damage = partial(ruler.damage, self._clean)
-        self._holds = holds
+        self._distance = partial(objective.distance, self._clean)
+        self._keeps_prediction = keeps_prediction
         self._cost = cost + 1  # And one query to see that the prediction holds.
         self._queries_left = queries_left
         self.explained: dict[EditSet, Explanation] = {}
@@ -122,9 +120,9 @@ class Search:
         if not self.explained:
             return None
         sets = list(self.explained)
-        damages = self._damage(np.array(list(self._scores().values())))
-        worst = np.flatnonzero(damages >= damages.max() - 2 * _TIE_BREAK)
-        return sets[max(worst, key=lambda i: (-len(sets[i]), damages[i]))]
+        distances = self._distance(np.array(list(self._scores().values())))
+        worst = np.flatnonzero(distances >= distances.max() - 2 * _TIE_BREAK)
+        return sets[max(worst, key=lambda i: (-len(sets[i]), distances[i]))]
 
     def _scores(self) -> dict[EditSet, np.ndarray]:
         return {edits: self._in_game_order(explanation) for edits, explanation in self.explained.items()}
@@ -135,7 +133,7 @@ class Search:
     def _follow_guide(self, seed: int) -> None:
         for_hints = min(int(_HINT_SHARE * self._queries_left()), self._queries_left() - self._cost)
         hints = hints_for(self._game, self._edits, np.nan_to_num(self._clean), for_hints, seed)
-        guide = Guide(self._edits.space, self._clean, hints, self._damage, stream(seed, 0))
+        guide = Guide(self._edits.space, self._clean, hints, self._distance, stream(seed, 0))
         while (
             self._queries_left() >= self._cost
             and len(self.explained) < _MOST_GUIDED
@@ -152,7 +150,7 @@ class Search:
             if len(self.explained) == goal or self._queries_left() < self._cost:
                 return
             edited = self._edits.apply(edits)
-            if self._holds(edited):
+            if self._keeps_prediction(edited):
                 self.explained[edits] = self._explain(replace(self._game, features=edited))
                 self._cost = max(self._cost, self.explained[edits].n_queries + 1)
             else:
@@ -168,8 +166,8 @@ _AMPLE_EXPLANATIONS = 24
 # The original and one edit, each under one seed, or under the search's and two fresh ones.
 _FEWEST_IF_SEEDLESS = 2
 _FEWEST_IF_SEEDED = 6
-# Damages closer than this differ by round-off.
-_SAME_DAMAGE = 1e-6
+# Distances closer than this differ by round-off.
+_SAME_DISTANCE = 1e-6
 
 
 class Seeded(NamedTuple):
@@ -196,15 +194,18 @@ class Baseline(NamedTuple):
         """The queries that judging the winner takes."""
         return self.cost * len(self.fresh.keys() - {SEARCH_SEED})
 
-    def median_pair(self, after: dict[int, Explanation], ruler: Ruler) -> tuple[int, int, bool]:
-        """The two seeds under which the edit does its median damage, and whether it exceeds reseeding under all."""
+    def median_pair(self, after: dict[int, Explanation], objective: Objective) -> tuple[int, int, bool]:
+        """The two seeds under which the edit moves the scores by its median distance, and whether it exceeds reseeding under all."""
         pairs = list(permutations(self.fresh, 2)) or [(SEARCH_SEED, SEARCH_SEED)]
         by_edit, by_seed = np.transpose(
-            [ruler.damage(self.fresh[a].values, np.array([after[b].values, self.fresh[b].values])) for a, b in pairs]
+            [
+                objective.distance(self.fresh[a].values, np.array([after[b].values, self.fresh[b].values]))
+                for a, b in pairs
+            ]
         )
         median = by_edit.argsort(kind="stable")[(len(pairs) - 1) // 2]
         first, second = pairs[median]
-        return first, second, bool((by_edit > by_seed + _SAME_DAMAGE).all())
+        return first, second, bool((by_edit > by_seed + _SAME_DISTANCE).all())
 
 
 def affordable_default(game: Game, usual: Explainer, max_queries: int | None) -> Explainer:
