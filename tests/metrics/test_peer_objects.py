@@ -106,14 +106,13 @@ def test_the_only_class_of_a_lime_explanation_is_used():
     assert list(only.local_exp) == [0]
     assert agree(discrepancy(only, only), 3)
     assert agree(discrepancy(only, shap_of(["not good film"])), 3)
-    with pytest.raises(ValueError, match="different classes: 0 and 1"):
-        discrepancy(ours("not good film", label=None), lime_of("not good film"))
+    assert agree(discrepancy(ours("not good film", label=None), lime_of("not good film")), 3)
 
 
-def test_several_classes_need_a_label():
+def test_beside_bare_scores_several_classes_need_a_label():
     both = lime_of("not fun", {"labels": (0, 1)}, class_names=["bad", "fine"])
     with pytest.raises(ValueError, match=r"\[0 \('bad'\), 1 \('fine'\)\]. Say which with label="):
-        discrepancy(both, shap_of(["not fun"]))
+        discrepancy(both, [0.2, -0.18])
     for label, sign in [(0, -1), ("fine", 1)]:
         assert agree(discrepancy(both, [-0.2 * sign, 0.18 * sign], label=label), 2)
         assert agree(discrepancy(shap_of(["not fun"]), both, label=label), 2)

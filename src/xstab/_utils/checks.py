@@ -22,7 +22,7 @@ class XstabWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, pointing at the user's own line however deep the call is."""
+    """Warn, pointing at the user's line however deep the call is."""
     if (held := _held.get()) is not None:
         held.add(message)
         return

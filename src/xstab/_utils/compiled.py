@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def compiled(**options: object) -> Callable[[Function], Function]:
-    """`njit` without the GIL. The cache notices changes only in the function's own file."""
+    """`njit` without the GIL. The cache notices changes only in the function's file."""
 
     def compile_(function: Function) -> Function:
         try:

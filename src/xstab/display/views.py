@@ -135,7 +135,7 @@ class ImageView(View):
         return ax
 
     def _tinted(self, scores: np.ndarray) -> np.ndarray:
-        """The picture in pale grey, so that its own colours are not taken for scores, under the tints."""
+        """The picture in pale grey, so that its colours are not taken for scores, under the tints."""
         segments = _decoded(self.segments)
         grey = (_decoded(self.picture).mean(axis=2, keepdims=True) * 2 + 255) / 3
         opacity = _OPACITY * np.abs(np.nan_to_num(scores))[segments, None] / html.largest_magnitude(scores)

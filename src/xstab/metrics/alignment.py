@@ -38,7 +38,7 @@ def with_names_restored(scores: Scores, other: Scores) -> Scores:
 
 
 def as_original_columns(encoded: Scores, original: Scores) -> Scores | None:
-    """`encoded` under the names of the columns that a pipeline made its own of, if it is such a table.
+    """`encoded` under the names of the columns that a pipeline encoded, if it is such a table.
 
     scikit-learn and pandas name a new column "step__column_category", with either end optional.
     """
@@ -46,7 +46,7 @@ def as_original_columns(encoded: Scores, original: Scores) -> Scores | None:
         return None
     known = set(original.names)
     given = set(encoded.names)
-    # A column that is there as it is was not encoded, so "age_group" beside "age" is a column of its own.
+    # A column that is there as it is was not encoded, so "age_group" beside "age" is a separate column.
     stems = sorted(known - given, key=len, reverse=True)
     names = [name if name in known else _original(name, stems) for name in encoded.names]
     if given <= known or None in names or original.repeats or encoded.repeats:

@@ -1,7 +1,8 @@
 """How far two batches of explanations differ."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,65 +14,129 @@ from xstab._utils.checks import holding_warnings, is_from, one_of, warn, whole_n
 from xstab._utils.tables import as_table, check_same_order, is_frame
 from xstab._utils.types import Attributions, Label
 from xstab.display import html
+from xstab.display.words import percent
 from xstab.metrics import rowwise
-from xstab.metrics.comparison import MEASURES, Pair, Side, measure_many, paired, read_sides
+from xstab.metrics.comparison import MEASURES, OTHER_CLASS, Pair, Side, measure_many, paired, read_sides, target_of
 from xstab.metrics.measures import RANKINGS
 from xstab.metrics.peers import shap
 from xstab.metrics.pooling import POOLED, Comparisons, compare, pool
-from xstab.metrics.reading import is_ours, read
-from xstab.metrics.scores import UNSTATED, Class, PeerObject, Scores, as_numbers
+from xstab.metrics.reading import is_our_batch, is_ours, of_class, read
+from xstab.metrics.scores import UNSTATED, Class, DifferentClasses, PeerObject, Scores, are_opposites, as_numbers
+
+_SEGMENT = "segment"
+_SAME_CLASS = "Explain b for the classes of a, as in explain_all(..., label=a.labels)."
+_UNPAIRED = "For two batches of different inputs, such as two months, use xstab.metrics.drift."
 
 
-class _Batch(NamedTuple):
-    """Either one matrix a class, or the inputs' own explanations."""
+class ScoreBatch(NamedTuple):
+    """Either one matrix a class, or the inputs' explanations."""
 
-    source: Attributions
+    source: PeerObject
     size: int
     table: Mapping[Class, Scores] | None = None
-    items: list[Attributions] | None = None
+    items: Sequence[Attributions] | None = None
     #: The inputs' labels, if they have any beyond their positions.
     labels: pd.Index | None = None
+    #: For a table, the column of each row's predicted or explained class, if the batch says.
+    targets: np.ndarray | None = None
 
     def side(self, row: int, label: Label) -> Side:
         if self.items is not None:
             return Side(self.items[row], read(self.items[row], class_axis=label is not None))
-        if self.table is None:
+        if self.table is None or is_from(self.source, "shap"):
             return Side(self.source, shap.read_input(self.source, row))
-        return Side(self.source, {one: replace(rows, values=rows.values[row]) for one, rows in self.table.items()})
+        source, covered = self.rows(row)
+        if is_our_batch(source):  # By its probability, the other side's class is recognised.
+            covered = {one: replace(scores, probability=source.predictions[row]) for one, scores in covered.items()}
+        return Side(source, covered)
+
+    def rows(self, rows: np.ndarray | int) -> Side:
+        """Some rows of the table, which have the same target."""
+        table = dict(self.table or {})
+        target = None
+        if self.targets is not None:
+            column = np.ravel(self.targets[rows])[0]
+            target = next(one for one in table if one.column == column)
+        if is_our_batch(self.source):  # Each row has the scores of its target alone.
+            table = {one: scores for one, scores in table.items() if one == target}
+        covered = {one: replace(scores, values=scores.values[rows], target=target) for one, scores in table.items()}
+        return Side(self.source, covered)
+
+    @property
+    def is_unsigned_shap(self) -> bool:
+        """Whether it is shap's single output, whose class shows only in what each row adds up to."""
+        return is_from(self.source, "shap") and list(self.table or ()) == [UNSTATED]
 
 
-def pairs_of(a: Attributions, b: Attributions, label: Label) -> tuple[list[Pair], pd.Index]:
-    """The pairs, each of one input or of all, and the inputs' labels."""
-    first = _read(a, "a")
-    if first.labels is not None and isinstance(b, pd.DataFrame | pd.Series):
-        b = _in_order_of(first.labels, b)
-    second = _read(b, "b")
+class _Paired(NamedTuple):
+    """The scores of the inputs at some `positions`. There is no `pair` where the sides have no class in common."""
+
+    positions: np.ndarray
+    pair: Pair | None
+
+
+def _pairs_of(a: Attributions, b: Attributions, label: Label) -> tuple[list[_Paired], pd.Index]:
+    """The pairs, each of one input or of many, and the inputs' labels."""
+    first = read_batch(a, "a")
+    second = read_batch(b, "b")
     if first.size != second.size:
-        raise ValueError(f"a has {first.size} explanations and b has {second.size}. Pass the same inputs in both.")
+        raise ValueError(f"a has {first.size} explanations and b has {second.size}. Pass the same inputs. {_UNPAIRED}")
     index = next((one.labels for one in (first, second) if one.labels is not None), pd.RangeIndex(first.size))
-    if first.table is not None and second.table is not None:
-        return [paired(Side(a, first.table), Side(b, second.table), label, columns_may_differ=True)], index
+    order = _order_of(index, second.labels)
 
-    pairs = []
-    for row in range(first.size):
+    has_targets = first.targets is not None or second.targets is not None
+    needs_totals = has_targets and (first.is_unsigned_shap or second.is_unsigned_shap)
+    if first.table is None or second.table is None or needs_totals:
+        groups = [(np.array([row]), _sides_of(first, second, row, order[row], label)) for row in range(first.size)]
+    else:
+        targets = pd.DataFrame(
+            {"a": first.targets, "b": None if second.targets is None else second.targets[order]}, index
+        )
+        by_targets = targets.fillna(0).groupby(["a", "b"]).indices.values()
+        groups = [(rows, (first.rows(rows), second.rows(order[rows]))) for rows in by_targets]
+    return [_Paired(rows, _pair(sides, rows, label)) for rows, sides in groups], index
+
+
+def _sides_of(first: ScoreBatch, second: ScoreBatch, row: int, other_row: int, label: Label) -> tuple[Side, Side]:
+    with _about(row):
+        if first.items is not None and second.items is not None:
+            return read_sides(first.items[row], second.items[other_row], label)
+        return first.side(row, label), second.side(other_row, label)
+
+
+def _pair(sides: tuple[Side, Side], rows: np.ndarray, label: Label) -> Pair | None:
+    is_table = next(iter(sides[0].covered.values())).values.ndim == 2
+    with _about(rows[0]):
         try:
-            if first.items is not None and second.items is not None:
-                sides = read_sides(first.items[row], second.items[row], label)
-            else:
-                sides = first.side(row, label), second.side(row, label)
-            pairs.append(paired(*sides, label))
-        except (TypeError, ValueError) as error:
-            error.add_note(f"This is about the pair at position {row}.")
+            return paired(*sides, label, columns_may_differ=is_table)
+        except DifferentClasses:
+            targets = {target_of(side) for side in sides}
+            if label is None and None not in targets and len(targets) == 2:
+                return None
             raise
-    return pairs, index
 
 
-def _read(source: PeerObject, name: str) -> _Batch:
+@contextmanager
+def _about(position: int) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.add_note(f"This is about the pair at position {position}.")
+        raise
+
+
+def read_batch(source: PeerObject, name: str) -> ScoreBatch:
+    if is_our_batch(source):
+        return _from_ours(source)
     if is_from(source, "shap") and hasattr(source, "op_history") and shap.has_rows(source):
-        return _Batch(source, len(source.values), shap.read_table(source))
+        table = shap.read_table(source)
+        has_targets = table is not None and all(scores.target is not None for scores in table.values())
+        return ScoreBatch(
+            source, len(source.values), table, targets=shap.predicted_classes(source) if has_targets else None
+        )
     if is_frame(source):
         frame = pd.DataFrame(as_table(source, name))
-        return _Batch(source, len(frame), {UNSTATED: _from_frame(frame, name)}, labels=frame.index)
+        return ScoreBatch(source, len(frame), {UNSTATED: _from_frame(frame, name)}, labels=frame.index)
     if sparse.issparse(source):
         source = source.toarray()
     if len(getattr(source, "shape", ())) > 1 and not is_from(source, "shap"):
@@ -89,7 +154,17 @@ def _read(source: PeerObject, name: str) -> _Batch:
             f"{name} is a list of matrices, which may be classes or inputs. For one (inputs, features) matrix a "
             f"class pass np.stack({name}, axis=-1), and for one (features, classes) matrix an input np.stack({name})."
         )
-    return _Batch(source, len(items), items=items, labels=source.index if isinstance(source, pd.Series) else None)
+    return ScoreBatch(source, len(items), items=items, labels=source.index if isinstance(source, pd.Series) else None)
+
+
+def _from_ours(source: PeerObject) -> ScoreBatch:
+    if source.features is None:
+        return ScoreBatch(source, len(source), items=source, labels=source.index)
+    table: dict[Class, Scores] = {}
+    for column in np.unique(source.labels).tolist():
+        explained = Class.of(column, source.class_names and source.class_names[column])
+        table |= of_class(source, Scores(source.values, source.features), explained)
+    return ScoreBatch(source, len(source), table, labels=source.index, targets=source.labels)
 
 
 def _from_frame(frame: pd.DataFrame, name: str) -> Scores:
@@ -100,30 +175,31 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Scores:
     return Scores(values, None if is_unnamed else tuple(map(str, frame.columns)))
 
 
-def _from_array(source: Attributions, values: np.ndarray, name: str) -> _Batch:
+def _from_array(source: Attributions, values: np.ndarray, name: str) -> ScoreBatch:
     if values.ndim == 2:
-        return _Batch(source, len(values), {UNSTATED: Scores(values)})
+        return ScoreBatch(source, len(values), {UNSTATED: Scores(values)})
     if values.ndim > 3 or not isinstance(source, np.ndarray):
         raise ValueError(
             f"{name} has the shape {values.shape}. Pass (inputs, features), or a NumPy array of (inputs, features, "
             "classes) with label=. Sum over embedding coordinates first."
         )
     classes = [UNSTATED] if values.shape[2] == 1 else [Class(j) for j in range(values.shape[2])]
-    return _Batch(source, len(values), {one: Scores(values[..., j]) for j, one in enumerate(classes)})
+    table = {one: Scores(values[..., j]) for j, one in enumerate(classes)}
+    return ScoreBatch(source, len(values), table, targets=np.ones(len(values), int) if are_opposites(values) else None)
 
 
-def _in_order_of(index: pd.Index, frame: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
-    """Rows are matched by their labels, unless one has only its positions and the other other labels."""
-    if frame.index.equals(index) or len(frame) != len(index):
-        return frame
-    if index.is_unique and set(frame.index) == set(index):
-        return frame.loc[index]
-    if any(labels.equals(pd.RangeIndex(len(index))) for labels in (index, frame.index)):
-        return frame
-    raise ValueError("a and b have different row labels. Pass the same rows, or b.to_numpy() to match by position.")
-
-
-_SEGMENT = "segment"
+def _order_of(index: pd.Index, labels: pd.Index | None) -> np.ndarray:
+    """Where each row of `index` is among `labels`. Rows go by position if either has only its positions."""
+    positions = np.arange(len(index))
+    if labels is None or labels.equals(index):
+        return positions
+    if index.is_unique and set(labels) == set(index):
+        return labels.get_indexer(index)
+    if any(one.equals(pd.RangeIndex(len(index))) for one in (index, labels)):
+        return positions
+    raise ValueError(
+        f"a and b have different row labels. If they are the same inputs, give them one index. {_UNPAIRED}"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +212,8 @@ class Discrepancies:
         How many top features were compared.
     notes : tuple of str
         What was merged, left out or on another scale.
+    class_changed : float
+        The share of inputs for which the two sides predict, or explain, different classes.
 
     Examples
     --------
@@ -147,6 +225,7 @@ class Discrepancies:
     _rows: pd.DataFrame
     k: int
     notes: tuple[str, ...] = ()
+    class_changed: float = 0.0
 
     @property
     def change(self) -> float:
@@ -206,7 +285,7 @@ class Discrepancies:
 
     def _pooled(self, rows: pd.DataFrame) -> dict[str, float]:
         comparisons = Comparisons(*(rows[name].to_numpy(float) for name in Comparisons._fields))
-        return {"n": len(rows), **pool(comparisons, self.k)}
+        return {"n": int(rows["top_a"].notna().sum()), **pool(comparisons, self.k)}
 
     def _title(self) -> str:
         return f"Discrepancies over {len(self):,} inputs, with k = {self.k} and 95% intervals"
@@ -235,14 +314,15 @@ def discrepancies(
     Parameters
     ----------
     a, b : batch of explanations
-        In any mix: an array or a frame with one row an input, a shap Explanation, or a list of anything that
-        `discrepancy` reads. Frames are matched by their row labels and column names. `a` is the reference.
+        In any mix: the result of `explain_all`, an array or a frame with one row an input, a shap Explanation, or a
+        list of anything that `discrepancy` reads. Rows are matched by their labels, and columns by their names. `a` is
+        the reference.
     k : int
         How many top features to compare.
     by : {"value", "magnitude"}
         Rank by signed or by absolute score.
     label : int or str, optional
-        The class, where a batch covers several, as an array of shape (inputs, features, classes) does.
+        The class to compare. The default is the one that `a` predicts for each input.
     segments : sequence, optional
         One group for each input, for ``summary(by="segment")``.
 
@@ -263,36 +343,49 @@ def discrepancies(
     k = whole_number("k", k)
     by = one_of("by", by, RANKINGS)
     with holding_warnings() as warnings:  # Each is said once, not for every input.
-        pairs, index = pairs_of(a, b, label)
+        groups, index = _pairs_of(a, b, label)
     for message in sorted(warnings):
         warn(message)
+    pairs = [(positions, pair) for positions, pair in groups if pair is not None]
+    if not pairs:
+        raise ValueError(f"a and b explain different classes for every input. {_SAME_CLASS}")
 
-    rows = _measured(pairs, k, by).set_axis(index)
-    notes = list(dict.fromkeys(note for pair in pairs for note in pair.notes))
+    rows = _measured(pairs, k, by)
+    notes = list(dict.fromkeys(note for _, pair in pairs for note in pair.notes if note != OTHER_CLASS))
     if n_cut := int(rows.pop("is_cut").sum()):
         notes.append(f"For {n_cut} inputs the listed features settle fewer than {k} top places, so k is lower there.")
         warn(f"{notes[-1]} Explain with all features.")
+    n_turned = sum(len(positions) for positions, pair in pairs if OTHER_CLASS in pair.notes)
+    if n_turned:
+        share = percent(n_turned / len(index))
+        notes.append(f"The predicted classes differ for {share} of the inputs. There both sides are compared for one.")
+    if n_lost := len(index) - len(rows):
+        share = percent(n_lost / len(index))
+        notes.append(f"For {share} of the inputs the sides explain different classes. The figures leave those out.")
+        warn(f"{notes[-1]} {_SAME_CLASS}")
+    rows = rows.reindex(range(len(index))).set_axis(index)
     if segments is not None:
-        rows.insert(0, _SEGMENT, _checked_segments(segments, index))
-    return Discrepancies(rows, min(k, max(pair.a.shape[-1] for pair in pairs)), tuple(notes))
+        rows.insert(0, _SEGMENT, checked_segments(segments, index))
+    used_k = min(k, max(pair.a.shape[-1] for _, pair in pairs))
+    return Discrepancies(rows, used_k, tuple(notes), (n_turned + n_lost) / len(index))
 
 
-def _measured(pairs: Sequence[Pair], k: int, by: str) -> pd.DataFrame:
-    """One row an input. Pairs of one length are measured together."""
+def _measured(pairs: Sequence[tuple[np.ndarray, Pair]], k: int, by: str) -> pd.DataFrame:
+    """One row an input, under its position. Pairs of one length are measured together."""
     by_length = defaultdict(list)
-    for position, pair in enumerate(pairs):
-        by_length[pair.a.shape[-1]].append(position)
+    for positions, pair in pairs:
+        by_length[pair.a.shape[-1]].append((positions, pair))
     tables = []
-    for length, positions in by_length.items():
-        a = np.vstack([pairs[i].a for i in positions])
-        b = np.vstack([pairs[i].b for i in positions])
+    for length, members in by_length.items():
+        a = np.vstack([pair.a for _, pair in members])
+        b = np.vstack([pair.b for _, pair in members])
         measures = measure_many(a, b, k, by)
         columns = {name: measures[name] for name in MEASURES} | compare(a, b, k, by)._asdict()
         columns["is_cut"] = rowwise.usable_k(a, b, k, by) < min(k, length)
-        columns["top_a"] = [top for i in positions for top in _tops(pairs[i].a, pairs[i].names, k, by)]
-        columns["top_b"] = [top for i in positions for top in _tops(pairs[i].b, pairs[i].names, k, by)]
-        tables.append(pd.DataFrame(columns, index=positions if len(positions) == len(a) else None))
-    return pd.concat(tables).sort_index()
+        columns["top_a"] = [top for _, pair in members for top in _tops(pair.a, pair.names, k, by)]
+        columns["top_b"] = [top for _, pair in members for top in _tops(pair.b, pair.names, k, by)]
+        tables.append(pd.DataFrame(columns, index=np.concatenate([positions for positions, _ in members])))
+    return pd.concat(tables)
 
 
 def _tops(scores: np.ndarray, names: Sequence[str] | None, k: int, by: str) -> list[tuple[object, ...]]:
@@ -303,7 +396,7 @@ def _tops(scores: np.ndarray, names: Sequence[str] | None, k: int, by: str) -> l
     return [tuple(top[:n_listed]) for top, n_listed in zip(tops, (~np.isnan(keys)).sum(axis=1), strict=True)]
 
 
-def _checked_segments(segments: Iterable[object], index: pd.Index) -> pd.Series:
+def checked_segments(segments: Iterable[object], index: pd.Index) -> pd.Series:
     values = list(segments) if isinstance(segments, Iterable) and not isinstance(segments, str) else []
     if len(values) != len(index) or len(getattr(segments, "shape", ())) > 1:
         raise ValueError(f"segments must hold one value for each of the {len(index)} inputs, as a column does.")

@@ -12,8 +12,10 @@ from xstab._utils.types import Attributions, Label
 from xstab.display import html
 from xstab.metrics import measures, rowwise
 from xstab.metrics.alignment import Alignment, align, with_names_restored
-from xstab.metrics.reading import ambiguous, is_ours, read, task_of
-from xstab.metrics.scores import PROBABILITY, UNSTATED, Class, Scores, choose, different_classes, identified, notes_on
+from xstab.metrics.reading import ambiguous, is_our_batch, is_ours, read, task_of
+from xstab.metrics.scores import UNSTATED, Class, Scores, choose, different_classes, identified, notes_on
+
+OTHER_CLASS = "One side predicts or explains another class. Both are compared for the same one."
 
 
 class Side(NamedTuple):
@@ -52,10 +54,10 @@ def read_sides(expl_a: Attributions, expl_b: Attributions, label: Label) -> tupl
     first = Side(expl_a, read(expl_a, class_axis=label is not None))
     n_features = next(iter(first.covered.values())).n_features
     second = Side(expl_b, read(expl_b, class_axis=label is not None, n_features=n_features))
-    for own, other in ((first, second), (second, first)):
+    for one, other in ((first, second), (second, first)):
         # label= may be meant for the other side, and this one's last axis be embedding coordinates.
-        if isinstance(own.source, np.ndarray) and 1 < len(own.covered) != len(other.covered) > 1:
-            raise ambiguous(own.source.shape)
+        if isinstance(one.source, np.ndarray) and 1 < len(one.covered) != len(other.covered) > 1:
+            raise ambiguous(one.source.shape)
     return first, second
 
 
@@ -69,6 +71,7 @@ def paired(first: Side, second: Side, label: Label, *, columns_may_differ: bool 
     b = with_names_restored(b, a)
     alignment = align(a, b, columns_may_differ=columns_may_differ)
     notes = [*notes_a, *notes_b, *notes_on(a, b), *_alignment_notes(alignment, a, b)]
+    notes += _class_notes(one, other, label)
     title = _title((one, other), has_classes)
     return Pair(*alignment.scores(a, b), alignment.names(a, b), alignment.rule, notes, title)
 
@@ -78,28 +81,58 @@ def _is_matrix(source: Attributions) -> bool:
 
 
 def _for_one_class(sides: tuple[Side, Side], label: Label, has_classes: bool) -> list[_Chosen]:
-    if all(is_ours(side.source) for side in sides):
-        # These names are the models' own, unlike lime's and shap's, so an equal column is not enough.
-        (one,), (other,) = (side.covered for side in sides)
-        if None not in (one.name, other.name) and one.name != other.name:
-            raise different_classes(one, other, has_classes)
-    chosen = choose([side.covered for side in sides], Class.from_label(label), has_classes=has_classes)
-    return [
-        _Chosen(side, next(one for one, scores in side.covered.items() if scores is own), own)
-        for side, own in zip(sides, chosen, strict=True)
-    ]
+    covered = [side.covered for side in sides]
+    wanted = Class.from_label(label)
+    # Bare scores are for the class that the other side was made for, so that side must not turn to another.
+    if has_classes and (label is not None or not any(UNSTATED in classes for classes in covered)):
+        covered = [_with_opposites(classes) for classes in covered]
+    if has_classes and label is None and all(len(classes) > 1 for classes in covered):
+        # The user chose the class of xstab's explanation, and perhaps not that of a peer's.
+        targets = [target_of(side) for side in sorted(sides, key=lambda side: not is_from(side.source, "xstab"))]
+        wanted = next(filter(None, targets), UNSTATED)
+    chosen = choose(covered, wanted, has_classes=has_classes)
+    one, other = (
+        _Chosen(side, next(stated for stated, scores in classes.items() if scores is found), found)
+        for side, classes, found in zip(sides, covered, chosen, strict=True)
+    )
+    # xstab's names are the models', unlike lime's and shap's, so an equal column is not enough.
+    names = {one.stated.name, other.stated.name}
+    if all(is_from(side.source, "xstab") for side in sides) and None not in names and len(names) > 1:
+        raise different_classes(one.stated, other.stated, has_classes)
+    return [one, other]
+
+
+def target_of(side: Side) -> Class | None:
+    """The class that a side's model predicts, or that its user chose."""
+    return next(iter(side.covered.values())).target
+
+
+def _with_opposites(covered: Mapping[Class, Scores]) -> Mapping[Class, Scores]:
+    opposites = {scores.opposite: scores.negated() for scores in covered.values() if scores.opposite is not None}
+    return {**opposites, **covered}
+
+
+def _class_notes(one: _Chosen, other: _Chosen, label: Label) -> list[str]:
+    """What to say where the compared class is not the one that a side's model predicts."""
+    targets = [one.scores.target, other.scores.target]
+    if label is not None or None in targets:
+        return []
+    is_compared = [target == chosen.stated for target, chosen in zip(targets, (one, other), strict=True)]
+    if not any(is_compared):
+        return [f"The model predicts class {targets[0]!r}. To compare that one, pass top_labels=1 to lime."]
+    return [] if all(is_compared) else [OTHER_CLASS]
 
 
 def _have_classes(sides: tuple[Side, Side]) -> bool:
     """xstab and lime say whether they explain a regression. shap's outputs count as classes if they sum to 1."""
     for source, _ in sides:
-        if is_ours(source):
+        if is_ours(source) or is_our_batch(source):
             return task_of(source).has_classes
     for source, _ in sides:
         if is_from(source, "lime"):
             return getattr(source, "mode", None) != "regression"
     several = [covered for source, covered in sides if is_from(source, "shap") and len(covered) > 1]
-    return not several or any(scores.scale == PROBABILITY for covered in several for scores in covered.values())
+    return not several or any(scores.target is not None for covered in several for scores in covered.values())
 
 
 def _title(chosen: tuple[_Chosen, _Chosen], has_classes: bool) -> str | None:
@@ -109,13 +142,13 @@ def _title(chosen: tuple[_Chosen, _Chosen], has_classes: bool) -> str | None:
     return None if compared == UNSTATED else f"{'class' if has_classes else 'output'} {compared!r}"
 
 
-def _checked_against(own: _Chosen, other: _Chosen, label: Label) -> tuple[Scores, list[str]]:
+def _checked_against(one: _Chosen, other: _Chosen, label: Label) -> tuple[Scores, list[str]]:
     """shap's scores with the scale and the sign that the other side's probability reveals, and a note if negated."""
-    if not is_from(own.side.source, "shap"):
-        return own.scores, []
-    scale, is_opposite = identified(own.scores.total, other.scores.probability)
-    scores = replace(own.scores, scale=own.scores.scale or scale)
-    if own.stated != UNSTATED:
+    if not is_from(one.side.source, "shap"):
+        return one.scores, []
+    scale, is_opposite = identified(one.scores.total, other.scores.probability)
+    scores = replace(one.scores, scale=one.scores.scale or scale)
+    if one.stated != UNSTATED:
         return scores, []
     if is_opposite:
         return scores.negated(), ["shap's scores add up to the other of the two classes, so they were negated."]
@@ -259,7 +292,8 @@ def discrepancy(
     by : {"value", "magnitude"}
         Rank by signed or by absolute score.
     label : int or str, optional
-        The class, where an explanation covers several and the other does not say which.
+        The class to compare. The default is the one that `expl_a` predicts, where both sides cover it. For a binary
+        model, either class's scores give the other's.
 
     Returns
     -------

@@ -11,7 +11,7 @@ from xstab._utils.checks import is_from
 from xstab._utils.tables import as_table, is_frame
 from xstab._utils.types import Attributions
 from xstab.metrics.peers import READERS
-from xstab.metrics.scores import PROBABILITY, UNSTATED, Class, PeerObject, Scores, as_numbers
+from xstab.metrics.scores import PROBABILITY, UNSTATED, Class, PeerObject, Scores, are_opposites, as_numbers
 from xstab.models.tasks import Task, task_named
 
 
@@ -38,6 +38,8 @@ def read(source: Attributions, *, class_axis: bool = False, n_features: int | No
     # shap before 0.45 returns a list with one array a class.
     if isinstance(source, list) and len(source) > 1 and isinstance(source[0], np.ndarray) and source[0].ndim:
         return {Class(j): _from_array(array) for j, array in enumerate(source)}
+    if isinstance(source, np.ndarray) and _is_of_two_classes(source):
+        return {Class(j): replace(_from_array(source[..., j]), target=Class(1)) for j in range(2)}
     if class_axis and isinstance(source, np.ndarray) and _has_classes_last(source.shape, n_features):
         return {Class(j): _from_array(source[..., j]) for j in range(source.shape[-1])}
     return {UNSTATED: _from_array(source)}
@@ -46,6 +48,11 @@ def read(source: Attributions, *, class_axis: bool = False, n_features: int | No
 def is_ours(source: object) -> bool:
     """Whether it is an `Explanation`, which a lower layer cannot import."""
     return is_from(source, "xstab") and hasattr(source, "spans")
+
+
+def is_our_batch(source: object) -> bool:
+    """Whether it is an `Explanations`."""
+    return is_from(source, "xstab") and hasattr(source, "predictions")
 
 
 def ambiguous(shape: tuple[int, ...]) -> ValueError:
@@ -61,15 +68,31 @@ def ambiguous(shape: tuple[int, ...]) -> ValueError:
 def _from_ours(source: PeerObject) -> dict[Class, Scores]:
     scores = replace(
         Scores.of_words(source.values, source.features, source.text, source.spans),
-        scale=source.scale or (PROBABILITY if task_of(source).has_classes else None),
         probability=source.probability,
         cells=getattr(source.view, "values", None),
     )
-    return {Class.of(source.label, source.label_name): scores}
+    return of_class(source, scores, Class.of(source.label, source.label_name))
+
+
+def of_class(source: PeerObject, scores: Scores, explained: Class) -> dict[Class, Scores]:
+    """`scores` with what an `Explanation` or `Explanations` says of their class and scale."""
+    task = task_of(source)
+    opposite = None
+    if getattr(source, "has_opposite", False) and explained.column is not None:
+        other = 1 - explained.column
+        opposite = Class.of(other, source.class_names and source.class_names[other])
+    scale = source.scale or (PROBABILITY if task.has_classes else None)
+    return {explained: replace(scores, scale=scale, opposite=opposite, target=explained)}
 
 
 def task_of(explanation: PeerObject) -> Task:
     return task_named(explanation.task)
+
+
+def _is_of_two_classes(source: np.ndarray) -> bool:
+    """Whether it is what ``shap_values`` gives for one row of a binary model."""
+    is_one_row = (source.ndim == 2 and len(source) > 2) or (source.ndim == 3 and len(source) == 1)
+    return is_one_row and source.shape[-2] > 1 and source.dtype.kind == "f" and are_opposites(source)
 
 
 def _has_classes_last(shape: tuple[int, ...], n_features: int | None) -> bool:

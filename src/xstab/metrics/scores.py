@@ -14,6 +14,39 @@ from xstab._utils.types import Label
 
 #: An object of a package that xstab does not import, and so has no type for.
 PeerObject: TypeAlias = Any
+T = TypeVar("T")
+
+PROBABILITY = "probability"
+LOG_ODDS = "log-odds"
+SLOPES = "slope per standard deviation"
+
+#: How near a sum of scores in 32 bits comes to the probability that it stands for.
+ROUNDING = 1e-4
+
+
+class Class(NamedTuple):
+    """A class, as far as it is known: the model's column for it, and its name."""
+
+    column: int | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, column: int | None, name: Label) -> "Class":
+        return cls(None if column is None else int(column), None if name is None else str(name))
+
+    @classmethod
+    def from_label(cls, label: Label) -> "Class":
+        if isinstance(label, Integral) and not isinstance(label, bool):
+            return cls(int(label))
+        return cls.of(None, label)
+
+    def __repr__(self) -> str:
+        if self.name is None:
+            return str(self.column)
+        return repr(self.name) if self.column is None else f"{self.column} ({self.name!r})"
+
+
+UNSTATED = Class()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +70,10 @@ class Scores:
     cells: tuple[str, ...] | None = None
     #: The (position, name) of one feature, where the others' names were lost.
     last_name: tuple[int, str] | None = None
+    #: Of two classes, the other one. Its scores are these, negated.
+    opposite: Class | None = None
+    #: The class that the model predicts, or that the user had explained, if the explanation says.
+    target: Class | None = None
 
     @classmethod
     def of_words(cls, values: ArrayLike, names: Iterable[str], text: str | None, spans: np.ndarray | None) -> "Scores":
@@ -45,7 +82,8 @@ class Scores:
 
     def negated(self) -> "Scores":
         """The same scores for the other of two classes."""
-        return replace(self, values=0 - self.values, total=np.nan)  # Unlike negation, this leaves no -0.
+        values = 0 - self.values  # Unlike negation, this leaves no -0.
+        return replace(self, values=values, total=np.nan, probability=1 - self.probability, opposite=None)
 
     @property
     def n_features(self) -> int:
@@ -93,14 +131,6 @@ def _plain(source: PeerObject) -> object:
     return source.detach().cpu().double().numpy() if is_from(source, "torch") else source
 
 
-PROBABILITY = "probability"
-LOG_ODDS = "log-odds"
-SLOPES = "slope per standard deviation"
-
-#: How near a sum of scores in 32 bits comes to the probability that it stands for.
-ROUNDING = 1e-4
-
-
 def identified(total: float, probability: float) -> tuple[str | None, bool]:
     """The scale on which a baseline and its scores add up to the `probability` of a class, or to the opposite one's.
 
@@ -112,6 +142,13 @@ def identified(total: float, probability: float) -> tuple[str | None, bool]:
     if is_own == is_opposite:
         return None, False
     return PROBABILITY if fits[:, 0].any() else LOG_ODDS, bool(is_opposite)
+
+
+def are_opposites(values: np.ndarray) -> bool:
+    """Whether the last axis holds the scores of a binary model's two classes."""
+    if values.shape[-1] != 2 or not values.any():
+        return False
+    return bool(np.abs(values.sum(axis=-1)).max() < ROUNDING * np.abs(values).max())
 
 
 def could_be_probabilities(totals: np.ndarray | float) -> bool:
@@ -129,39 +166,11 @@ def notes_on(a: Scores, b: Scores) -> list[str]:
     consequence = "so differences in size mean little. Rankings can still be compared."
     if a.scale and b.scale and a.scale != b.scale:
         return [f"The scales differ, {a.scale} against {b.scale}, {consequence}"]
-    for own, other in ((a, b), (b, a)):
+    for one, other in ((a, b), (b, a)):
         is_beyond = np.isfinite(other.total) and not could_be_probabilities(other.total)
-        if own.scale == PROBABILITY and not other.scale and is_beyond:
+        if one.scale == PROBABILITY and not other.scale and is_beyond:
             return [f"The scales differ: one side is in probability and the other, perhaps, in log-odds, {consequence}"]
     return []
-
-
-T = TypeVar("T")
-
-
-class Class(NamedTuple):
-    """A class, as far as it is known: the model's column for it, and its name."""
-
-    column: int | None = None
-    name: str | None = None
-
-    @classmethod
-    def of(cls, column: int | None, name: Label) -> "Class":
-        return cls(None if column is None else int(column), None if name is None else str(name))
-
-    @classmethod
-    def from_label(cls, label: Label) -> "Class":
-        if isinstance(label, Integral) and not isinstance(label, bool):
-            return cls(int(label))
-        return cls.of(None, label)
-
-    def __repr__(self) -> str:
-        if self.name is None:
-            return str(self.column)
-        return repr(self.name) if self.column is None else f"{self.column} ({self.name!r})"
-
-
-UNSTATED = Class()
 
 
 def choose(sides: Sequence[Mapping[Class, T]], wanted: Class, *, has_classes: bool = True) -> list[T]:
@@ -196,10 +205,16 @@ def _find(covered: Collection[Class], wanted: Class, has_classes: bool) -> Class
     return only
 
 
-def different_classes(one: Class, other: Class, has_classes: bool) -> ValueError:
+class DifferentClasses(ValueError):
+    """Two explanations have no class in common."""
+
+
+def different_classes(one: Class, other: Class, has_classes: bool) -> DifferentClasses:
     if not has_classes:
-        return ValueError(f"The explanations, or label=, name different outputs: {one!r} and {other!r}. Explain one.")
-    return ValueError(
+        return DifferentClasses(
+            f"The explanations, or label=, name different outputs: {one!r} and {other!r}. Explain one."
+        )
+    return DifferentClasses(
         f"The explanations, or label=, name different classes: {one!r} and {other!r}. "
         "Explain one class in both: label= in xstab.explain, labels= in lime (whose default is class 1)."
     )

@@ -195,7 +195,7 @@ class Baseline(NamedTuple):
         return self.cost * len(self.fresh.keys() - {SEARCH_SEED})
 
     def median_pair(self, after: dict[int, Explanation], objective: Objective) -> tuple[int, int, bool]:
-        """The two seeds under which the edit moves the scores by its median distance, and whether it exceeds reseeding under all."""
+        """The two seeds under which the distance is the median, and whether it exceeds reseeding under all."""
         pairs = list(permutations(self.fresh, 2)) or [(SEARCH_SEED, SEARCH_SEED)]
         by_edit, by_seed = np.transpose(
             [

@@ -196,7 +196,7 @@ class _Separators:
 
 
 def _explain_image(game: Game, settings: Settings, call: Call) -> _Weights:
-    """lime keeps each segment with an even chance. Its own loop would print a progress bar for every explanation."""
+    """lime keeps each segment with an even chance. Its loop would print a progress bar for every explanation."""
     from sklearn.metrics import pairwise_distances
 
     explainer = require("lime.lime_image", "lime").LimeImageExplainer(**settings)
@@ -258,7 +258,7 @@ class _CodedTable:
         for j, (_, column) in enumerate(self._frame.items()):
             numbers = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "iuf" else np.array([np.nan])
             known = numbers[:-1][np.isfinite(numbers[:-1])]
-            # A missing value in the row is a category of its own, and lime would add unit noise to a constant.
+            # A missing value in the row is a separate category, and lime would add unit noise to a constant.
             if j in named or not np.isfinite(numbers[-1]) or len(np.unique(known)) < 2:
                 self.codes[:, j] = pd.factorize(column, use_na_sentinel=False)[0]
                 self._examples[j] = np.unique(self.codes[:, j], return_index=True)[1]

@@ -97,7 +97,7 @@ def _run_shap(
     data = None if background is None else dense(encoded(background))
     try:
         explainer = shap.TreeExplainer(parts.model, data, **options)
-        values = explainer.shap_values(given, check_additivity=False)  # shap checks only its own copy of the trees.
+        values = explainer.shap_values(given, check_additivity=False)  # shap checks only its copy of the trees.
     except Exception as error:  # shap refuses with errors of many types.
         raise ValueError(f"shap cannot explain this {type(parts.model).__name__}: {error} {_REMEDY}") from error
     if isinstance(values, list):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xstab.features.image import segment_names
-from xstab.metrics.scores import SLOPES, UNSTATED, Class, PeerObject, Scores, unreadable
+from xstab.metrics.scores import ROUNDING, SLOPES, UNSTATED, Class, PeerObject, Scores, unreadable
 
 # lime renames a categorical column to "name=code" or "name=category", and either part may hold a "=".
 _CATEGORY = re.compile(r"(.*[^<>!=])=-?\d+|(.*?[^<>!=])=.*", re.DOTALL)
@@ -33,7 +33,15 @@ def read(source: PeerObject) -> dict[Class, Scores]:
         return {UNSTATED: scores(1)}  # lime stores the negated weights under 0.
     # Without class_names, lime names each class by its column.
     names = {j: name for j, name in enumerate(source.class_names) if str(name) != str(j)}
-    return {Class.of(j, names.get(j)): scores(j) for j in sorted(source.local_exp)}
+    classes = [Class.of(j, names.get(j)) for j in range(len(source.predict_proba))]
+    # lime explains class 1 unless it is told otherwise, so only another single class was surely the user's choice.
+    is_chosen = len(source.local_exp) == 1 and 1 not in source.local_exp
+    target = classes[next(iter(source.local_exp)) if is_chosen else np.argmax(source.predict_proba)]
+    is_binary = len(classes) == 2 and abs(sum(source.predict_proba) - 1) < ROUNDING
+    return {
+        classes[j]: replace(scores(j), target=target, opposite=classes[1 - j] if is_binary else None)
+        for j in sorted(source.local_exp)
+    }
 
 
 def spread_out(weights: Iterable[tuple[int, float]], n_features: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from xstab.metrics.scores import (
     Class,
     PeerObject,
     Scores,
+    are_opposites,
     as_numbers,
     could_be_probabilities,
     unreadable,
@@ -36,7 +37,7 @@ def read(source: PeerObject) -> dict[Class, Scores]:
 
 
 def read_input(source: PeerObject, row: int | None) -> dict[Class, Scores]:
-    """One row of a batch, or with None the only input. shap's own slicing takes milliseconds."""
+    """One row of a batch, or with None the only input. shap's slicing takes milliseconds."""
     values = source.values
     data = source.data
     names = source.feature_names
@@ -57,10 +58,10 @@ def read_input(source: PeerObject, row: int | None) -> dict[Class, Scores]:
     if len(totals) > 1 and could_be_probabilities(totals) and abs(totals.sum() - 1) < ROUNDING:
         layout = replace(layout, scale=PROBABILITY)
     outputs = np.ravel([None] * values.shape[1] if source.output_names is None else source.output_names)
-    return {
-        _class(j, name, len(outputs)): replace(layout, values=values[:, j], total=totals[j])
-        for j, name in enumerate(outputs)
-    }
+    classes = [_class(j, name, len(outputs)) for j, name in enumerate(outputs)]
+    if layout.scale == PROBABILITY or are_opposites(values):
+        layout = replace(layout, target=classes[_predicted(totals[None])[0]])
+    return {one: replace(layout, values=values[:, j], total=totals[j]) for j, one in enumerate(classes)}
 
 
 def read_table(source: PeerObject) -> dict[Class, Scores] | None:
@@ -77,6 +78,16 @@ def read_table(source: PeerObject) -> dict[Class, Scores] | None:
         one: replace(scores, values=values[..., j], scale=PROBABILITY if is_probability else scores.scale)
         for j, (one, scores) in enumerate(covered.items())
     }
+
+
+def predicted_classes(source: PeerObject) -> np.ndarray:
+    """For each row of a table's explanations for all classes, the column of the predicted one."""
+    return _predicted(np.array([_totals(source, values, row) for row, values in enumerate(source.values)]))
+
+
+def _predicted(totals: np.ndarray) -> np.ndarray:
+    """Without baselines, two classes are compared for the second, as shap's single output would be."""
+    return np.where(np.isnan(totals).any(axis=1), 1, np.nan_to_num(totals).argmax(axis=1))
 
 
 def has_rows(source: PeerObject) -> bool:
