@@ -116,7 +116,7 @@ def test_rare_values_that_turn_the_model_only_together_are_found():
     assert found[0].columns == ("p", "q")
 
 
-def test_the_sentence_uses_the_users_words_and_the_actual_values():
+def test_an_identifying_sentence_uses_the_users_words_and_the_actual_values():
     table = pd.DataFrame({"dur": [12, 45, 12, 24, 60, 6], "age": [31, 52, 50, 64, 23, 70]}, [412, 77, 903, 1, 2, 3])
     found = explain_by_analogy(
         {"age": 30, "dur": 48},
@@ -125,6 +125,7 @@ def test_the_sentence_uses_the_users_words_and_the_actual_values():
         names={"dur": ("the duration", "{} months")},
         noun="loan",
         outcome={True: "refused", False: "approved"},
+        identify=True,
     )
     assert found[0].sentence == (
         "This loan was refused and loan 412 approved. What decides it is the duration: 48 months against 12 months. "
@@ -138,6 +139,37 @@ def test_the_sentence_uses_the_users_words_and_the_actual_values():
     assert {"the duration", "48 months", "45 months", "loan 903 (approved)"} <= set(drawn(found))
 
 
+def test_by_default_the_sentence_names_nobody():
+    table = pd.DataFrame({"dur": [12, 24, 36, 48] * 5, "age": range(20, 60, 2)})
+    words = {"names": {"dur": ("the duration", "{} months")}, "noun": "loan", "outcome": {1: "refused", 0: "approved"}}
+    found = explain_by_analogy([48, 30], table, model=lambda rows: 0.1 + 0.8 * (rows.dur > 30), **words)
+    assert found[0].sentence == (
+        "This loan was refused, unlike a similar loan that was approved. What decides it is the duration: "
+        "48 months against 12 months. Two other cases differ in just the same way, with the same result."
+    )
+    assert "if the duration were 12 months, with nothing else changed, this loan would be approved" in found.finding
+
+
+@pytest.mark.parametrize(
+    ("template", "mine", "words"),
+    [
+        ("{} months", 1, "1 month against 5 months"),
+        ("{} late payments in 2 years", 1, "1 late payment in 2 years against"),
+        ("{} enquiries", 1, "1 enquiry against 5 enquiries"),
+        ("{} children", 1, "1 child against"),
+        ("{} ms", 1, "1 ms against"),
+        ("€{}", -20, "-€20 against €5"),
+        ("{} °C", -20, "-20 °C against 5 °C"),
+    ],
+)
+def test_a_template_reads_well_for_any_number(template, mine, words):
+    table = pd.DataFrame({"x": [mine, 5] * 4, "z": range(8)})
+    found = explain_by_analogy(
+        [mine, 9], table, model=lambda rows: 0.1 + 0.8 * (rows.x < 5), names={"x": ("x", template)}
+    )
+    assert f"x: {words}" in found[0].sentence
+
+
 def test_names_can_round_values_and_word_labels():
     table = pd.DataFrame({"rate": np.linspace(0.01, 0.4, 60), "account": ["A11", "A14"] * 30})
     names = {"rate": ("the rate", "{:.0%}"), "account": ("the account", {"A11": "overdrawn"})}
@@ -148,7 +180,7 @@ def test_names_can_round_values_and_word_labels():
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "words"),
+    ("mine", "other", "words"),
     [
         (0.093881, 0.251995, "0.0939 against 0.252"),
         (1.000012, 1.000031, "1.00001 against 1.00003"),
@@ -158,9 +190,9 @@ def test_names_can_round_values_and_word_labels():
         (-2.5e-9, 0.0, "-2.5e-09 against 0"),
     ],
 )
-def test_values_are_written_alike_and_as_briefly_as_tells_them_apart(own, other, words):
-    table = pd.DataFrame({"x": [own, other] * 3, "z": range(6)})
-    found = explain_by_analogy(table.iloc[[0]], table, model=lambda rows: 0.1 + 0.8 * (rows.x == own))
+def test_values_are_written_alike_and_as_briefly_as_tells_them_apart(mine, other, words):
+    table = pd.DataFrame({"x": [mine, other] * 3, "z": range(6)})
+    found = explain_by_analogy(table.iloc[[0]], table, model=lambda rows: 0.1 + 0.8 * (rows.x == mine), identify=True)
     assert f"x: {words}." in found[0].sentence
 
 
@@ -188,7 +220,7 @@ def test_without_a_model_only_the_columns_of_the_rule_are_named_and_the_reason_i
     robots = pd.DataFrame(product(range(3), range(3), range(2), range(3), range(4), range(2)), columns=list("pqrstu"))
     y = (robots.p == robots.q) | (robots.t == 0)  # The first MONK's problem.
     answers = []
-    # In a rare sample another column predicts the class by chance, so each query gets a sample of its own.
+    # In a rare sample another column predicts the class by chance, so each query gets a sample of its mine.
     for seed, row in enumerate(range(0, 432, 22)):
         known = robots.sample(124, random_state=seed)
         labels = y[known.index]
@@ -285,7 +317,7 @@ def test_versus_picks_the_other_class_or_the_very_row():
     for other in ("setosa", "virginica"):
         found = explain_by_analogy(flowers.iloc[60], flowers, model=model, versus=other)
         assert found[0].labels == (other, "versicolor", other, "versicolor")
-    found = explain_by_analogy(flowers.iloc[60], flowers, model=model, versus=flowers.iloc[120])
+    found = explain_by_analogy(flowers.iloc[60], flowers, model=model, versus=flowers.iloc[120], identify=True)
     assert {reason.c for reason in found} == {120}
     assert "row 120 as virginica" in found[0].sentence
     found = explain_by_analogy(flowers.iloc[60], flowers, model=model, versus=dict(flowers.iloc[120] + 0.01))
@@ -306,16 +338,16 @@ def test_ordered_classes_ask_about_the_next_step_up():
 
 def test_a_regression_explains_a_difference_in_amount():
     query = pd.DataFrame([LONG])
-    own = price(query)[0]
-    found = explain_by_analogy(query, X, model=price, task="regression", versus=own - 30_000, outcome="price")
-    assert (found.label, found.versus) == (own, own - 30_000)
+    mine = price(query)[0]
+    found = explain_by_analogy(query, X, model=price, task="regression", versus=mine - 30_000, outcome="price")
+    assert (found.label, found.versus) == (mine, mine - 30_000)
     for reason in found:
         a, b, c = (X.iloc[[row]] for row in (reason.a, reason.b, reason.c))
-        assert own - price(c) == pytest.approx(30_000, rel=0.15)
+        assert mine - price(c) == pytest.approx(30_000, rel=0.15)
         for target, donor in ((query, c), (b, a)):
             gap = price(target) - price(donor)
             assert price(target) - price(mixed(target, donor, reason.columns)) == pytest.approx(gap, rel=1 / 3 + 1e-9)
-    assert found[0].sentence.startswith("The predicted price of this case is 192,000, which is ")
+    assert found[0].sentence.startswith("The predicted price of this case is 192,000, against about 1")
 
 
 def test_amounts_are_recognised_from_the_model_or_from_y():
@@ -335,7 +367,7 @@ def test_amounts_are_recognised_from_the_model_or_from_y():
         find_analogies(table.iloc[0], table, model=model)
 
 
-def test_a_pipelines_own_threshold_decides_the_class():
+def test_a_pipelines_threshold_decides_the_class():
     columns = make_column_transformer((OneHotEncoder(), ["account", "city"]), remainder=StandardScaler())
     model = FixedThresholdClassifier(make_pipeline(columns, LogisticRegression()), threshold=0.1).fit(X, REFUSED)
     row = int(np.abs(model.predict_proba(X)[:, 1] - 0.3).argmin())
@@ -368,7 +400,9 @@ def test_any_container_dtype_or_column_order_gives_the_same_reasons():
 )
 def test_every_column_type_can_decide(values, turns, words):
     table = pd.DataFrame({"x": values, "other": np.arange(60) % 7})
-    found = explain_by_analogy(table.iloc[0], table, model=lambda rows: 0.1 + 0.8 * turns(rows.x).to_numpy(float))
+    found = explain_by_analogy(
+        table.iloc[0], table, model=lambda rows: 0.1 + 0.8 * turns(rows.x).to_numpy(float), identify=True
+    )
     assert found[0].columns == ("x",)
     assert words in found[0].sentence
     drawn(found)
@@ -391,9 +425,18 @@ def test_stability_tells_a_firm_reason_from_one_that_retraining_changes():
     resampled = found.stability(n=4, rng=0)
     assert (resampled.share, resampled.stable, resampled.source) == (1, True, "resampling")
     retrained = found.stability([by("months", 33), by("days", 900), by("days", 1000), by("months", 50)])
-    assert retrained.runs == (("months",), ("days",), ("days",), ())
-    assert (retrained.share, retrained.stable) == (0.25, False)
-    assert "not stable: months came first for 1 of 4 retrained models" in retrained.sentence
+    assert retrained.runs == (("months",), ("days",), ("days",), None)
+    assert (retrained.share, retrained.decision_changed, retrained.stable) == (1 / 3, 0.25, False)
+    assert retrained.sentence.startswith(
+        "The decision itself changed for 1 of 4 retrained models. "
+        "The reason is not stable: months came first for 1 of the 3 with the same decision"
+    )
+    near_the_boundary = found.stability([by("months", 40), by("months", 50), by("months", 55)])
+    assert (near_the_boundary.share, near_the_boundary.stable) == (1, True)
+    assert near_the_boundary.to_frame().share.tolist() == [1]
+    reversed_only = found.stability([by("months", 50)])
+    assert not reversed_only.stable
+    assert "changed for 1 of 1 retrained model, so there is no reason to compare" in reversed_only.sentence
     with pytest.raises(ValueError, match="list of fitted models"):
         found.stability(by("months", 33))
 
@@ -431,7 +474,7 @@ def test_a_preference_has_reasons_too(source):
     pairs = pairs[scores[pairs[:, 0]] > scores[pairs[:, 1]]]
     given = {"model": price, "ranks": pd.Series(-scores).rank(), "pairs": pairs}
     other = {**LONG, "income": 30_000, "age": 60, "city": "Lima"}
-    found = explain_preference(LONG, other, X, **{source: given[source]}).reasons(noun="offer")
+    found = explain_preference(LONG, other, X, **{source: given[source]}).reasons(noun="offer", identify=True)
     assert found[0].sentence.startswith("The first offer is preferred to the second offer. What ")
     assert "income: 60,000 against 30,000" in found[0].sentence
     assert found[0].verified is (True if source == "model" else None)
@@ -450,7 +493,7 @@ def test_a_preference_has_reasons_too(source):
         ({"model": None}, "Pass y, model or both"),
         ({"versus": 1}, "query's class"),
         ({"versus": "approved"}, r"one of the classes \[0, 1\]"),
-        ({"label": 1}, "its own prediction is explained"),
+        ({"label": 1}, "its prediction is explained"),
         ({"max_columns": 0}, "max_columns must be"),
         ({"max_columns": 9}, "at most 8"),
         ({"k": 51}, "at most 50"),

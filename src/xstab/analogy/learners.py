@@ -27,6 +27,7 @@ from xstab.analogy.proportions import Weights
 from xstab.analogy.search.index import Index
 from xstab.analogy.words import wrapped
 from xstab.display import html
+from xstab.display.words import count
 
 #: Each is compared with every pair of items.
 MAX_PREFERENCES = 2_000_000
@@ -181,7 +182,7 @@ class AnalogicalClassifier(ClassifierMixin, TableEstimator):
             cut_short += not exact
         if cut_short:
             warn(
-                f"For {cut_short} of {len(rows)} rows the search stopped at max_work={budget:.3g}, and the "
+                f"For {cut_short} of {count(len(rows), 'row')} the search stopped at max_work={budget:.3g}, and the "
                 "best analogies found so far voted. Raise max_work, or train on fewer rows or columns."
             )
         return shares
@@ -452,16 +453,16 @@ class AnalogicalRanker(TableEstimator):
 def _all_pairs(known: KnownPreferences, n_rows: int) -> np.ndarray:
     """The positions of the preferred rows, above those of the others."""
     blocks = []
-    count = 0
+    total = 0
     for block in known.blocks(np.ones(n_rows, bool)):
         blocks.append(block)
-        count += len(block[0])
-        if count > MAX_PREFERENCES:
+        total += len(block[0])
+        if total > MAX_PREFERENCES:
             raise ValueError(
                 f"The ranker takes at most {MAX_PREFERENCES:,} preferences, those of 2,000 ranked rows. "
                 "Sample the rows, or pass groups or pairs."
             )
-    if not count:
+    if not total:
         raise ValueError("y holds no preference: the scores within each group are all equal.")
     return np.hstack(blocks)
 
@@ -500,7 +501,7 @@ class Fidelity:
 
     def _sentence(self) -> str:
         return (
-            f"The surrogate agrees with the model on {self.agreement:.1%} of {self.n_rows:,} rows "
+            f"The surrogate agrees with the model on {self.agreement:.1%} of {count(self.n_rows, 'row')} "
             f"(95% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}). Always giving the model's "
             f"most frequent class would agree on {self.baseline:.1%}."
         )

@@ -15,18 +15,19 @@ from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.outcomes import Amounts, as_scores, model_scores, one_per_row
 from xstab.analogy.cases.pool import RowPool
 from xstab.analogy.cases.relevance import weights_of_model, weights_of_outcomes
-from xstab.analogy.options import as_k, as_max_columns, as_n_reasons
+from xstab.analogy.options import as_k
 from xstab.analogy.proportions import Weights
 from xstab.analogy.reasons.contrasts import ListedContrast, PreferenceContrast
 from xstab.analogy.reasons.results import Reasons
-from xstab.analogy.reasons.search import ReasonSearch
+from xstab.analogy.reasons.search import Limits, ReasonSearch
 from xstab.analogy.reasons.swaps import OutcomeModel, SurrogateModel, UserModel
-from xstab.analogy.reasons.wording import Names, ReasonWriter, Wording
+from xstab.analogy.reasons.wording import Vocabulary, write_reasons
 from xstab.analogy.search.index import UNIT
 from xstab.analogy.strongest.comparison import Compared, Comparison
 from xstab.analogy.strongest.results import Ranked
 from xstab.analogy.words import degree_text, item_name, opening, wrapped
 from xstab.display import html
+from xstab.display.names import Names, Selection
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -198,14 +199,13 @@ class PreferenceQuestion:
     known: KnownPreferences
     model: Model
 
-    def item_names(self, noun: str | None = None) -> list[str]:
-        fallbacks = (f"the {ordinal} {noun or 'item'}" for ordinal in ("first", "second"))
-        return [item_name(item, fallback, noun) for item, fallback in zip(self.given, fallbacks, strict=True)]
+    def item_names(self, noun: str | None = None, identify: bool = True) -> list[str]:
+        ordinals = [f"the {ordinal} {noun or 'item'}" for ordinal in ("first", "second")]
+        return [
+            item_name(item, name, noun) if identify else name for item, name in zip(self.given, ordinals, strict=True)
+        ]
 
-    def reasons(self, max_columns: int, k: int, names: Names | None, noun: str | None) -> Reasons:
-        max_columns = as_max_columns(max_columns)
-        k = as_n_reasons(k)
-        wording = Wording(self.encoding, names, noun)
+    def reasons(self, limits: Limits, vocabulary: Vocabulary) -> Reasons:
         pool = RowPool(self.encoding, self.items)
         rows = pool.unlike_the_new()
         model: OutcomeModel
@@ -220,8 +220,8 @@ class PreferenceQuestion:
             if model.predicted[-2] <= model.predicted[-1]:
                 raise ValueError("The model does not prefer c to d, so there is no reason why it does. Swap them.")
         contrast = PreferenceContrast() if self.known.listed is None else ListedContrast(self.known.listed)
-        search = ReasonSearch(pool, model, contrast, y, rows, pool.n_known + 1, None, max_columns, k)
-        return ReasonWriter(search, wording, self.item_names(noun)).reasons(versus=None)
+        search = ReasonSearch(pool, model, contrast, y, rows, pool.n_known + 1, None, limits)
+        return write_reasons(search, vocabulary, self.item_names(vocabulary.noun, vocabulary.identify), versus=None)
 
 
 class Similar(NamedTuple):
@@ -313,7 +313,15 @@ class PreferenceAnalogies(Ranked[PreferenceAnalogy]):
         )
 
     def reasons(
-        self, *, max_columns: int = 3, k: int = 3, names: Names | None = None, noun: str | None = None
+        self,
+        *,
+        max_columns: int = 3,
+        k: int = 3,
+        names: Names | None = None,
+        noun: str | None = None,
+        exclude: Selection = (),
+        only: Selection = None,
+        identify: bool = False,
     ) -> Reasons:
         """Name the few columns that decide the preference, as `explain_by_analogy` does for a class.
 
@@ -322,7 +330,7 @@ class PreferenceAnalogies(Ranked[PreferenceAnalogy]):
 
         Parameters
         ----------
-        max_columns, k, names, noun : optional
+        max_columns, k, names, noun, exclude, only, identify : optional
             As in `explain_by_analogy`.
 
         Returns
@@ -340,7 +348,9 @@ class PreferenceAnalogies(Ranked[PreferenceAnalogy]):
         """
         if self._question is None:
             raise ValueError("A pickled or copied result keeps neither table nor model. Ask the question again.")
-        return self._question.reasons(max_columns, k, names, noun)
+        encoding = self._question.encoding
+        limits = Limits.read(encoding, k, max_columns, exclude, only)
+        return self._question.reasons(limits, Vocabulary.read(encoding, names, noun, identify))
 
     def to_frame(self) -> pd.DataFrame:
         """One row an analogy: row positions and degree."""

@@ -134,11 +134,16 @@ def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) ->
                 f"{title} mixes numbers with text such as {texts[0]!r}, so all its values count as labels. "
                 "Use pd.to_numeric(errors='coerce') if the text means missing, or list it in categorical=."
             )
-    elif found == "string" and 2 * counts[pd.to_numeric(labels, errors="coerce").notna()].sum() > counts.sum():
+    elif found == "string" and 2 * counts[_reads_as_number(labels)].sum() > counts.sum():
         warn(
             f"{title} holds numbers written as text, so all its values count as labels. "
             "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."
         )
+
+
+def _reads_as_number(labels: pd.Index) -> np.ndarray:
+    """As objects, since in pyarrow's strings a failed conversion gives a NaN that does not count as missing."""
+    return np.asarray(pd.notna(pd.to_numeric(labels.to_numpy(object), errors="coerce")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,6 +258,10 @@ class Encoding:
     @cached_property
     def points(self) -> np.ndarray:
         return self._finite(self._places, self._places)
+
+    @property
+    def titles(self) -> list[str]:
+        return [column.title for column in self.columns]
 
     def weights_by_name(self) -> pd.Series:
         return pd.Series(self.weights, self.frame.columns, name="weight", copy=True)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from xstab._utils.tables import Cells, Table, columns_of, frame_of
+from xstab._utils.tables import Cells, Table, cast, columns_of, frame_of
 from xstab.analogy.cases.encoding import Encoding
 
 # Cells in one call to a model: enough that the cost per call vanishes, and a few tens of megabytes once one-hot.
@@ -79,10 +79,20 @@ class RowPool:
         """A model's answers for mixtures, which it gets in the table's container and dtypes."""
         size = max(_CELLS_A_CALL // len(self.cells), 1)
         parts = (sources[start : start + size] for start in range(0, len(sources), size))
-        return np.concatenate([function(self._table(part)) for part in parts])
+        return np.concatenate([function(self._mixed(part)) for part in parts])
 
-    def _table(self, sources: np.ndarray) -> Table:
-        columns = [cells.take(rows) for cells, rows in zip(self.cells, sources.T, strict=True)]
+    def edited(self, rows: np.ndarray, edits: Sequence[Mapping[int, object]]) -> Table:
+        """These rows for a model, each with new values in some columns."""
+        columns = [cells.take(rows) for cells in self.cells]
+        for f in set().union(*edits):
+            values = np.array([edit.get(f, cell) for edit, cell in zip(edits, columns[f], strict=True)], object)
+            columns[f] = cast(values, self.cells[f])
+        return self._table(columns)
+
+    def _mixed(self, sources: np.ndarray) -> Table:
+        return self._table([cells.take(rows) for cells, rows in zip(self.cells, sources.T, strict=True)])
+
+    def _table(self, columns: Sequence[Cells]) -> Table:
         return self.encoding.contained(frame_of(columns, self.encoding.frame.columns))
 
 

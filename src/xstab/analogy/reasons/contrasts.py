@@ -56,6 +56,10 @@ class Contrast(Protocol):
     def accounts(self, start: np.ndarray, goal: np.ndarray, reached: np.ndarray) -> np.ndarray:
         """Whether swapped values, which took an outcome from `start` to `reached`, account for the way to `goal`."""
 
+    def is_same_decision(self, outcome: float) -> bool:
+        """Whether another model, which gives the query this outcome, leaves the same question to answer."""
+        return True
+
     def margin(self, scores: np.ndarray) -> np.ndarray:
         """One number for each row of scores, which is higher the nearer the row is to the other outcome."""
 
@@ -82,18 +86,36 @@ class Contrast(Protocol):
     def statement(self, query: str, c: str, actual: float, other: float) -> str:
         """Say what outcomes two cases have, without a capital or a full stop."""
 
+    def anonymous_statement(self, query: str, c: str, actual: float, other: float, rounded: float | None) -> str:
+        """The same without c's exact amount, in whose place stands a `rounded` one, if that is safe."""
+        return self.statement(query, c, actual, other)
+
     def effect(self, certain: bool) -> str:
         """What the named columns do, as in "what decides it". Of an amount, they carry only the larger part."""
         return f"{'makes' if certain else 'seems to make'} most of the difference"
 
-    def echo(self, b: str, a: str, actual: float, other: float) -> str:
+    def effect_alone(self, certain: bool) -> str:
+        """What a column that is not named would do."""
+        return f"{'would make' if certain else 'seems to make'} most of the difference"
+
+    def second_result(self, b: str, actual: float, other: float) -> str:
         """Say what came of the same difference between two known cases."""
+
+    def anonymous_second_result(self, actual: float, other: float) -> str:
+        return "with the same result"
 
     def would(self, reached: float, goal: float) -> str:
         """What a case would get with the values of one whose outcome is `goal`, as in "would be approved"."""
 
+    def anonymous_would(self, goal: float) -> str:
+        """The same, for any values that pass the test."""
+
     def caption(self, outcome: float) -> str:
         """An outcome in a word or two, for a plot."""
+
+    def anonymous_caption(self, outcome: float, partner: float) -> str:
+        """The same for another person's outcome, beside that of the other row of the pair."""
+        return self.caption(outcome)
 
     def class_words(self) -> tuple[tuple[Label, str], ...]:
         """The user's word for each class that has one."""
@@ -129,8 +151,11 @@ class ClassContrast(Contrast):
     def accounts(self, start: np.ndarray, goal: np.ndarray, reached: np.ndarray) -> np.ndarray:
         return reached == goal
 
+    def is_same_decision(self, outcome: float) -> bool:
+        return outcome == self.actual
+
     def margin(self, scores: np.ndarray) -> np.ndarray:
-        """A margin. That of probabilities is taken between their logarithms, in which effects come nearer to adding."""
+        """That of probabilities is taken between their logarithms, in which effects come nearer to adding."""
         if scores.min() >= 0:
             scores = np.log(scores + _LEAST_PROBABILITY)
         return scores[:, self.other] - np.delete(scores, self.other, axis=1).max(axis=1)
@@ -158,18 +183,31 @@ class ClassContrast(Contrast):
             return f"{query} was {self.caption(actual)} and {c} {self.caption(other)}"
         return f"{query} is classed as {self.caption(actual)} and {c} as {self.caption(other)}"
 
+    def anonymous_statement(self, query: str, c: str, actual: float, other: float, rounded: float | None) -> str:
+        verb = "was" if self.label(actual) in self.words and self.label(other) in self.words else "is classed as"
+        return f"{query} {verb} {self.caption(actual)}, unlike {c} that {verb} {self.caption(other)}"
+
     def effect(self, certain: bool) -> str:
         return "decides it" if certain else "seems to decide it"
 
-    def echo(self, b: str, a: str, actual: float, other: float) -> str:
+    def effect_alone(self, certain: bool) -> str:
+        return "would have decided it" if certain else "seems to decide it"
+
+    def second_result(self, b: str, actual: float, other: float) -> str:
         if (actual, other) == (self.actual, self.other):
             return "with the same result"
         return f"and are as far apart in class ({self.caption(actual)} against {self.caption(other)})"
+
+    def anonymous_second_result(self, actual: float, other: float) -> str:
+        return self.second_result("", actual, other)
 
     def would(self, reached: float, goal: float) -> str:
         if self.label(reached) in self.words:
             return f"would be {self.caption(reached)}"
         return f"would be classed as {self.caption(reached)}"
+
+    def anonymous_would(self, goal: float) -> str:
+        return self.would(goal, goal)
 
     def caption(self, outcome: float) -> str:
         label = self.label(outcome)
@@ -226,6 +264,9 @@ class AmountContrast(Contrast):
     def accounts(self, start: np.ndarray, goal: np.ndarray, reached: np.ndarray) -> np.ndarray:
         return np.abs(reached - goal) <= (1 - ACCOUNTED_SHARE) * np.abs(start - goal)
 
+    def is_same_decision(self, outcome: float) -> bool:
+        return bool(self.mirrors(np.array(self.other), np.array(outcome)))
+
     def margin(self, scores: np.ndarray) -> np.ndarray:
         return -np.abs(scores[:, 0] - self.other)
 
@@ -244,14 +285,29 @@ class AmountContrast(Contrast):
         difference = f"{self._difference(actual, other)} than the {self.caption(other)} of {c}"
         return f"the {self.noun} of {query} is {self.caption(actual)}, which is {difference}"
 
-    def echo(self, b: str, a: str, actual: float, other: float) -> str:
+    def anonymous_statement(self, query: str, c: str, actual: float, other: float, rounded: float | None) -> str:
+        start = f"the {self.noun} of {query} is {self.caption(actual)}"
+        if rounded is None:
+            return f"{start}, which is {'more' if actual > other else 'less'} than that of {c}"
+        return f"{start}, against about {rounded:,.15g} for {c}"
+
+    def second_result(self, b: str, actual: float, other: float) -> str:
         return f"and the {self.noun} of {b} is {self._difference(actual, other)}"
+
+    def anonymous_second_result(self, actual: float, other: float) -> str:
+        return "with a similar result"
 
     def would(self, reached: float, goal: float) -> str:
         return f"would come to {self.caption(reached)}"
 
+    def anonymous_would(self, goal: float) -> str:
+        return "would close most of the gap"
+
     def caption(self, outcome: float) -> str:
         return f"{outcome:,.{self._decimals}f}"
+
+    def anonymous_caption(self, outcome: float, partner: float) -> str:
+        return "higher" if outcome > partner else "lower"
 
     @property
     def _decimals(self) -> int:
@@ -295,11 +351,14 @@ class PreferenceContrast(Contrast):
     def statement(self, query: str, c: str, actual: float, other: float) -> str:
         return f"{query} is preferred to {c}"
 
-    def echo(self, b: str, a: str, actual: float, other: float) -> str:
+    def second_result(self, b: str, actual: float, other: float) -> str:
         return f"and {b} is preferred"
 
     def would(self, reached: float, goal: float) -> str:
         return "would lose its lead" if reached <= goal else "would lose most of its lead"
+
+    def anonymous_would(self, goal: float) -> str:
+        return "would lose most or all of its lead"
 
     def caption(self, outcome: float) -> str:
         return ""

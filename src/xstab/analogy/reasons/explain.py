@@ -23,13 +23,13 @@ from xstab.analogy.cases.outcomes import (
     predicts_amounts,
 )
 from xstab.analogy.cases.pool import RowPool
-from xstab.analogy.options import as_max_columns, as_n_reasons
 from xstab.analogy.reasons.contrasts import AmountContrast, ClassContrast, Contrast, StepContrast
 from xstab.analogy.reasons.results import Reasons
-from xstab.analogy.reasons.search import ReasonSearch
+from xstab.analogy.reasons.search import Limits, ReasonSearch
 from xstab.analogy.reasons.swaps import OutcomeModel, SurrogateModel, UserModel
-from xstab.analogy.reasons.wording import Names, ReasonWriter, Wording
+from xstab.analogy.reasons.wording import Vocabulary, write_reasons
 from xstab.analogy.words import item_name
+from xstab.display.names import Names, Selection
 
 # Whole numbers with more values than this are amounts, not classes.
 _MOST_NUMBERED_CLASSES = 20
@@ -51,8 +51,7 @@ class Question:
     ordered: Ordering
     task: str | None
     outcome: str | Mapping[Label, str] | None
-    max_columns: int
-    k: int
+    limits: Limits
 
     def pose(self) -> tuple[ReasonSearch, Label]:
         """The search, and the outcome that the query's is set against."""
@@ -193,9 +192,7 @@ class Question:
     def _search(
         self, model: OutcomeModel, contrast: Contrast, y: np.ndarray | None, n_classes: int | None
     ) -> ReasonSearch:
-        return ReasonSearch(
-            self.pool, model, contrast, y, self._rows, self._counterpart, n_classes, self.max_columns, self.k
-        )
+        return ReasonSearch(self.pool, model, contrast, y, self._rows, self._counterpart, n_classes, self.limits)
 
 
 def _amount(name: str, value: object) -> float:
@@ -220,6 +217,9 @@ def explain_by_analogy(
     ordered: Ordering = None,
     task: str | None = None,
     categorical: Collection[Hashable] | None = None,
+    exclude: Selection = (),
+    only: Selection = None,
+    identify: bool = False,
 ) -> Reasons:
     """Answer "why this outcome and not that one?" with real rows that differ in a few deciding columns.
 
@@ -264,6 +264,13 @@ def explain_by_analogy(
         different numbers.
     categorical : list, optional
         Columns whose numbers are mere codes.
+    exclude, only : column or list, optional
+        Columns that no reason may name, or the only ones that it may, such as those that a customer can change.
+        The model still reads them all. If one that is ruled out would have decided alone, the finding says so.
+    identify : bool
+        Name the other rows by their index, with their exact values. By default nothing that is printed or drawn
+        names a row, and other rows' values are rounded or hidden until they fit at least three. The model's test
+        holds for the printed values. The reasons are the same either way.
 
     Returns
     -------
@@ -278,7 +285,7 @@ def explain_by_analogy(
     Examples
     --------
     >>> from sklearn.tree import DecisionTreeClassifier
-    >>> X = pd.DataFrame({"months": [12, 45, 12, 24, 60, 6], "age": [31, 52, 50, 64, 23, 70]})
+    >>> X = pd.DataFrame({"months": [12, 24, 36, 48] * 5, "age": range(20, 60, 2)})
     >>> model = DecisionTreeClassifier(random_state=0).fit(X, X.months > 30)
     >>> found = explain_by_analogy(
     ...     {"months": 48, "age": 30},
@@ -289,25 +296,26 @@ def explain_by_analogy(
     ...     outcome={True: "refused", False: "approved"},
     ... )
     >>> print(found[0].sentence)  # doctest: +NORMALIZE_WHITESPACE
-    This loan was refused and loan 0 approved. What decides it is the duration: 48 months against 12 months.
-    Loan 1 and loan 2 differ in the same way (45 months against 12 months), with the same result.
+    This loan was refused, unlike a similar loan that was approved. What decides it is the duration: 48 months
+    against 12 months. Two other cases differ in just the same way, with the same result.
     >>> found[0].verified
     True
     """
-    max_columns = as_max_columns(max_columns)
-    k = as_n_reasons(k)
     if y is None and model is None:
         raise ValueError("A reason needs outcomes to explain. Pass y, model or both.")
     encoding = Encoding(X, categorical=categorical)
-    wording = Wording(encoding, names, noun)
+    limits = Limits.read(encoding, k, max_columns, exclude, only)
+    vocabulary = Vocabulary.read(encoding, names, noun, identify)
     new = {"query": query}
     new_names = [f"this {noun or 'case'}"]
     if isinstance(versus, pd.Series | Mapping) or is_frame(versus):
         new["versus"] = versus
-        new_names.append(item_name(versus, f"the other {noun or 'case'}", noun))
+        new_names.append(
+            item_name(versus, f"the other {noun or 'case'}", noun) if identify else f"another {noun or 'case'}"
+        )
     pool = RowPool(encoding, encoding.layout.align_each(new))
     labels = None if y is None else one_per_row(y, "y", encoding.frame.index)
 
-    question = Question(pool, labels, model, label, versus, ordered, task, outcome, max_columns, k)
+    question = Question(pool, labels, model, label, versus, ordered, task, outcome, limits)
     search, other = question.pose()
-    return ReasonWriter(search, wording, new_names, question.label_is_guessed(search)).reasons(other)
+    return write_reasons(search, vocabulary, new_names, other, question.label_is_guessed(search))

@@ -15,6 +15,8 @@ from xstab.analogy.reasons.swaps import Swap
 
 #: In each deciding column, the smaller of the two differences is at least this share of the larger.
 MIN_LIKENESS = 2 / 3
+#: As a last resort, for a query that is further out than any known row, the two need only point the same way.
+ANY_LIKENESS = 1e-12
 # A pair's cost adds the mismatch of the differences, the distance in the other columns, and the distance from the
 # values of c and the query. The second counts most: it is what makes a reader accept the named columns.
 _OTHERS_WEIGHT = 2.0
@@ -41,6 +43,8 @@ class KnownPair(NamedTuple):
     a: int
     b: int
     cost: float
+    #: Whether its differences are about as large as those between c and the query, and not only point the same way.
+    is_proportionate: bool
 
 
 class PairSearch:
@@ -72,19 +76,19 @@ class PairSearch:
 
     def best(self, swap: Swap, count: int) -> list[KnownPair]:
         """Up to `count` pairs that mirror the swap's two rows, the best first. No row is in two of them."""
-        a, b, costs = self._mirroring(swap)
+        a, b, costs, likeness = self._mirroring(swap, MIN_LIKENESS)
         pairs: list[KnownPair] = []
         while len(pairs) < count and np.isfinite(costs).any():
             i = costs.argmin()
-            pairs.append(KnownPair(int(a[i]), int(b[i]), float(costs[i])))
-            costs[np.isin(a, (a[i], b[i])) | np.isin(b, (a[i], b[i]))] = np.inf
+            pairs.append(KnownPair(int(a[i]), int(b[i]), float(costs[i]), bool(likeness[i] >= MIN_LIKENESS)))
+            costs[(a == a[i]) | (a == b[i]) | (b == a[i]) | (b == b[i])] = np.inf
         return pairs
 
-    def spread(self, swap: Swap, count: int) -> list[KnownPair]:
+    def spread(self, swap: Swap, count: int, least_likeness: float) -> list[KnownPair]:
         """Up to `count` such pairs from the best to the worst, which may share rows."""
-        a, b, costs = self._mirroring(swap)
+        a, b, costs, likeness = self._mirroring(swap, least_likeness)
         chosen = np.argsort(costs, kind="stable")[:: max(math.ceil(len(costs) / count), 1)]
-        return [KnownPair(int(a[i]), int(b[i]), float(costs[i])) for i in chosen]
+        return [KnownPair(int(a[i]), int(b[i]), float(costs[i]), bool(likeness[i] >= MIN_LIKENESS)) for i in chosen]
 
     def distance_elsewhere(self, rows: np.ndarray, others: np.ndarray | int, columns: tuple[int, ...]) -> np.ndarray:
         """The weighted mean distance in all columns but these."""
@@ -92,22 +96,23 @@ class PairSearch:
         weights[list(columns)] = 0
         return self._pool.gaps(rows, others) @ (weights / (weights.sum() or 1))
 
-    def _mirroring(self, swap: Swap) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows a and b of pairs that differ as the swap's two rows do, and the pairs' costs."""
+    def _mirroring(self, swap: Swap, least_likeness: float) -> tuple[np.ndarray, ...]:
+        """The rows a and b of pairs that differ as the swap's two rows do, and their costs and likenesses."""
         query, c, columns = swap
         kinds = self._pool.kinds
         like_c = self._like(self._a_rows, c, columns)
         like_query = self._like(self._b_rows, query, columns)
         a, b = self._contrast.pairs(self._known, like_c, like_query)
         likeness = np.array([self._likeness(f, a, b, c, query) for f in columns])
-        fits = (likeness.min(axis=0) >= MIN_LIKENESS) & self._contrast.mirrors(self._predicted[a], self._predicted[b])
+        fits = (likeness.min(axis=0) >= least_likeness) & self._contrast.mirrors(self._predicted[a], self._predicted[b])
         fits &= (kinds[a] != kinds[c]) & (kinds[b] != kinds[c])
         a = a[fits]
         b = b[fits]
         mismatch = 1 - likeness[:, fits].mean(axis=0)
         offset = (self._offset(a, c, columns) + self._offset(b, query, columns)) / 2
         shifted = _COST_OF_OTHER_OUTCOMES * (self._known[a] != self._known[c])
-        return a, b, mismatch + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns) + offset + shifted
+        costs = mismatch + _OTHERS_WEIGHT * self.distance_elsewhere(a, b, columns) + offset + shifted
+        return a, b, costs, likeness[:, fits].min(axis=0)
 
     def _like(self, rows: np.ndarray, model_row: int, columns: tuple[int, ...]) -> np.ndarray:
         """The rows that share `model_row`'s labels and missing values in `columns`, the nearest to it first."""
@@ -184,11 +189,12 @@ class Support:
         if not self.n_pairs:
             return "No other known pair differs in this way, so the table cannot say how general the pattern is."
         low, high = self.interval
-        pairs = "1 known pair that differs" if self.n_pairs == 1 else f"{self.n_pairs:,} known pairs that differ"
-        counts = (
-            f"Of {pairs} in this way, {self.share:.0%} show the same change (95% interval {low:.0%} to {high:.0%}), "
-            f"against {self.base_rate:.0%} of all pairs."
-        )
+        if self.n_pairs == 1:
+            shows = f"The one known pair that differs in this way {'shows' if self.share else 'does not show'}"
+        else:
+            shows = f"Of {self.n_pairs:,} known pairs that differ in this way, {self.share:.0%} show"
+        interval = f"95% interval {low:.0%} to {high:.0%}"
+        counts = f"{shows} the same change ({interval}), against {self.base_rate:.0%} of all pairs."
         return counts if self.general else f"{counts} So the table does not show it to be a general rule."
 
 

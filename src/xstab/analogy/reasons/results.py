@@ -84,10 +84,10 @@ def _facing_alike(strips: Sequence[Strip]) -> list[Strip]:
 
 
 def _draw_range(ax: Axes, ends: Sequence[str], top: float) -> None:
-    """The column's whole range behind the pairs, which shows whether their difference is a large one."""
+    """The column's range behind the pairs, which shows whether their difference is a large one."""
     ax.fill_between([0, 1], top + 0.5, top + 2.55, color=plots.GREY, alpha=0.12, lw=0)
-    for place, word, end in zip((0, 1), ("lowest", "highest"), ends, strict=True):
-        ax.text(place, top + 0.42, f"{word}: {plots.plain(end, _LABEL_WIDTH)}", ha="center", size=8, color=plots.GREY)
+    for place, end in enumerate(ends):
+        ax.text(place, top + 0.42, plots.plain(end, _LABEL_WIDTH), ha="center", size=8, color=plots.GREY)
 
 
 def _draw_case(ax: Axes, point: tuple[float, float], value: str, name: str, case: int, on_right: bool) -> None:
@@ -115,6 +115,7 @@ class Views(NamedTuple):
 
     question: str
     check: str
+    notes: tuple[str, ...]
     cases: tuple[str, ...]  # a, b, c and the query, each with its outcome
     strips: tuple[Strip, ...]
     cells: pd.DataFrame
@@ -143,6 +144,9 @@ class Reason:
         The outcomes of a, b, c and the query.
     sentence : str
         The reason in words.
+    counterfactual : dict
+        The values with which the query gets c's outcome, as the sentence gives them. It lacks a column whose
+        value is hidden.
 
     Examples
     --------
@@ -153,22 +157,24 @@ class Reason:
     (('months',), True, (0, 1, 0, 1), True)
     """
 
-    a: int
-    b: int
-    c: int | None
-    degree: float
+    # A printed result may be handed on, so it leaves out what identifies the rows.
+    a: int = field(repr=False)
+    b: int = field(repr=False)
+    c: int | None = field(repr=False)
+    degree: float = field(repr=False)
     columns: tuple[Hashable, ...]
     verified: bool | None
     support: Support
-    labels: tuple[Label, ...]
+    labels: tuple[Label, ...] = field(repr=False)
     sentence: str
+    counterfactual: dict[Hashable, object] = field(compare=False)
     _views: Views = field(repr=False, compare=False)
     _pattern: Pattern = field(repr=False, compare=False)
 
     @property
     def finding(self) -> str:
         """In plain words, how the reason was checked and how general it is."""
-        return f"{self._views.check} {self.support}"
+        return " ".join([self._views.check, str(self.support), *self._views.notes])
 
     def support_in(self, X: TableLike, y: object) -> Support:
         """Measure the same pattern on other rows, such as held-out ones.
@@ -193,7 +199,10 @@ class Reason:
         return measure_support(contrast.tally(known, a, b), base_rate(contrast.tally(known, every, every)))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each column of the table: the values of a, b, c and the query (d), and whether it decides."""
+        """One row for each column of the table: the values of a, b, c and the query (d), and whether it decides.
+
+        It is for the analyst: these are other people's exact values, whatever `identify` was.
+        """
         cells = self._views.cells
         return cells.assign(deciding=[label in self.columns for label in cells.index])
 
@@ -205,18 +214,18 @@ class Reason:
         return self.sentence
 
     def _repr_html_(self) -> str:
-        return html.view(*self._html_parts())
+        return self._view(others=())
 
     def _gist(self) -> str:
         differences = listed([f"{strip.title} ({strip.difference})" for strip in self._views.strips])
         share = f"{self.support.share:.0%}" if self.support.n_pairs else "unknown"
-        doubt = "" if self.support.general else ", not shown to be general"
-        return f"Beside {self._views.cases[2]}: {differences}. Support {share}{doubt}."
+        caveat = "" if self.support.general else ", not shown to be general"
+        return f"Beside {self._views.cases[2]}: {differences}. Support {share}{caveat}."
 
-    def _html_parts(self) -> list[str]:
+    def _view(self, others: Sequence[Reason]) -> str:
         rows = [[strip.title, *strip.texts[::-1]] for strip in self._views.strips]
-        table = pd.DataFrame(rows, columns=["", *self._views.cases[::-1]])
-        return [html.paragraphs([self.sentence], "verdict"), html.table(table), html.paragraphs([self.finding])]
+        table = html.table(pd.DataFrame(rows, columns=["", *self._views.cases[::-1]]))
+        return html.view(html.render("reasons.html", best=self, table=table, others=others))
 
 
 @dataclass(frozen=True, repr=False)
@@ -233,6 +242,8 @@ class Reasons(Ranked[Reason]):
         How the best reason was checked and how general it is, or why there is none.
     nearest : Neighbors
         The rows most like the query, which are shown if there is no good analogy.
+    withheld : tuple
+        The columns that `exclude` or `only` ruled out, each of which alone would have decided.
 
     Examples
     --------
@@ -247,11 +258,14 @@ class Reasons(Ranked[Reason]):
     versus: Label
     finding: str
     nearest: Neighbors
+    withheld: tuple[Hashable, ...]
     _titles: tuple[str, ...] = field(compare=False)
     _search: ReasonSearch | None = field(compare=False)
 
     def stability(self, retrained: Iterable[Model] | None = None, *, n: int = 20, rng: Rng = None) -> ReasonStability:
         """Ask the same question again, and count how often the best reason's columns come back.
+
+        A run that gives the query another outcome has changed the decision, not the reason, and is counted apart.
 
         Parameters
         ----------
@@ -322,7 +336,4 @@ class Reasons(Ranked[Reason]):
     def _repr_html_(self) -> str:
         if not self:
             return html.view(html.paragraphs([self.finding], "verdict")) + self.nearest._repr_html_()
-        parts = self[0]._html_parts()
-        if len(self) > 1:
-            parts += ["<h3>Other reasons</h3>", html.paragraphs(f"{item} {item.support}" for item in self[1:])]
-        return html.view(*parts)
+        return self[0]._view(others=self[1:])

@@ -13,11 +13,23 @@ import numpy as np
 import pandas as pd
 
 from xstab._utils.types import Model
+from xstab.analogy.cases.encoding import Encoding
 from xstab.analogy.cases.pool import RowPool
 from xstab.analogy.cases.relevance import SurrogateForest
+from xstab.analogy.options import as_max_columns, as_n_reasons
 from xstab.analogy.reasons.contrasts import Contrast
-from xstab.analogy.reasons.pairs import KnownPair, PairSearch, Side, Support, base_rate, measure_support
-from xstab.analogy.reasons.swaps import OutcomeModel, Swap, SwapSearch, rounds_of
+from xstab.analogy.reasons.pairs import (
+    ANY_LIKENESS,
+    MIN_LIKENESS,
+    KnownPair,
+    PairSearch,
+    Side,
+    Support,
+    base_rate,
+    measure_support,
+)
+from xstab.analogy.reasons.swaps import OutcomeModel, Swap, SwapSearch
+from xstab.display.names import Selection, selected
 
 # The share of the distance that all columns have alike. A reader sees them all, whatever the model reads.
 _EVEN_SHARE = 0.25
@@ -28,6 +40,8 @@ _ROWS_WEIGHED = 10_000
 _PAIRS_A_SWAP = 6
 _SWAPS_A_ROUND = 12
 _PAIRS_AT_LAST = 300  # If none of those passes.
+# If no swap has a pair then, the best of all get this many more between them.
+_PAIRS_IN_ALL = 5_000
 # In fewer rows, even a real pattern often cannot be told from chance, so the model's word stands.
 _ROWS_TO_SHOW_NOISE = 50
 # A reason's merit is the rise of its support over the base rate, from 0 to 1, less its distances and these.
@@ -46,10 +60,26 @@ class Obstacle(Enum):
     NO_SIGNAL = "no column of the table predicts the known outcomes clearly better than chance"
     UNTYPICAL = "in the columns that matter, it is like the cases with another outcome"
     NO_COUNTERPART = "the table has no case with the other outcome to compare it with"
-    TOO_MANY_COLUMNS = (
-        "no values of a known case, in {columns}, were found to change its outcome. Try a larger max_columns"
-    )
+    TOO_MANY_COLUMNS = "no values of a known case, in {columns}, were found to change its outcome"
     NO_PAIR = "some columns account for the difference, but no known pair differs in them alike with the same result"
+
+
+class Limits(NamedTuple):
+    """How many reasons are wanted, and how many and which columns each may name."""
+
+    k: int
+    max_columns: int
+    allowed: np.ndarray
+
+    @classmethod
+    def read(cls, encoding: Encoding, k: int, max_columns: int, exclude: Selection, only: Selection) -> Limits:
+        labels = list(encoding.frame.columns)
+        allowed = ~selected("exclude", exclude, labels, encoding.titles)
+        if only is not None:
+            allowed &= selected("only", only, labels, encoding.titles)
+        if not allowed.any():
+            raise ValueError("exclude and only leave no column for a reason to name. Allow at least one.")
+        return cls(as_n_reasons(k), as_max_columns(max_columns), allowed)
 
 
 class Candidate(NamedTuple):
@@ -67,6 +97,11 @@ class FoundReason(NamedTuple):
 
     candidate: Candidate
     pair: KnownPair
+
+    @property
+    def rows(self) -> list[int]:
+        """The rows a, b, c and the query."""
+        return [self.pair.a, self.pair.b, self.candidate.swap.donor, self.candidate.swap.target]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +127,7 @@ class ReasonSearch:
     rows: np.ndarray
     counterpart: int | None
     n_classes: int | None
-    max_columns: int
-    k: int
+    limits: Limits
 
     @property
     def query(self) -> int:
@@ -119,21 +153,51 @@ class ReasonSearch:
         """The best reasons, or why there is none."""
         if not self.model.verifies and not self.model.relevance.any():
             return Obstacle.NO_SIGNAL
-        counterparts = self._counterparts()
-        if isinstance(counterparts, Obstacle):
-            return counterparts
-        obstacle = Obstacle.TOO_MANY_COLUMNS
+        if isinstance(self._counterparts, Obstacle):
+            return self._counterparts
+        max_columns = self.limits.max_columns
+        tried: list[Candidate] = []
         chosen: list[FoundReason] = []
-        for donors in rounds_of(counterparts, self._swaps, self.query, self.max_columns):
-            swaps = self._swaps.deciding(self.query, donors, self.max_columns)
-            chosen = _choose(chosen + self._with_pairs(self._candidates(swaps)), self.k)
-            if chosen and chosen[0].candidate.general:
-                return chosen
-            if chosen and self._outcomes_are_noise:
-                return Obstacle.NO_SIGNAL
-            if swaps:
-                obstacle = Obstacle.NO_PAIR
-        return chosen or self._rare_reasons(counterparts) or obstacle
+        for donors in self._swaps.rounds(self.query, self._counterparts, max_columns):
+            candidates = self._candidates(self._swaps.deciding(self.query, donors, max_columns))
+            tried += candidates
+            chosen = _choose(chosen + self._with_pairs(candidates), self.limits.k)
+            if chosen and (chosen[0].candidate.general or self._outcomes_are_noise):
+                break
+        # What only a few rows give is no evidence if it comes from a surrogate.
+        if not chosen and self.model.verifies:
+            for swaps in self._swaps.scanned(self.query, self._counterparts, max_columns):
+                candidates = self._candidates(swaps)
+                tried += candidates
+                if chosen := self._with_pairs(candidates):
+                    break
+            chosen = chosen or self._with_any_pair(tried)
+        if not chosen:
+            return Obstacle.NO_PAIR if tried else Obstacle.TOO_MANY_COLUMNS
+        return Obstacle.NO_SIGNAL if not chosen[0].candidate.general and self._outcomes_are_noise else chosen
+
+    @cached_property
+    def withheld(self) -> list[int]:
+        """The columns that no reason may name, each of which alone would have decided."""
+        if self.limits.allowed.all() or isinstance(self._counterparts, Obstacle):
+            return []
+        return self._swaps.withheld(self.query, self._counterparts)
+
+    @property
+    def keeps_decision(self) -> bool:
+        """Whether the model, which may be a retrained one, still gives the outcomes that the question is about."""
+        if not self.model.verifies:
+            return True
+        predicted = self.model.predicted
+        if self.counterpart is not None and not self.contrast.mirrors(*predicted[[[self.counterpart], [self.query]]]):
+            return False
+        return self.contrast.is_same_decision(predicted[self.query])
+
+    def is_similar(self, swap: Swap) -> bool:
+        """Whether, outside the deciding columns, c is at least as like the query as the average row is."""
+        rows = np.append(self._sample, swap.donor)
+        distances = self._pairs.distance_elsewhere(rows, self.query, swap.columns)
+        return bool(distances[-1] <= distances.mean())
 
     def resampled(self, rng: np.random.Generator) -> ReasonSearch:
         """The same question of the distinct rows of a bootstrap sample."""
@@ -152,7 +216,7 @@ class ReasonSearch:
 
     @cached_property
     def _swaps(self) -> SwapSearch:
-        return SwapSearch(self.pool, self.model, self.contrast)
+        return SwapSearch(self.pool, self.model, self.contrast, self.limits.allowed)
 
     @cached_property
     def _base_rate(self) -> float:
@@ -177,9 +241,14 @@ class ReasonSearch:
             self.pool, self.contrast, self.known, predicted, self._distinct, self._weights, self.from_query
         )
 
+    @property
+    def _sample(self) -> np.ndarray:
+        return self.rows[:: math.ceil(len(self.rows) / _ROWS_WEIGHED)]
+
     def _values(self, columns: tuple[int, ...]) -> list[np.ndarray]:
         return [self.pool.numbers[:, f].take(self.rows) for f in columns]
 
+    @cached_property
     def _counterparts(self) -> np.ndarray | Obstacle:
         """The rows that may be c, the nearest first."""
         if self.counterpart is None:
@@ -194,23 +263,17 @@ class ReasonSearch:
             return Obstacle.UNTYPICAL
         return rows[np.argsort(self.from_query[rows], kind="stable")]
 
-    def _rare_reasons(self, counterparts: np.ndarray) -> list[FoundReason]:
-        """Reasons that only a few rows give. From a stand-in, or a model of noise, so rare a turn is no evidence."""
-        if not self.model.verifies or self._outcomes_are_noise:
-            return []
-        return self._with_pairs(self._candidates(self._swaps.scanned(self.query, counterparts, self.max_columns)))
-
     def _candidates(self, swaps: dict[Swap, float]) -> list[Candidate]:
         """The swaps with their merits, the best first."""
         costs = {swap: self._cost(swap) for swap in swaps}
-        sample = replace(self, rows=self.rows[:: math.ceil(len(self.rows) / _ROWS_WEIGHED)])
+        sample = replace(self, rows=self._sample)
         candidates = []
         for swap in sorted(swaps, key=costs.__getitem__)[:_SWAPS_WEIGHED]:
             sides = sample._sides(swap)
             support = sample.support(sides, swap.columns, [swap.donor])
             rise = (support.interval[0] - support.base_rate) / (1 - support.base_rate)
-            doubt = 0 if support.general else _COST_IF_NOT_GENERAL
-            candidates.append(Candidate(swap, swaps[swap], sides, support.general, rise - doubt - costs[swap]))
+            unproven = 0 if support.general else _COST_IF_NOT_GENERAL
+            candidates.append(Candidate(swap, swaps[swap], sides, support.general, rise - unproven - costs[swap]))
         return sorted(candidates, key=lambda candidate: -candidate.merit)
 
     def _cost(self, swap: Swap) -> float:
@@ -231,31 +294,30 @@ class ReasonSearch:
 
     def _with_pairs(self, candidates: list[Candidate]) -> list[FoundReason]:
         """Seek pairs for the candidates in turn, until there are `k` reasons."""
+        k = self.limits.k
         reasons: list[FoundReason] = []
         for start in range(0, len(candidates), _SWAPS_A_ROUND):
             turn = candidates[start : start + _SWAPS_A_ROUND]
-            reasons += self._tested(
-                {candidate: self._pairs.best(candidate.swap, _PAIRS_A_SWAP + self.k) for candidate in turn}
-            )
-            if len(_choose(reasons, self.k)) == self.k:
+            reasons += self._tested({each: self._pairs.best(each.swap, _PAIRS_A_SWAP + k) for each in turn})
+            if len(_choose(reasons, k)) == k:
                 break
-        if not reasons:
-            # The columns barely turn the query, and so they fail on the rows most like it. Others may be nearer a turn.
-            last = candidates[:_SWAPS_A_ROUND]
-            reasons = self._tested(
-                {candidate: self._pairs.spread(candidate.swap, _PAIRS_AT_LAST) for candidate in last}
-            )
-        return _choose(reasons, self.k)
+        # The columns may barely turn the query, and so fail on the rows most like it. Others may be nearer a turn.
+        return _choose(reasons or self._with_spread_pairs(candidates[:_SWAPS_A_ROUND], _PAIRS_AT_LAST, MIN_LIKENESS), k)
+
+    def _with_any_pair(self, candidates: list[Candidate]) -> list[FoundReason]:
+        """The last resort: pairs whose differences point the same way, whatever their size."""
+        best = sorted(candidates, key=lambda candidate: -candidate.merit)[:_SWAPS_WEIGHED]
+        return _choose(self._with_spread_pairs(best, _PAIRS_IN_ALL // max(len(best), 1), ANY_LIKENESS), self.limits.k)
+
+    def _with_spread_pairs(self, candidates: list[Candidate], count: int, least_likeness: float) -> list[FoundReason]:
+        return self._tested({each: self._pairs.spread(each.swap, count, least_likeness) for each in candidates})
 
     def _tested(self, pairs: dict[Candidate, list[KnownPair]]) -> list[FoundReason]:
         """The pairs on which their candidate's columns decide too."""
-        trials = [
-            (candidate, pair, Swap(pair.b, pair.a, candidate.swap.columns))
-            for candidate in pairs
-            for pair in pairs[candidate]
-        ]
-        passed = self._swaps.passing([swap for _, _, swap in trials])
-        return [FoundReason(candidate, pair) for candidate, pair, swap in trials if swap in passed]
+        trials = [FoundReason(candidate, pair) for candidate in pairs for pair in pairs[candidate]]
+        swaps = [Swap(pair.b, pair.a, candidate.swap.columns) for candidate, pair in trials]
+        passed = self._swaps.passing(swaps)
+        return [trial for trial, swap in zip(trials, swaps, strict=True) if swap in passed]
 
     @cached_property
     def _outcomes_are_noise(self) -> bool:

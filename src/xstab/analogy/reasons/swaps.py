@@ -10,6 +10,7 @@ from itertools import combinations
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from xstab._utils.types import Model
 from xstab.analogy.cases.outcomes import Reader
@@ -21,26 +22,32 @@ from xstab.analogy.reasons.contrasts import Contrast
 _BEAM = 2
 # Of a wider table, only the most relevant columns are tried.
 _MAX_COLUMNS_TRIED = 40
-# A scan tries every set of this many of the most relevant columns, on this many rows: 63,000 mixtures at most.
+# A scan tries every set of at least this many of the most relevant columns, each with this many different values.
 _COLUMNS_SCANNED = 6
-_ROWS_SCANNED = 1_000
-
+_VALUES_SCANNED = 1_000
+# It takes in more columns while the sets of one size stay within this many mixtures, so a small table is scanned whole.
+_MIXTURES_SCANNED = 6_000
 # The first round tries the rows most like the query, since a reader accepts those best. It adds a few whose values
-# gains a reason in one column, or in two.
+# promise a reason in one column, or in two.
 _NEAREST = 24
 _PROMISING_AT_FIRST = 8
-# If that gives no general reason, the second tries those that gains most in all the columns allowed, and others
+# If that gives no general reason, the second tries those that promise most in all the columns allowed, and others
 # near and far.
 _PROMISING_AT_LAST = 80
 _SPREAD = 60
 # The effect of a column is measured at this many of its values, and interpolated between them.
 _VALUES_PROBED = 16
+# Each column that no reason may name is tried alone at this many values, or more if such columns are few.
+_VALUES_WITHHELD = 64
 
 
 class OutcomeModel(Protocol):
-    """Outcomes are class codes or amounts. `sources` are mixtures of the pool's rows."""
+    """What predicts the outcome of a mixture of two rows: the user's model, or a surrogate learnt from the table.
 
-    #: Whether its word verifies a reason.
+    Outcomes are class codes or amounts. `sources` are mixtures of the pool's rows.
+    """
+
+    #: Whether its predictions verify a reason.
     verifies: bool
 
     @property
@@ -64,7 +71,7 @@ class OutcomeModel(Protocol):
         """The model of a table that holds only these rows."""
 
     def retrained(self, model: Model) -> OutcomeModel:
-        """The model with another model in place of this one."""
+        """Another model of the user's, read in the same terms."""
 
 
 class UserModel(OutcomeModel):
@@ -72,11 +79,11 @@ class UserModel(OutcomeModel):
 
     def __init__(self, pool: RowPool, reader: Reader) -> None:
         self._pool = pool
-        self._reader = reader
+        self.reader = reader
 
     @cached_property
     def relevance(self) -> np.ndarray:
-        return model_relevance(self._pool, self._reader.scores)
+        return model_relevance(self._pool, self.reader.scores)
 
     @property
     def may_read(self) -> np.ndarray:
@@ -87,20 +94,20 @@ class UserModel(OutcomeModel):
         return self._pool.for_each_row(self.outcomes)
 
     def outcomes(self, sources: np.ndarray) -> np.ndarray:
-        return self._pool.ask(self._reader.outcomes, sources)
+        return self._pool.ask(self.reader.outcomes, sources)
 
     def scores(self, sources: np.ndarray) -> np.ndarray:
-        return self._pool.ask(self._reader.scores, sources)
+        return self._pool.ask(self.reader.scores, sources)
 
     def resampled(self, rows: np.ndarray) -> OutcomeModel:
         return self
 
     def retrained(self, model: Model) -> OutcomeModel:
-        return UserModel(self._pool, self._reader.like(model))
+        return UserModel(self._pool, self.reader.like(model))
 
 
 class SurrogateModel(OutcomeModel):
-    """A stand-in, learnt from `rows` of the table. `actual` is the query's outcome, if it is known."""
+    """A forest, learnt from `rows` of the table. `actual` is the query's outcome, if it is known."""
 
     verifies = False
 
@@ -166,13 +173,14 @@ class SwapSearch:
     pool: RowPool
     model: OutcomeModel
     contrast: Contrast
+    #: The columns that the user lets a reason name.
+    allowed: np.ndarray
 
     @cached_property
     def columns(self) -> list[int]:
         """The columns that a reason may name, the most relevant first."""
         ranked = np.argsort(-self.model.relevance, kind="stable")
-        possible = self.model.may_read & ~self.pool.encoding.identifiers
-        return ranked[possible[ranked]][:_MAX_COLUMNS_TRIED].tolist()
+        return ranked[(self._may_decide & self.allowed)[ranked]][:_MAX_COLUMNS_TRIED].tolist()
 
     def margins(self, swaps: list[Swap]) -> np.ndarray:
         """How near each swap brings its row to the other outcome."""
@@ -211,25 +219,79 @@ class SwapSearch:
             beam = _most_promising(short, self.margins(short))
         return self._minimal(found)
 
-    def scanned(self, query: int, donors: np.ndarray, max_columns: int) -> dict[Swap, float]:
-        """The smallest deciding sets of a few columns. Unlike a beam, it finds values that count only together."""
-        rows = donors[:: math.ceil(len(donors) / _ROWS_SCANNED)].tolist()
-        columns = sorted(self.columns[:_COLUMNS_SCANNED])
-        for size in range(1, min(max_columns, len(columns)) + 1):
-            if found := self.passing([Swap(query, row, part) for row in rows for part in combinations(columns, size)]):
-                return found
-        return {}
+    def scanned(self, query: int, donors: np.ndarray, max_columns: int) -> Iterator[dict[Swap, float]]:
+        """The deciding sets of each size in turn. Unlike a beam, it finds values that count only together."""
+        for size in range(1, min(max_columns, len(self.columns)) + 1):
+            width = len(self.columns)
+            while width > max(_COLUMNS_SCANNED, size) and math.comb(width, size) * len(donors) > _MIXTURES_SCANNED:
+                width -= 1
+            swaps = [
+                Swap(query, donor, columns)
+                for columns in combinations(sorted(self.columns[:width]), size)
+                for donor in _thinned(self._distinct(query, donors, columns), _VALUES_SCANNED)
+            ]
+            found = self.passing(swaps)
+            smaller = self.passing(list({part for swap in found for part in _parts(swap)}))
+            yield {swap: reached for swap, reached in found.items() if smaller.keys().isdisjoint(_parts(swap))}
+
+    def withheld(self, query: int, donors: np.ndarray) -> list[int]:
+        """The columns that a reason may not name, in which a donor's value alone decides the outcome."""
+        excluded = np.flatnonzero(self._may_decide & ~self.allowed).tolist()
+        swaps = []
+        for f in excluded:
+            rows = self._distinct(query, donors, (f,))
+            by_value = rows[np.argsort(self.pool.places[rows, f], kind="stable")]
+            most = max(_VALUES_WITHHELD, _MIXTURES_SCANNED // len(excluded))
+            swaps += [Swap(query, donor, (f,)) for donor in _thinned(by_value, most)]
+        return sorted({swap.columns[0] for swap in self.passing(swaps)})
+
+    def rounds(self, query: int, donors: np.ndarray, max_columns: int) -> Iterator[np.ndarray]:
+        """The donors to try in each round. They come nearest first."""
+        if len(donors) <= _NEAREST:
+            yield donors
+            return
+        gains = self._gains(query, donors)[:, :max_columns]
+        few = [_highest(of_size, _PROMISING_AT_FIRST) for of_size in gains.T[:2]]
+        first = np.unique(np.concatenate([np.arange(_NEAREST), *few]))
+        yield donors[first]
+        spread = np.linspace(0, len(donors) - 1, _SPREAD).astype(int)
+        yield donors[np.setdiff1d(np.concatenate([_highest(gains[:, -1], _PROMISING_AT_LAST), spread]), first)]
+
+    @property
+    def _may_decide(self) -> np.ndarray:
+        return self.model.may_read & ~self.pool.encoding.identifiers
+
+    def _gains(self, query: int, rows: np.ndarray) -> np.ndarray:
+        """How far each row's best one, two, three ... values would move the query, if their effects added up."""
+        places = self.pool.places
+        probes = {f: _spanning(rows, places[rows, f]) for f in self.columns}
+        swaps = [Swap(query, donor, (f,)) for f, donors in probes.items() for donor in donors.tolist()]
+        unchanged, *margins = self.margins([Swap(query, query, ()), *swaps])
+        moves = dict(zip(swaps, np.subtract(margins, unchanged), strict=True))
+        gains = np.zeros((len(rows), max(len(probes), 1)), np.float32)
+        for j, (f, donors) in enumerate(probes.items()):
+            measured = [moves[Swap(query, donor, (f,))] for donor in donors.tolist()]
+            gains[:, j] = np.interp(places[rows, f], places[donors, f], measured)
+        return -np.sort(-gains, axis=1).cumsum(axis=1)
+
+    def _distinct(self, query: int, donors: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
+        """Of the donors that differ from the query in all these columns, the first with each outcome and values."""
+        values = self.pool.numbers
+        for f in columns:
+            donors = donors[_differs(values[donors, f], values[query, f])]
+        keys = pd.DataFrame(np.column_stack([values[np.ix_(donors, columns)], self.model.predicted[donors]]))
+        return donors[~keys.duplicated().to_numpy()]
 
     def _differing(self, donor: int, query: int) -> list[int]:
-        one, other = self.pool.numbers[[donor, query]]
-        same = (one == other) | (np.isnan(one) & np.isnan(other))
-        return [f for f in self.columns if not same[f]]
+        differs = _differs(*self.pool.numbers[[donor, query]])
+        return [f for f in self.columns if differs[f]]
 
     def _minimal(self, found: dict[Swap, float]) -> dict[Swap, float]:
         """Drop columns until none can be spared."""
         minimal: dict[Swap, float] = {}
         while found:
-            parts = {swap: _without_one(swap) for swap in found}
+            # Every single column was tried already, so a set of two has no part left to try.
+            parts = {swap: _parts(swap) if len(swap.columns) > 2 else [] for swap in found}
             smaller = self.passing(list(dict.fromkeys(part for each in parts.values() for part in each)))
             minimal |= {swap: found[swap] for swap, each in parts.items() if smaller.keys().isdisjoint(each)}
             found = smaller
@@ -251,38 +313,18 @@ def _most_promising(swaps: list[Swap], margins: np.ndarray) -> list[Swap]:
     return [swap for best in kept.values() for swap in best]
 
 
-def _without_one(swap: Swap) -> list[Swap]:
-    """Every single column was tried already, so a set of two has no part left to try."""
-    if len(swap.columns) <= 2:
-        return []
-    return [swap._replace(columns=rest) for rest in combinations(swap.columns, len(swap.columns) - 1)]
+def _parts(swap: Swap) -> list[Swap]:
+    """The swap without each of its columns in turn."""
+    return [swap._replace(columns=rest) for rest in combinations(swap.columns, len(swap.columns) - 1) if rest]
 
 
-def rounds_of(rows: np.ndarray, swaps_search: SwapSearch, query: int, max_columns: int) -> Iterator[np.ndarray]:
-    """The rows to try in each round. `rows` come nearest first."""
-    if len(rows) <= _NEAREST:
-        yield rows
-        return
-    gains = _gains(rows, swaps_search, query)[:, :max_columns]
-    few = [_highest(gains, _PROMISING_AT_FIRST) for gains in gains.T[:2]]
-    first = np.unique(np.concatenate([np.arange(_NEAREST), *few]))
-    yield rows[first]
-    spread = np.linspace(0, len(rows) - 1, _SPREAD).astype(int)
-    yield rows[np.setdiff1d(np.concatenate([_highest(gains[:, -1], _PROMISING_AT_LAST), spread]), first)]
+def _differs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.asarray((one != other) & ~(np.isnan(one) & np.isnan(other)))
 
 
-def _gains(rows: np.ndarray, swaps_search: SwapSearch, query: int) -> np.ndarray:
-    """How far each row's best one, two, three ... values would move the query, if their effects added up."""
-    places = swaps_search.pool.places
-    probes = {f: _spanning(rows, places[rows, f]) for f in swaps_search.columns}
-    swaps = [Swap(query, donor, (f,)) for f, donors in probes.items() for donor in donors.tolist()]
-    unchanged, *margins = swaps_search.margins([Swap(query, query, ()), *swaps])
-    moves = dict(zip(swaps, np.subtract(margins, unchanged), strict=True))
-    gains = np.zeros((len(rows), max(len(probes), 1)), np.float32)
-    for j, (f, donors) in enumerate(probes.items()):
-        measured = [moves[Swap(query, donor, (f,))] for donor in donors.tolist()]
-        gains[:, j] = np.interp(places[rows, f], places[donors, f], measured)
-    return -np.sort(-gains, axis=1).cumsum(axis=1)
+def _thinned(rows: np.ndarray, most: int) -> list[int]:
+    """At most so many of the rows, evenly spread from the first to the last."""
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)].tolist()
 
 
 def _spanning(rows: np.ndarray, values: np.ndarray) -> np.ndarray:

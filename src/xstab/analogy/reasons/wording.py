@@ -1,157 +1,151 @@
-"""The user's words for rows, columns and values."""
+"""A search's reasons, put into the user's words: with nobody identified, or for the analyst, with each row named."""
 
-import math
-import re
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeAlias, TypeGuard
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xstab._utils.types import Label
 from xstab.analogy.cases.encoding import Encoding
+from xstab.analogy.options import MAX_COLUMNS
 from xstab.analogy.proportions import feature_degrees
+from xstab.analogy.reasons.anonymity import Anonymiser, Printed, exact_values
 from xstab.analogy.reasons.results import Pattern, Reason, Reasons, Strip, Views
 from xstab.analogy.reasons.search import FoundReason, Obstacle, ReasonSearch
 from xstab.analogy.strongest.similarity import Neighbors
-from xstab.analogy.words import opening, show
-from xstab.display.words import listed
-
-#: How a column's values read: a template such as "{} months" or "{:.1%}", or a word for each label.
-Values: TypeAlias = str | Mapping[Hashable, str]
-#: For some columns, what to call them, alone or with their `Values`.
-Names: TypeAlias = Mapping[Hashable, str | tuple[str, Values]]
-
-_FIELD = re.compile(r"\{(?::([^{}]*))?\}")
-# Below this a whole number may be a year, which takes no separator.
-_SEPARATED_FROM = 10_000
-# A reader takes in three significant digits. Seventeen tell any two floats apart.
-_DIGITS = 3
-_ALL_DIGITS = 17
-_CENTS = 2
-_PLAIN_FROM = 1e-4  # Smaller numbers get an exponent, as Python gives them.
+from xstab.analogy.words import opening, worded_values
+from xstab.display.names import Name, Names, read_names
+from xstab.display.words import listed, sentence_case
 
 _NEAREST_SHOWN = 5
 _UNCHECKED = "This reason is unchecked, because there is no model to test it on."
-_GUESSED = "No outcome was given, so this explains the one that the table suggests. "
+_GUESSED = "No outcome was given, so this explains the one that the table suggests."
+# A plot's scale ends at these quantiles, since the very lowest and highest values are somebody's.
+_USUAL_RANGE = (0.025, 0.975)
+_LABEL_PLACES = (1.0, 0.0, 1.0, 0.0)
 
 
-class Wording:
-    def __init__(self, encoding: Encoding, names: Names | None, noun: str | None) -> None:
+class Vocabulary(NamedTuple):
+    """The user's words for each column and for a row, and whether other rows may be named."""
+
+    names: list[Name]
+    noun: str | None
+    identify: bool
+
+    @classmethod
+    def read(cls, encoding: Encoding, names: Names | None, noun: str | None, identify: bool) -> "Vocabulary":
         if noun is not None and not (isinstance(noun, str) and noun.strip()):
             raise ValueError(f'noun must be a word for one row, such as "loan"; got {noun!r}.')
-        if names is not None and not isinstance(names, Mapping):
-            raise ValueError(f'names must map columns to words, such as {{"dur": "the duration"}}; got {names!r}.')
-        self.noun = noun
-        self.titles = [column.title for column in encoding.columns]
-        self._values: list[Values] = ["{}"] * len(self.titles)
-        labels = list(encoding.frame.columns)
-        for label, name in (names or {}).items():
-            if label not in labels:
-                raise ValueError(f"names has {label!r}, but the columns are {labels}.")
-            f = labels.index(label)
-            self.titles[f], self._values[f] = _as_name(label, name)
-
-    def values(self, f: int, cells: Sequence[object]) -> tuple[str, ...]:
-        """Pairs of different cells of a column, written alike, with as many digits as it takes to tell a pair apart."""
-        separated = any(_is_number(cell) and abs(cell) >= _SEPARATED_FROM for cell in cells)
-        for digits in range(_DIGITS, _ALL_DIGITS + 1):
-            plain = [_cell(cell, digits, separated) for cell in cells]
-            if _pairs_differ(plain):
-                break
-        texts = tuple(self._worded(f, cell, text) for cell, text in zip(cells, plain, strict=True))
-        # A template may round two values into one.
-        return texts if _pairs_differ(texts) else tuple(plain)
-
-    def _worded(self, f: int, cell: object, plain: str) -> str:
-        values = self._values[f]
-        if pd.isna(cell):
-            return plain
-        if isinstance(values, Mapping):
-            return str(values.get(cell, plain))
-        try:
-            return _FIELD.sub(lambda field: format(cell, field[1]) if field[1] else plain, values)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"The template {values!r} in names does not fit the value {cell!r}. Use {{}}.") from error
+        if not isinstance(identify, bool | np.bool_):
+            raise ValueError(f"identify must be True or False; got {identify!r}.")
+        return cls(read_names(names, list(encoding.frame.columns), encoding.titles), noun, bool(identify))
 
 
-def _pairs_differ(texts: Sequence[str]) -> bool:
-    return all(first != second for first, second in zip(texts[::2], texts[1::2], strict=True))
+class Text(NamedTuple):
+    """The parts of one reason that depend on whether rows are named."""
+
+    statement: str
+    second_pair: str
+    check: str
+    cases: tuple[str, ...]
 
 
-def _is_number(cell: object) -> TypeGuard[float]:
-    return isinstance(cell, int | float | np.integer | np.floating) and not isinstance(cell, bool) and pd.notna(cell)
-
-
-def _cell(cell: object, digits: int, separated: bool) -> str:
-    """A number is rounded to `digits` significant digits, but keeps its whole part and its cents."""
-    if not _is_number(cell):
-        return show(cell).strip()
-    separator = "," if separated else ""
-    if cell == int(cell):
-        return f"{int(cell):{separator}}"
-    if abs(cell) < _PLAIN_FROM:
-        return f"{cell:.{digits}g}"
-    decimals = max(digits - 1 - math.floor(math.log10(abs(cell))), _CENTS)
-    return f"{cell:{separator}.{decimals}f}".rstrip("0").removesuffix(".")
-
-
-def _as_name(label: Hashable, name: object) -> tuple[str, Values]:
-    if isinstance(name, str):
-        return name, "{}"
-    if isinstance(name, tuple | list) and len(name) == 2 and isinstance(name[0], str):
-        title, values = name
-        if isinstance(values, Mapping) or (isinstance(values, str) and _FIELD.search(values)):
-            return title, values
-    raise ValueError(
-        f'names[{label!r}] must be a name, or a pair such as ("the duration", "{{}} months") or '
-        f'("the account", {{"A11": "overdrawn"}}); got {name!r}.'
-    )
-
-
-class ReasonWriter:
+def write_reasons(
+    search: ReasonSearch, vocabulary: Vocabulary, new_names: Sequence[str], versus: Label, is_guessed: bool = False
+) -> Reasons:
     """`new_names` are what sentences call the pool's new rows: the query, and c if the user gave it.
 
-    If the query's outcome was `guessed`, every sentence says so, since it may be shown alone.
+    If the query's outcome `is_guessed`, every sentence says so, since it may be shown alone.
     """
+    writer = IdentifyingWriter if vocabulary.identify else AnonymousWriter
+    return writer(search, vocabulary, new_names).reasons(versus, [_GUESSED] if is_guessed else [])
 
-    def __init__(self, search: ReasonSearch, wording: Wording, new_names: Sequence[str], guessed: bool = False) -> None:
+
+class Writer(ABC):
+    """What both wordings share. `rows` are those of a, b, c and the query."""
+
+    def __init__(self, search: ReasonSearch, vocabulary: Vocabulary, new_names: Sequence[str]) -> None:
         self._search = search
         self._pool = search.pool
         self._contrast = search.contrast
-        self._wording = wording
+        self._names = vocabulary.names
+        self._noun = vocabulary.noun
         self._new_names = new_names
-        self._preface = _GUESSED if guessed else ""
 
-    def reasons(self, versus: Label) -> Reasons:
-        answer = self._search.answer
-        items = () if isinstance(answer, Obstacle) else tuple(map(self._reason, answer))
-        finding = self._apology(answer) if isinstance(answer, Obstacle) else items[0].finding
-        label = self._contrast.label(self._search.shown[self._search.query])
-        titles = tuple(self._wording.titles)
-        return Reasons(items, label, versus, finding, self._nearest(label), titles, self._search)
+    @abstractmethod
+    def _values(self, reasons: list[FoundReason]) -> list[list[tuple[Printed, ...]]]:
+        """For each reason, what is printed of a, b and c."""
 
-    def _apology(self, obstacle: Obstacle) -> str:
-        most = self._search.max_columns
-        cause = obstacle.value.format(columns="one column" if most == 1 else f"{most} columns or fewer")
-        return f"There is no good analogy for {self._new_names[0]}: {cause}."
+    @abstractmethod
+    def _strip(self, f: int, values: Sequence[Printed]) -> Strip:
+        """One deciding column of the four rows."""
 
-    def _reason(self, reason: FoundReason) -> Reason:
+    @abstractmethod
+    def _text(self, found: FoundReason, strips: Sequence[Strip], values: list[tuple[Printed, ...]]) -> Text: ...
+
+    @abstractmethod
+    def _neighbors(self, near: Neighbors) -> Neighbors:
+        """The nearest cases, with the words for them."""
+
+    def reasons(self, versus: Label, preface: list[str]) -> Reasons:
+        search = self._search
+        if isinstance(search.answer, Obstacle):
+            items: tuple[Reason, ...] = ()
+            finding = " ".join([self._no_analogy(search.answer), *self._notes()])
+        else:
+            printed = zip(search.answer, self._values(search.answer), strict=True)
+            items = tuple(self._reason(found, values, preface) for found, values in printed)
+            finding = items[0].finding
+        label = self._contrast.label(search.shown[search.query])
+        withheld = tuple(self._pool.encoding.columns[f].name for f in search.withheld)
+        titles = tuple(name.title for name in self._names)
+        return Reasons(items, label, versus, finding, self._neighbors(self._nearest(label)), withheld, titles, search)
+
+    def _no_analogy(self, obstacle: Obstacle) -> str:
+        limits = self._search.limits
+        most = min(limits.max_columns, int(limits.allowed.sum()))
+        columns = "one column" if most == 1 else f"{most} columns or fewer"
+        remedies = ["a larger max_columns"] if most < min(limits.allowed.sum(), MAX_COLUMNS) else []
+        if not limits.allowed.all():
+            columns += " of those allowed"
+            remedies.append("allowing more columns")
+        finding = f"There is no good analogy for {self._new_names[0]}: {obstacle.value.format(columns=columns)}."
+        return (
+            f"{finding} Try {' or '.join(remedies)}." if remedies and obstacle is Obstacle.TOO_MANY_COLUMNS else finding
+        )
+
+    def _notes(self) -> list[str]:
+        """What the analyst must know of the columns that a reason may not name."""
+        titles = [self._names[f].title for f in self._search.withheld]
+        if not titles:
+            return []
+        alone = f"{titles[0]} alone" if len(titles) == 1 else f"each of {listed(titles)} alone"
+        left_out = (
+            "A column that no reason may name matters" if len(titles) == 1 else "Columns that no reason may name matter"
+        )
+        return [f"{left_out}: {alone} {self._contrast.effect_alone(self._search.model.verifies)}."]
+
+    def _reason(self, found: FoundReason, values: list[tuple[Printed, ...]], preface: list[str]) -> Reason:
         search = self._search
         encoding = self._pool.encoding
-        query, c, deciding = reason.candidate.swap
-        a, b, _ = reason.pair
-        rows = [a, b, c, query]
-        names = [self._name(row) for row in rows]
-        outcomes = search.shown[rows].tolist()
+        deciding = found.candidate.swap.columns
+        a, b, c, query = found.rows
+        values = [*values, exact_values(search, query, deciding)]
+        strips = tuple(map(self._strip, deciding, zip(*values, strict=True)))
+        text = self._text(found, strips, values)
         columns = tuple(encoding.columns[f] for f in deciding)
-        strips = tuple(self._strip(f, rows) for f in deciding)
-        cells = [list(cells.take(rows)) for cells in self._pool.cells]
-        statement = self._opening(self._contrast.statement(names[3], names[2], outcomes[3], outcomes[2]))
+        cells = [list(cells.take(found.rows)) for cells in self._pool.cells]
+        given = [
+            (column.name, of_c.cell) for column, of_c in zip(columns, values[2], strict=True) if not of_c.is_hidden
+        ]
         views = Views(
-            question=statement,
-            check=self._check(reason, names, strips),
-            cases=tuple(map(self._titled, names, outcomes)),
+            question=text.statement,
+            check=text.check if search.model.verifies else _UNCHECKED,
+            notes=tuple(self._notes()),
+            cases=text.cases,
             strips=strips,
             cells=pd.DataFrame(cells, encoding.frame.columns, list("abcd"), dtype=object).rename_axis("feature"),
         )
@@ -159,14 +153,15 @@ class ReasonWriter:
             a=a,
             b=b,
             c=self._position(c),
-            degree=self._degree(rows, deciding),
+            degree=self._degree(found.rows, deciding),
             columns=tuple(column.name for column in columns),
             verified=search.model.verifies or None,
-            support=search.support(reason.candidate.sides, deciding, [a, b, c]),
-            labels=tuple(map(self._contrast.label, outcomes)),
-            sentence=f"{self._preface}{statement}. {self._cause(strips)} {self._echo(strips, names, outcomes)}",
+            support=search.support(found.candidate.sides, deciding, [a, b, c]),
+            labels=tuple(map(self._contrast.label, search.shown[found.rows].tolist())),
+            sentence=" ".join([*preface, f"{text.statement}.", self._cause(strips), text.second_pair]),
+            counterfactual={name: cell.item() if isinstance(cell, np.generic) else cell for name, cell in given},
             _views=views,
-            _pattern=Pattern(encoding.layout, columns, reason.candidate.sides, self._contrast.elsewhere()),
+            _pattern=Pattern(encoding.layout, columns, found.candidate.sides, self._contrast.elsewhere()),
         )
 
     def _cause(self, strips: Sequence[Strip]) -> str:
@@ -176,53 +171,32 @@ class ReasonWriter:
         first, *others = (f"{strip.title} ({strip.difference})" for strip in strips)
         return f"What {effect} is {first}, together with {listed(others)}."
 
-    def _echo(self, strips: Sequence[Strip], names: Sequence[str], outcomes: Sequence[float]) -> str:
-        values = "; ".join(f"{strip.texts[1]} against {strip.texts[0]}" for strip in strips)
-        repeated = all(strip.texts[:2] == strip.texts[2:] for strip in strips)
-        way = "just the same way" if repeated else f"the same way ({values})"
-        result = self._contrast.echo(names[1], names[0], outcomes[1], outcomes[0])
-        return f"{self._opening(names[1])} and {names[0]} differ in {way}, {result}."
+    def _alike(self, found: FoundReason, strips: Sequence[Strip], values: list[tuple[Printed, ...]]) -> str:
+        """How the second pair differs, as in "the same way (45 against 12)"."""
+        way = "the same way" if found.pair.is_proportionate else "the same direction"
+        if any(value.is_hidden for value in (*values[0], *values[1])):
+            return way
+        if all(strip.texts[:2] == strip.texts[2:] for strip in strips):
+            return f"just {way}"
+        return f"{way} ({'; '.join(f'{strip.texts[1]} against {strip.texts[0]}' for strip in strips)})"
 
-    def _check(self, reason: FoundReason, names: Sequence[str], strips: Sequence[Strip]) -> str:
-        if not self._search.model.verifies:
-            return _UNCHECKED
-        a, b, c, query = names
-        titles = listed([strip.title for strip in strips])
-        would = self._contrast.would(reason.candidate.reached, self._search.shown[reason.candidate.swap.donor])
-        return (
-            f"The model confirms this: if {query} matched {c} in {titles}, with nothing else changed, it {would}. "
-            f"{self._opening(b)} passes the same test with {a}."
-        )
-
-    def _strip(self, f: int, rows: list[int]) -> Strip:
-        title = self._wording.titles[f]
-        cells = self._pool.cells[f]
-        texts = self._wording.values(f, list(cells.take(rows)))
-        numbers = self._pool.numbers[:, f]
-        if self._pool.encoding.nominal[f] or np.isnan(numbers[rows]).any():
-            return Strip(title, (1.0, 0.0, 1.0, 0.0), texts, ends=())
-        extremes = [np.nanargmin(numbers), np.nanargmax(numbers)]
-        low, high = numbers[extremes]
-        places = (numbers[rows] - low) / (high - low)
-        return Strip(title, tuple(places.tolist()), texts, self._wording.values(f, list(cells.take(extremes))))
+    def _has_scale(self, f: int, values: Sequence[Printed]) -> bool:
+        is_unplaced = any(value.is_hidden or np.isnan(value.number) for value in values)
+        return not (self._pool.encoding.nominal[f] or is_unplaced)
 
     def _degree(self, rows: list[int], deciding: tuple[int, ...]) -> float:
-        columns = list(deciding)
-        a, b, c, query = self._pool.encoding.points_of(self._pool.numbers[rows])[:, columns]
+        a, b, c, query = self._pool.encoding.points_of(self._pool.numbers[rows])[:, list(deciding)]
         return float(feature_degrees(a, b, c, query, self._pool.encoding.geometric).mean().round(12))
 
     def _nearest(self, label: Label) -> Neighbors:
         search = self._search
         rows = search.rows[np.argsort(search.from_query[search.rows], kind="stable")[:_NEAREST_SHOWN]]
-        outcomes = search.known[rows].tolist()
-        names = tuple(self._name(row) for row in rows.tolist())
-        classed = search.n_classes is not None
         return Neighbors(
             positions=tuple(rows.tolist()),
             similarities=tuple((1 - search.from_query[rows].astype(float)).round(6).tolist()),
-            labels=tuple(map(self._contrast.label, outcomes)) if classed else None,
+            labels=None if search.n_classes is None else tuple(map(self._contrast.label, search.known[rows].tolist())),
             label=label,
-            _names=names if classed else tuple(map(self._titled, names, outcomes)),
+            _names=None,
             _words=self._contrast.class_words(),
         )
 
@@ -233,14 +207,145 @@ class ReasonWriter:
         equal = self._pool.equal_to(row)
         return int(equal[0]) if len(equal) else None
 
+
+class IdentifyingWriter(Writer):
+    """Names each row by its index label, and gives its exact values."""
+
+    def _values(self, reasons: list[FoundReason]) -> list[list[tuple[Printed, ...]]]:
+        return [
+            [exact_values(self._search, row, found.candidate.swap.columns) for row in found.rows[:3]]
+            for found in reasons
+        ]
+
+    def _strip(self, f: int, values: Sequence[Printed]) -> Strip:
+        name = self._names[f]
+        texts = worded_values(name, [value.cell for value in values])
+        if not self._has_scale(f, values):
+            return Strip(name.title, _LABEL_PLACES, texts, ends=())
+        numbers = self._pool.numbers[:, f]
+        extremes = [np.nanargmin(numbers), np.nanargmax(numbers)]
+        lowest, highest = worded_values(name, list(self._pool.cells[f].take(extremes)))
+        ends = (f"lowest: {lowest}", f"highest: {highest}")
+        return Strip(name.title, _places(values, *numbers[extremes]), texts, ends)
+
+    def _text(self, found: FoundReason, strips: Sequence[Strip], values: list[tuple[Printed, ...]]) -> Text:
+        a, b, c, query = names = [self._name(row) for row in found.rows]
+        of_a, of_b, of_c, of_query = outcomes = self._search.shown[found.rows].tolist()
+        titles = listed([strip.title for strip in strips])
+        would = self._contrast.would(found.candidate.reached, of_c)
+        result = self._contrast.second_result(b, of_b, of_a)
+        return Text(
+            statement=opening(self._contrast.statement(query, c, of_query, of_c), self._noun),
+            second_pair=f"{opening(b, self._noun)} and {a} differ in {self._alike(found, strips, values)}, {result}.",
+            check=(
+                f"The model confirms this: if {query} matched {c} in {titles}, with nothing else changed, it {would}. "
+                f"{opening(b, self._noun)} passes the same test with {a}."
+            ),
+            cases=tuple(map(_captioned, names, map(self._contrast.caption, outcomes))),
+        )
+
+    def _neighbors(self, near: Neighbors) -> Neighbors:
+        names = [self._name(row) for row in near.positions]
+        if near.labels is None:
+            captions = map(self._contrast.caption, self._search.known[list(near.positions)].tolist())
+            names = list(map(_captioned, names, captions))
+        return replace(near, _names=tuple(names))
+
     def _name(self, row: int) -> str:
         if row >= self._pool.n_known:
             return self._new_names[row - self._pool.n_known]
-        return self._pool.encoding.row_names([row], self._wording.noun)[0]
+        return self._pool.encoding.row_names([row], self._noun)[0]
 
-    def _titled(self, name: str, outcome: float) -> str:
-        caption = self._contrast.caption(outcome)
-        return f"{name} ({caption})" if caption else name
 
-    def _opening(self, text: str) -> str:
-        return opening(text, self._wording.noun)
+class AnonymousWriter(Writer):
+    """Names no row, and gives of other rows only what fits several people."""
+
+    def __init__(self, search: ReasonSearch, vocabulary: Vocabulary, new_names: Sequence[str]) -> None:
+        super().__init__(search, vocabulary, new_names)
+        self._anonymiser = Anonymiser(search, self._names)
+
+    def _values(self, reasons: list[FoundReason]) -> list[list[tuple[Printed, ...]]]:
+        return self._anonymiser.values(reasons)
+
+    def _strip(self, f: int, values: Sequence[Printed]) -> Strip:
+        title = self._names[f].title
+        texts = tuple(
+            self._hidden(f, value, values[i ^ 1]) if value.is_hidden else f"about {text}" if value.is_rounded else text
+            for i, (value, text) in enumerate(zip(values, self._worded(f, values), strict=True))
+        )
+        if not self._has_scale(f, values):
+            return Strip(title, _LABEL_PLACES, texts, ends=())
+        numbers = [*np.nanquantile(self._pool.numbers[:, f], _USUAL_RANGE), *(value.number for value in values)]
+        return Strip(title, _places(values, min(numbers), max(numbers)), texts, ends=("low", "high"))
+
+    def _worded(self, f: int, values: Sequence[Printed]) -> tuple[str, ...]:
+        """A hidden value must not even decide how many digits the others get."""
+        cells = [None if value.is_hidden else value.cell for value in values]
+        return worded_values(self._names[f], cells, in_full=cells[:3])
+
+    def _hidden(self, f: int, value: Printed, partner: Printed) -> str:
+        """All that is said of a hidden value: on which side of its partner's it lies."""
+        column = self._pool.encoding.columns[f]
+        if column.holds == "category" or np.isnan(value.number - partner.number):
+            return "another value"
+        if column.holds == "date":
+            return "a later date" if value.number > partner.number else "an earlier date"
+        return "a higher value" if value.number > partner.number else "a lower value"
+
+    def _text(self, found: FoundReason, strips: Sequence[Strip], values: list[tuple[Printed, ...]]) -> Text:
+        contrast = self._contrast
+        noun = self._noun or "case"
+        query = self._new_names[0]
+        c = self._counterpart(found)
+        of_a, of_b, of_c, of_query = self._search.shown[found.rows].tolist()
+        amount = None if self._search.n_classes else self._anonymiser.amount(found.candidate.swap.donor)
+        changes = [
+            f"{strip.title} were as in the other {noun}" if value.is_hidden else f"{strip.title} were {worded[2]}"
+            for strip, value, worded in zip(
+                strips,
+                values[2],
+                map(self._worded, found.candidate.swap.columns, zip(*values, strict=True)),
+                strict=True,
+            )
+        ]
+        would = contrast.anonymous_would(of_c)
+        result = contrast.anonymous_second_result(of_b, of_a)
+        captions = (
+            contrast.anonymous_caption(of_a, of_b),
+            contrast.anonymous_caption(of_b, of_a),
+            contrast.anonymous_caption(of_c, of_query),
+            contrast.caption(of_query),
+        )
+        return Text(
+            statement=sentence_case(contrast.anonymous_statement(query, c, of_query, of_c, amount)),
+            second_pair=f"Two other cases differ in {self._alike(found, strips, values)}, {result}.",
+            check=(
+                f"The model confirms this: if {listed(changes)}, with nothing else changed, {query} {would}. "
+                "The second pair passes the same test."
+            ),
+            cases=tuple(map(_captioned, (f"a fourth {noun}", f"a third {noun}", c, query), captions)),
+        )
+
+    def _counterpart(self, found: FoundReason) -> str:
+        if self._search.counterpart is not None:
+            return self._new_names[1]
+        return f"{'a similar' if self._search.is_similar(found.candidate.swap) else 'another'} {self._noun or 'case'}"
+
+    def _neighbors(self, near: Neighbors) -> Neighbors:
+        if near.labels is None:
+            return near
+        known = self._search.known
+        rare = {
+            label
+            for label, row in zip(near.labels, near.positions, strict=True)
+            if self._anonymiser.is_rare(known, known[row])
+        }
+        return replace(near, _words=(*near._words, *((label, "(rare)") for label in rare - {near.label})))
+
+
+def _places(values: Sequence[Printed], low: float, high: float) -> tuple[float, ...]:
+    return tuple(float((value.number - low) / (high - low)) for value in values)
+
+
+def _captioned(name: str, caption: str) -> str:
+    return f"{name} ({caption})" if caption else name

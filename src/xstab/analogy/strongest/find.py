@@ -22,6 +22,7 @@ from xstab.analogy.search.index import Index
 from xstab.analogy.strongest.comparison import Comparison
 from xstab.analogy.strongest.results import CONVINCING_COUNT, Analogies, Analogy, Evidence
 from xstab.analogy.strongest.similarity import MAX_TRIPLETS, Curves, Neighbors, measure_curves, nearest
+from xstab.display.words import count
 
 if TYPE_CHECKING:
     from xstab.analogy.search.scan import Match, Search
@@ -137,8 +138,10 @@ class AnalogyTable:
         return self._encoding.weights_by_name()
 
     def __repr__(self) -> str:
-        classes = "no classes" if self._classes is None else f"{len(self._classes.names)} classes"
-        return "AnalogyTable({:,} rows, {:,} columns, {})".format(*self._encoding.frame.shape, classes)
+        n_rows, n_columns = self._encoding.frame.shape
+        n_classes = "no" if self._classes is None else len(self._classes.names)
+        classes = "1 class" if n_classes == 1 else f"{n_classes} classes"
+        return f"AnalogyTable({count(n_rows, 'row')}, {count(n_columns, 'column')}, {classes})"
 
     def find_analogies(
         self,

@@ -60,7 +60,7 @@ class Neighbors:
     similarities: tuple[float, ...]
     labels: tuple[Label, ...] | None
     label: Label
-    _names: tuple[str, ...]
+    _names: tuple[str, ...] | None  # None names nobody.
     _words: tuple[tuple[Label, str], ...] = ()  # What the user calls some of the classes.
 
     @property
@@ -71,13 +71,15 @@ class Neighbors:
     @property
     def sentence(self) -> str:
         """The explanation in words."""
-        nearest = f"The most similar case is {self._names[0]}, with similarity {degree_text(self.similarities[0])}"
+        which = "has" if self._names is None else f"is {self._names[0]}, with"
+        nearest = f"The most similar case {which} similarity {degree_text(self.similarities[0])}"
         if self.labels is None:
             return f"{nearest}."
         counts = Counter(self.labels)
         spread = [f"{n} {'is' if n == 1 else 'are'} in class {self._word(label)}" for label, n in counts.most_common()]
         text = f"{nearest}; its class is {self._word(self.labels[0])}."
-        text += f" Of the {len(self.labels)} most similar, {listed(spread)}."
+        if len(self.labels) > 1:
+            text += f" Of the {len(self.labels)} most similar, {listed(spread)}."
         if self.label is not None and 2 * counts[self.label] <= len(self.labels):
             text += f" So similar cases do not single out {self._word(self.label)}."
         return text
@@ -97,7 +99,7 @@ class Neighbors:
         ticks = [f"{plots.plain(self._word(label))} ({share:.0%})" for label, share in self.distribution.items()]
         ax.set_yticks(range(len(lines)), ticks or [""])
         ax.set_ylim(len(lines) - 0.5, -0.5)
-        ax.set(xlabel="similarity to the query", title=f"The {len(labels)} nearest cases")
+        ax.set(xlabel="similarity to the query", title="The nearest cases")
         return ax
 
     def __repr__(self) -> str:
@@ -107,7 +109,8 @@ class Neighbors:
         return html.view(html.paragraphs([self.sentence]), html.table(self._table()))
 
     def _table(self) -> pd.DataFrame:
-        frame = pd.DataFrame({"case": self._names, "similarity": map(degree_text, self.similarities)})
+        cases = {"rank": range(1, len(self.positions) + 1)} if self._names is None else {"case": self._names}
+        frame = pd.DataFrame({**cases, "similarity": map(degree_text, self.similarities)})
         return frame if self.labels is None else frame.assign(**{"class": list(map(self._word, self.labels))})
 
     def _word(self, label: Label) -> str:
