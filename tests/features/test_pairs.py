@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import xstab
-from xstab.features import FeatureSpace, NoWords, Pairs, Sentences, Words
+from xstab.features import FeatureSpace, NoFeatures, Pairs, Sentences, Words
 from xstab.noise import Typos
 
 ROWS = [("capital of Peru", "It is Lima"), ("big city", "not Oslo")]
@@ -85,7 +85,7 @@ def test_a_tuple_is_refused_with_the_remedy_unless_it_is_declared_a_pair():
 
 def test_one_side_may_be_empty_but_not_both():
     assert FeatureSpace().of({"text": "?", "text_pair": "Lima"}).names == ("Lima",)
-    with pytest.raises(NoWords):
+    with pytest.raises(NoFeatures):
         FeatureSpace(features=Pairs(fixed="text_pair")).of({"text": "?", "text_pair": "Lima"})
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xstab
-from xstab.features import FeatureSpace, NoWords, Sentences
+from xstab.features import FeatureSpace, NoFeatures, Sentences
 
 pytest.importorskip("sentencex")
 FULL_LINE = "This line of an e-mail was filled up to the margin, and so names"
@@ -47,7 +47,7 @@ def test_another_language_has_its_own_abbreviations():
 
 def test_a_rule_or_a_special_token_is_no_sentence():
     assert cut("One.\n\n* * *\n\nTwo [SEP] Three.").names == ("One.", "Two", "Three.")
-    with pytest.raises(NoWords):
+    with pytest.raises(NoFeatures):
         cut("...")
 
 

@@ -182,6 +182,7 @@ def test_every_dtype_reaches_the_model_unchanged(name):
     for i in range(len(table)):
         chosen = table.iloc[[i] * 4].reset_index(drop=True)
         expected = pd.concat([table.assign(a=chosen["a"]), table.assign(b=chosen["b"])], ignore_index=True)
+        expected.index = [i] * len(expected)
         for x in (table.iloc[[i]], table.astype(object).iloc[i]):
             features = Columns(x, table)
             pd.testing.assert_frame_equal(features.build(masks), expected, check_exact=True)
@@ -237,8 +238,7 @@ def test_rows_come_in_any_sequence(form):
 @pytest.mark.parametrize(
     ("x", "background", "message"),
     [
-        (sparse.eye(3).tocsr()[:1], np.eye(3), "sparse matrix.*toarray"),
-        (np.ones(3), sparse.csr_array(np.eye(3)), "sparse matrix.*toarray"),
+        (sparse.eye(3).tocsr()[:1], np.eye(4), "3 columns and background has 4"),
         (np.ones(2), np.eye(3), "2 columns and background has 3"),
         (np.ones(3), np.empty((0, 3)), "background is empty"),
         (np.ones(3), [[1, 2, 3], [1]], "differ in length"),

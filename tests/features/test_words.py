@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import xstab
-from xstab.features import FeatureSpace, NoWords, Words
+from xstab.features import FeatureSpace, NoFeatures, Words
 from xstab.features.protocol import MAX_FEATURES
 
 QUICK = {"input_levels": [1.0], "output_levels": [0.01], "repeats": 2, "rng": 0}
@@ -178,7 +178,7 @@ def test_a_perturbed_text_must_keep_its_words_in_position():
     assert Words("a good film").like("the great movie").names == ("the", "great", "movie")
     with pytest.raises(ValueError, match="turned 3 words into 2"):
         Words("a good film").like("good film")
-    with pytest.raises(NoWords):
+    with pytest.raises(NoFeatures):
         Words("a").like("...")
 
 

@@ -85,14 +85,6 @@ def test_the_estimators_own_threshold_decides_the_class_and_the_accuracy(make):
     assert xstab.explain(estimator, row, background=X[:3]).label_name == estimator.predict(row)[0]
 
 
-def test_a_threshold_that_is_no_probability_is_warned_of():
-    estimator = FixedThresholdClassifier(
-        OneVsRestClassifier(LogisticRegression()), threshold=1.0, response_method="decision_function"
-    )
-    with pytest.warns(xstab.XstabWarning, match='response_method="predict_proba"'):
-        as_predictor(estimator.fit(X, Y))
-
-
 def test_catboosts_own_threshold_decides_the_class():
     estimator = booster("catboost").fit(X, Y)
     estimator.set_probability_threshold(0.3)

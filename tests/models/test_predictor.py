@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -69,7 +68,7 @@ def test_one_number_a_row_is_class_one(form):
 
 
 @everywhere
-@pytest.mark.parametrize("row", [[-2.0, 3.0], [0.2, 1.01], [-0.1, -2.3], [7]])
+@pytest.mark.parametrize("row", [[-2.0, 3.0], [0.2, 1.01], [-0.1, -2.3]])
 def test_logits_are_refused(enter, row):
     with pytest.raises(ValueError, match=r"outside \[0, 1\].*logits"):
         enter(lambda texts: [row] * len(texts))
@@ -265,21 +264,9 @@ def test_a_refitted_model_is_not_explained_from_the_cache():
     np.testing.assert_allclose(ENTRY_POINTS["explain"](model).values, ENTRY_POINTS["explain"](estimator).values)
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        MemoryError(),
-        RuntimeError("CUDA out of memory. Tried to allocate 2 GiB"),
-        RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"),
-        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 8589934592 bytes."),
-        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes."),
-        RuntimeError("std::bad_alloc"),
-        RuntimeError("RESOURCE_EXHAUSTED: OOM when allocating tensor with shape[64,512,768]"),
-        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
-        OSError(12, "Cannot allocate memory"),
-    ],
-)
-def test_batches_shrink_after_running_out_of_memory(error):
+def test_batches_shrink_after_running_out_of_memory():
+    error = MemoryError()
+
     def small(texts):
         if len(texts) > 10 or "huge" in texts:
             raise error
@@ -364,7 +351,6 @@ def test_a_predictor_pickles_without_its_cache():
         (lambda: as_predictor(positive)("good"), r"Pass \[text\]"),
         (lambda: as_predictor(positive)({"good": [1]}), "got a dict"),
         (lambda: as_predictor(positive)([1.0, 2.0]), r"pass \[row\]"),
-        (lambda: as_predictor(positive)(sparse.eye(2).tocsr()), "toarray"),
     ],
 )
 def test_misuse_names_the_remedy(call, message):

@@ -171,12 +171,13 @@ def test_predictions_of_zero_and_one_are_not_taken_for_hard_labels():
         xstab.audit(model, X[:2], level=1, **QUICK)
 
 
-def test_a_function_that_says_nothing_is_pointed_to_the_task():
-    with pytest.raises(ValueError, match='task="regression"'):
-        xstab.explain(lambda X: MODEL.predict(X), X.iloc[0], background=BACKGROUND)
+def test_a_function_that_says_nothing_is_explained_as_it_answers():
+    explanation = xstab.explain(lambda X: MODEL.predict(X), X.iloc[0], xstab.ExactShapley(), background=BACKGROUND)
+    assert explanation.task == "regression"
+    assert explanation.values == pytest.approx(MODEL.coef_ * (X.iloc[0] - BACKGROUND.mean()).to_numpy())
 
 
-@pytest.mark.parametrize("options", [{"task": "ranking"}, {"task": "regression", "logits": True}])
+@pytest.mark.parametrize("options", [{"task": "guessing"}, {"task": "regression", "logits": True}])
 def test_a_task_that_cannot_be_is_refused(options):
     with pytest.raises(ValueError, match="task"):
         as_predictor(len, **options)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from numbers import Number
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,46 @@ class TextPair(dict[str, str]):
 Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
+class SparseRows:
+    """A sparse matrix by rows, with the length and the `take` that a table has and scipy's classes lack."""
+
+    ndim = 2
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix).tocsr()
+        if not self.matrix.has_canonical_format:
+            self.matrix = self.matrix.copy()
+            self.matrix.sum_duplicates()
+        self.shape: tuple[int, int] = self.matrix.shape
+
+    @classmethod
+    def stacked(cls, parts: Iterable[SparseRows]) -> SparseRows:
+        from scipy import sparse
+
+        return cls(sparse.vstack([part.matrix for part in parts], format="csr"))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, row: int) -> Any:
+        return self.matrix[[row]]
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> SparseRows:
+        return SparseRows(self.matrix[rows])
+
+    def fingerprint(self) -> object:
+        return self.shape, self.matrix.indptr, self.matrix.indices, self.matrix.data
+
+
+def is_sparse(data: object) -> bool:
+    return is_from(data, "scipy") and hasattr(data, "tocsr")
+
+
+def is_missing(value: object) -> bool:
+    """Whether a cell is None, NaN or one of pandas's missing values."""
+    return pd.isna(value) is True
+
+
 def as_table(data: TableLike, name: str) -> Table:
     """A DataFrame if the columns have names, otherwise a 2-D array. A single row becomes a table of one."""
     table = data if isinstance(data, pd.DataFrame) else _converted(data, name)
@@ -44,6 +85,14 @@ def as_table(data: TableLike, name: str) -> Table:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} repeats the column names {repeated}. Give each column its own name.")
     return table
+
+
+def as_given(table: Table | SparseRows) -> Any:
+    """The table in the container that it was made from: polars and scipy get theirs back."""
+    if isinstance(table, SparseRows):
+        return table.matrix
+    schema = table.attrs.get(_POLARS) if isinstance(table, pd.DataFrame) else None
+    return table if schema is None else schema.frame(table)
 
 
 def is_frame(data: object) -> bool:
@@ -73,8 +122,11 @@ def check_same_order(values: object, name: str, index: object) -> None:
 
 
 def _converted(data: TableLike, name: str) -> Table:
-    if is_from(data, "scipy"):
-        raise TypeError(f"{name} is a sparse matrix, which xstab does not take. Pass {name}.toarray().")
+    if is_sparse(data) or isinstance(data, SparseRows):
+        raise TypeError(
+            f"{name} is a sparse matrix, but this needs a dense table. Pass {name}.toarray(), and a model that turns "
+            "its input back into a sparse matrix: to XGBoost, a zero is not the same as an absent value."
+        )
     if is_frame(data):
         return _from_polars(data, name)  # type: ignore[arg-type]
     if is_from(data, "shap") and "data" in vars(data):
@@ -123,8 +175,11 @@ def _from_shap(background: object) -> Table:
 def _from_polars(frame: pl.DataFrame, name: str) -> pd.DataFrame:
     if hasattr(frame, "collect"):
         raise TypeError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
-    # Its own to_pandas needs pyarrow, and so does narwhals, which calls it.
-    return pd.DataFrame({column.name: _from_polars_column(column) for column in frame})
+    # Its to_pandas needs pyarrow, and so does narwhals, which calls it.
+    table = pd.DataFrame({column.name: _from_polars_column(column) for column in frame})
+    holding_nan = (column.name for column in frame if column.dtype.is_float() and column.is_nan().any())
+    table.attrs[_POLARS] = _PolarsSchema(dict(frame.schema), frozenset(holding_nan))
+    return table
 
 
 def _from_polars_column(column: pl.Series) -> pd.Series:
@@ -138,6 +193,40 @@ def _from_polars_column(column: pl.Series) -> pd.Series:
     values = column.to_numpy()
     # Left to infer a dtype for texts, pandas would turn None into NaN, which an encoder takes for another category.
     return pd.Series(values, dtype=values.dtype)
+
+
+_POLARS = "xstab_polars_schema"
+
+
+@dataclass(frozen=True)
+class _PolarsSchema:
+    """Rides in the ``attrs`` of a pandas frame that was made from a polars one, and of the frames made from that."""
+
+    dtypes: dict[str, pl.DataType]
+    #: In all other columns, pandas' NaN stands for a null.
+    holding_nan: frozenset[str] = field(compare=False)
+
+    def __deepcopy__(self, memo: object) -> _PolarsSchema:
+        return self  # pandas copies attrs in every operation.
+
+    def frame(self, table: pd.DataFrame) -> pl.DataFrame:
+        import polars as pl
+
+        return pl.DataFrame([self._column(str(name), cells) for name, cells in table.items()])
+
+    def _column(self, name: str, cells: pd.Series) -> pl.Series:
+        import polars as pl
+
+        dtype = self.dtypes.get(name)
+        if _is_plain(cells.dtype) and cells.dtype != object:
+            column = pl.Series(name, cells.to_numpy(), nan_to_null=name not in self.holding_nan)
+            # A null makes floats of a column's integers and Booleans.
+            was_whole = dtype is not None and (dtype.is_integer() or dtype == pl.Boolean)
+            return column.cast(dtype) if was_whole and column.dtype.is_float() and (column % 1 == 0).all() else column
+        if isinstance(cells.array, pd.arrays.DatetimeArray) and dtype is not None:
+            instants = pl.Series(name, (cells.dt.tz_convert(None) if cells.dt.tz else cells).to_numpy())
+            return (instants.dt.replace_time_zone("UTC") if cells.dt.tz else instants).cast(dtype)
+        return pl.Series(name, cells.to_numpy(object, na_value=None).tolist(), dtype)
 
 
 #: The values of one column.
@@ -172,6 +261,7 @@ def conform(rows: Table, like: Table) -> Table:
         return narrowed(np.asarray(rows), like.dtype)
     columns = [cast(values, cells) for values, cells in zip(cells_of(rows).T, columns_of(like), strict=True)]
     frame = frame_of(columns, like.columns)
+    frame.attrs = like.attrs
     if isinstance(rows, pd.DataFrame):
         frame.index = rows.index
     return frame

@@ -1,12 +1,17 @@
 """How an input is cut into features, and how a feature is removed."""
 
 from xstab.features.image import Superpixels
-from xstab.features.protocol import Branch, Cutter, Features, NoFeatures
+from xstab.features.input_noise import Branch
+from xstab.features.pairs import Pairs
+from xstab.features.protocol import Cutter, Features, NoFeatures
+from xstab.features.protocol import Splitter as Splitter
 from xstab.features.row import Columns, Groups
+from xstab.features.sentences import Sentences
 from xstab.features.space import FeatureSpace
 from xstab.features.space import feature_space as feature_space
-from xstab.features.text import NoWords, Pairs, Sentences, Words
-from xstab.features.text import Splitter as Splitter
+from xstab.features.sparse import NonZeros
+from xstab.features.text import Words
+from xstab.features.windows import TimeWindows
 
 __all__ = [
     "Branch",
@@ -16,9 +21,10 @@ __all__ = [
     "Features",
     "Groups",
     "NoFeatures",
-    "NoWords",
+    "NonZeros",
     "Pairs",
     "Sentences",
     "Superpixels",
+    "TimeWindows",
     "Words",
 ]

@@ -16,14 +16,18 @@ from xstab._utils.checks import is_from, one_of, real_number, require, whole_num
 from xstab._utils.seeds import Rng
 from xstab._utils.types import Input, Model
 from xstab.display.views import ImageView
-from xstab.features.chances import percent
-from xstab.features.protocol import Features, InputNoise, Kind, check_size
+from xstab.features.following import moved_like
+from xstab.features.input_noise import InputNoise, percent
+from xstab.features.protocol import (
+    Features,
+    Kind,
+    Options,
+    check_size,
+)
 from xstab.models.batches import Batch
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-    from xstab.features.space import FeatureSpace
 
 # Grey, RGB and RGBA.
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -31,6 +35,8 @@ _CHANNEL_COUNTS = (1, 3, 4)
 _PLAIN_MODES = ("L", "RGB", "RGBA", "I", "I;16", "F")
 _GREY_MODES = ("1", "LA")
 _WHITE = 255
+_ORIENTATION_TAG = 0x0112
+_UPRIGHT = 1
 
 
 def is_pil(x: object) -> TypeGuard[Image]:
@@ -60,8 +66,22 @@ def in_form_of(image: Input, pixels: np.ndarray) -> Input:
 
     result = Image.fromarray(pixels)
     # A model may turn a photograph upright by its EXIF data, as transformers' pipelines do.
-    result.info = {key: value for key, value in image.info.items() if key in ("exif", "xmp")}
+    if (orientation := _orientation(image)) != _UPRIGHT:
+        exif = Image.Exif()
+        exif[_ORIENTATION_TAG] = orientation
+        result.info["exif"] = exif.tobytes()
     return result
+
+
+def _orientation(image: Input) -> int:
+    return image.getexif().get(_ORIENTATION_TAG, _UPRIGHT) if is_pil(image) else _UPRIGHT
+
+
+def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    """Values by (row, column) as a viewer shows them, for EXIF's orientations 1 to 8."""
+    turned = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    axes = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    return np.ascontiguousarray(np.flip(turned, axes))
 
 
 def in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -95,7 +115,7 @@ def as_rgb(colours: np.ndarray) -> np.ndarray:
 class PixelNoise:
     """Input noise for images. The level is a standard deviation as a share of the image's range, 2% by default.
 
-    Each pixel and channel gets normal noise of its own. The image keeps its form, its dtype and its range, and a
+    Each pixel and channel gets independent normal noise. The image keeps its form, its dtype and its range, and a
     constant channel, such as an opaque image's alpha, stays as it is.
 
     Examples
@@ -107,7 +127,6 @@ class PixelNoise:
     """
 
     level_range = (1e-3, 1.0)
-    level_power = 1
 
     def __repr__(self) -> str:
         return "PixelNoise()"
@@ -138,7 +157,7 @@ class PixelNoise:
         """Five steps of 255: the grain of a photograph in poor light."""
         return 0.02
 
-    def describe(self, level: float) -> str:
+    def describe(self, level: float, model: Model = None) -> str:
         """The level in words."""
         return f"pixel noise of {percent(level)} of the image's range"
 
@@ -184,7 +203,8 @@ class Segments(Features):
         return max(1, self.pixels.nbytes // np.dtype(float).itemsize)
 
     def view(self) -> ImageView:
-        return ImageView.of(self.names, as_rgb(self._colours), self.segments)
+        rgb, segments = (_upright(part, _orientation(self._given)) for part in (as_rgb(self._colours), self.segments))
+        return ImageView.of(self.names, rgb, segments)
 
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
         return PixelNoise()
@@ -194,12 +214,17 @@ class Segments(Features):
         return [in_form_of(self._given, image) for image in images] if is_pil(self._given) else images
 
     def like(self, x: Input) -> Segments:
-        """The same segments, and the same colour for removed ones, in a perturbed image."""
+        """The same segments and fill in a perturbed image. They follow a flip or a shift."""
+        other = self._holding(x)
+        other.segments = moved_like(self.segments, self._colours, other._colours)
+        return other
+
+    def _holding(self, x: Input) -> Segments:
         pixels = pixels_of(x)
         if pixels.shape != self.pixels.shape:
             raise ValueError(
                 f"input_noise turned an image of shape {self.pixels.shape} into one of {pixels.shape}. "
-                "It must keep every pixel in its position."
+                "It must keep the shape."
             )
         other = copy(self)
         # The model gets the dtype that it was given, although NumPy's noise makes doubles of everything.
@@ -213,7 +238,8 @@ class Segments(Features):
             if not isinstance(shift, Real):
                 raise TypeError(f"An edit of a segment is a number to add to its pixels; got {shift!r}.")
             shifts[j] = shift
-        return self.like((self.pixels + self._by_pixel(shifts[None])[0]).clip(self.pixels.min(), self.pixels.max()))
+        shifted = self.pixels + self._by_pixel(shifts[None])[0]
+        return self._holding(shifted.clip(self.pixels.min(), self.pixels.max()))
 
     def differs_from(self, other: Features) -> np.ndarray:
         changed = channels_last(self.pixels != pixels_of(other.x), self._channel_axis).any(axis=-1)
@@ -249,7 +275,7 @@ def _fill_for(colours: np.ndarray, fill: np.ndarray | None) -> np.ndarray:
     return colour
 
 
-# SLIC's own default, 10, lets the segments of a textured photograph fray and merge into a few.
+# SLIC's default, 10, lets the segments of a textured photograph fray and merge into a few.
 _COMPACTNESS = 20
 # Enough pixels to trace the outlines. More only cost time: SLIC takes half a minute for a phone's photograph.
 _SEGMENTED_PIXELS = 2**16
@@ -260,16 +286,16 @@ class Superpixels(Kind):
     """Score the segments of an image, as scikit-image's SLIC finds them. It needs the extra ``xstab[image]``.
 
     The model gets images in the form of the input: a list of PIL images, or arrays stacked along a first axis.
-    PIL images and arrays with a channel axis need no ``features=``. The segments stay fixed under noise.
+    PIL images and arrays with a channel axis need no ``features=``. Noise does not cut the image anew.
 
     Parameters
     ----------
     n_segments : int
         About how many segments to make.
     fill : number or sequence, optional
-        The colour of a removed segment, on the image's own scale. The default is the whole image's mean colour.
+        The colour of a removed segment, on the image's scale. The default is the whole image's mean colour.
     segments : array or callable, optional
-        Your own segments instead: a label for each pixel, or a function from an image to such an array.
+        Your segments instead: a label for each pixel, or a function from an image to such an array.
     channel_axis : {0, -1}, optional
         Where an array has its channels. By default the last axis if its length is 1, 3 or 4, and else the first.
 
@@ -329,11 +355,11 @@ class Superpixels(Kind):
         check_size(len(distinct), "segments", "Use larger segments.")
         return places.reshape(labels.shape)
 
-    def recognises(self, inputs: object, space: FeatureSpace) -> bool:
+    def recognises(self, inputs: object, space: Options) -> bool:
         first = next(iter(inputs), None) if isinstance(inputs, list | tuple | pd.Series) else inputs
         return is_pil(first) or getattr(first, "ndim", 0) in (3, 4)
 
-    def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
+    def inputs(self, inputs: object, space: Options) -> list[Input]:
         shape = tuple(getattr(inputs, "shape", ()))
         has_channels = len(shape) == 3 and (self.channel_axis, likely_channel_axis(shape)) != (None, None)
         if len(shape) == 2 or has_channels or isinstance(inputs, str) or not isinstance(inputs, Iterable):
@@ -346,7 +372,7 @@ class Superpixels(Kind):
             )
         return images
 
-    def cut(self, x: Input, space: FeatureSpace) -> Features:
+    def cut(self, x: Input, space: Options) -> Features:
         if space.background is not None or space.split is not None or space.mask is not None:
             raise ValueError(
                 "background, split and mask are for rows and texts, but x is an image. "

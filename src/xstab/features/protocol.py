@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypeAlias
 
 import numpy as np
-import pandas as pd
 
-from xstab._utils.tables import Table, as_table, is_frame, rows_of
-from xstab._utils.types import Input, Model
+from xstab._utils.tables import SparseRows, Table, as_table, is_frame, rows_of
+from xstab._utils.types import Input
 from xstab.display.views import View
+from xstab.features.background import BackgroundTable
+from xstab.features.input_noise import InputNoise as InputNoise
+from xstab.features.input_noise import NoiseFunction
 from xstab.models.batches import Batch, join, take
+from xstab.models.predictor import Predictor
 
-if TYPE_CHECKING:
-    from xstab.features.space import FeatureSpace
-
-#: ``(model, x, level, rng) -> (model, x)``
-InputNoise: TypeAlias = Callable[..., tuple[Model, Input]]
+Span: TypeAlias = tuple[int, int]
+#: A pattern that matches words, or a function that lists them or their spans.
+Splitter: TypeAlias = str | re.Pattern[str] | Callable[[str], Iterable[str | Span]]
 
 # Most estimators solve a system of this many unknowns squared.
 MAX_FEATURES = 5000
@@ -25,30 +29,6 @@ MAX_FEATURES = 5000
 
 class NoFeatures(ValueError):
     """There is nothing in the input to explain. An audit skips it."""
-
-
-class Branch(NamedTuple):
-    """One case of a draw of input noise: either no discrete edit was made, or at least one.
-
-    Attributes
-    ----------
-    x : object
-        The noisy input.
-    weight : float
-        The chance of this case. What the branches of a draw leave of 1 is the chance that nothing changes.
-    replaced : object or None
-        The input with only the words or labels that were replaced outright, if there are any.
-
-    Examples
-    --------
-    >>> from xstab.noise import Typos
-    >>> Typos().branches(None, "ok", 0.02, 0)
-    [Branch(x='ko', weight=0.02, replaced='ko')]
-    """
-
-    x: Input
-    weight: float
-    replaced: Input | None = None
 
 
 class Features(Protocol):
@@ -73,6 +53,14 @@ class Features(Protocol):
         Each feature's (start, end) in that text.
     fixed : str or None
         The side of a pair that no noise may touch.
+    answer : str or None
+        The generated text that is explained.
+    from_memory : bool
+        Whether the model gives that answer with no feature at all.
+    notes : tuple of str
+        Sentences that a result must show about this input. They hold none of the user's text.
+    whole : tuple or None
+        For an input that the model reads only in part: all its features, and the place of each of `names` among them.
 
     Examples
     --------
@@ -92,6 +80,10 @@ class Features(Protocol):
     text: str | None = None
     spans: np.ndarray | None = None
     fixed: str | None = None
+    answer: str | None = None
+    from_memory: bool = False
+    notes: tuple[str, ...] = ()
+    whole: tuple[Features, np.ndarray] | None = None
 
     @property
     def x(self) -> Input:
@@ -101,10 +93,10 @@ class Features(Protocol):
         """The model's inputs: `rows_per_mask` in a row for each mask."""
 
     def like(self, x: Input) -> Features:
-        """The same features in a perturbed input."""
+        """The same features, in the same order, in a perturbed input: wherever the noise has moved them."""
 
-    def default_noise(self, others: Sequence[Features]) -> InputNoise:
-        """The input noise for an audit of this input and `others`, which include it."""
+    def default_noise(self, others: Sequence[Features]) -> InputNoise | NoiseFunction | None:
+        """The input noise for an audit of this input and `others`, which include it. None if the kind has none."""
 
     def view(self) -> View:
         """How to draw scores on the input."""
@@ -113,6 +105,12 @@ class Features(Protocol):
     def original(self) -> Batch:
         """The whole input, as a batch of one."""
         return take(self.build(np.ones((1, len(self.names)), bool)), np.arange(1))
+
+    def whole_and_empty(self) -> Batch:
+        """The whole input and, if features can be removed, the input without any."""
+        if not self.can_remove:
+            return self.original()
+        return self.build_against(np.repeat([[True], [False]], len(self.names), axis=1), np.zeros(2, int))
 
     def originals(self, others: Sequence[Features]) -> Batch:
         """The whole inputs of `others`, which are of this kind, as one batch."""
@@ -133,6 +131,14 @@ class Features(Protocol):
     def differs_from(self, other: Features) -> np.ndarray:
         """Which features have another content in `other`, a result of `like`."""
         return np.array([mine != theirs for mine, theirs in zip(self.names, other.names, strict=True)])
+
+    def changes(self, other: Features, scores: np.ndarray, other_scores: np.ndarray) -> dict[str, bool]:
+        """Whether each of some named events, whose rates an audit reports, happened from this input to `other`."""
+        return {}
+
+    def in_given_order(self) -> Features:
+        """These features in the order of `x`, if a noise has moved them: those at `given_order`."""
+        return self
 
     @property
     def cells_per_input(self) -> int:
@@ -166,8 +172,40 @@ class Features(Protocol):
 
     @property
     def columns_of(self) -> tuple[tuple[Hashable, ...], ...] | None:
-        """For a table row, each feature's column labels; an array's columns go by position."""
+        """For a table row, each feature's column labels, or positions in an array. None for other inputs."""
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The user's arguments on how inputs are cut into features, and how a feature is removed."""
+
+    #: The rows whose values stand in for a removed column.
+    background: Table | SparseRows | None = None
+    #: What finds the words of a text.
+    split: Splitter | None = None
+    #: What replaces a removed word.
+    mask: str | None = None
+    #: What cuts each input. By default its kind decides.
+    features: Cutter | None = None
+    #: The background rows' weights.
+    row_weights: np.ndarray | None = None
+    #: Pieces of text that are never features.
+    special_tokens: tuple[str, ...] = ()
+    #: The model, for a cutter that has to ask it.
+    model: Predictor | None = None
+
+    @cached_property
+    def prepared_background(self) -> BackgroundTable | None:
+        """The background taken apart once, for all rows to share."""
+        if self.background is None:
+            return None
+        return BackgroundTable(as_table(self.background, "background"), self.row_weights)
+
+    def fingerprint(self) -> object:
+        """Everything but the model that decides the features."""
+        split = (self.split.pattern, self.split.flags) if isinstance(self.split, re.Pattern) else self.split
+        return self.background, self.row_weights, split, self.mask, self.features, self.special_tokens
 
 
 class Cutter(Protocol):
@@ -183,14 +221,17 @@ class Cutter(Protocol):
     ('not long', 'but good')
     """
 
-    def cut(self, x: Input, space: FeatureSpace) -> Features:
+    #: Whether it cuts one text, and so is applied to each text of an input that has several.
+    cuts_texts: bool = False
+
+    def cut(self, x: Input, space: Options) -> Features:
         """The features of one input. `space` holds the user's `background`, `split` and `mask`."""
 
     def fingerprint(self) -> object:
         """Everything that decides the features, by which a checkpoint knows them."""
         return type(self).__name__, tuple(sorted(vars(self).items()))
 
-    def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
+    def inputs(self, inputs: object, space: Options) -> list[Input]:
         """What an audit was given, one input or many, as a list."""
         if is_frame(inputs):
             table = as_table(inputs, "inputs")
@@ -202,8 +243,12 @@ class Cutter(Protocol):
 class Kind(Cutter, Protocol):
     """A cutter that is chosen without ``features=``, by what the input looks like."""
 
-    def recognises(self, inputs: object, space: FeatureSpace) -> bool:
+    def recognises(self, inputs: object, space: Options) -> bool:
         """Whether this is one input of the kind, or a collection of them."""
+
+    def using(self, cutter: Cutter) -> Cutter:
+        """What cuts an input of this kind if the user passed a `cutter` of texts."""
+        return cutter
 
 
 def check_cutter(name: str, cutter: object) -> None:
@@ -212,7 +257,7 @@ def check_cutter(name: str, cutter: object) -> None:
         raise TypeError(f"{name} is a class. Pass an instance, as in {name}={cutter.__name__}().")
     if not hasattr(cutter, "cut"):
         raise TypeError(
-            f"{name} must be Groups({{...}}), Sentences(), Pairs() or Superpixels() from xstab.features, or an "
+            f"{name} must be Groups({{...}}), Sentences() or another cutter of xstab.features, or an "
             f"object with a method cut(x, space); got a {type(cutter).__name__}."
         )
 
@@ -223,8 +268,3 @@ def check_size(count: int, noun: str, remedy: str) -> None:
         raise ValueError(
             f"The input has at least {count:,} features ({noun}), and the limit is {MAX_FEATURES:,}. {remedy}"
         )
-
-
-def is_missing(value: object) -> bool:
-    """Whether a cell is None, NaN or one of pandas's missing values."""
-    return pd.isna(value) is True

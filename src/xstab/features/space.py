@@ -1,59 +1,39 @@
-"""The user's arguments on how inputs are cut into features, and the kinds of input that xstab knows."""
+"""The kinds of input that xstab knows, and the choice among them."""
 
 import re
-from collections.abc import Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Iterator, KeysView, ValuesView
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from xstab._utils.tables import Table, as_table
+from xstab._utils.tables import SparseRows, Table, as_table, is_sparse
 from xstab._utils.types import Input, TableLike
 from xstab.features.image import Superpixels
-from xstab.features.protocol import Cutter, Features, Kind, check_cutter
-from xstab.features.row import BackgroundTable, Rows
-from xstab.features.text import Pairs, Texts
-from xstab.features.text.spans import Splitter
+from xstab.features.pairs import Pairs
+from xstab.features.protocol import Cutter, Features, Kind, Options, Splitter, check_cutter
+from xstab.features.row import Rows
+from xstab.features.sparse import NonZeros
+from xstab.features.text import Texts
+from xstab.features.windows import TimeWindows, as_windows
+from xstab.models.predictor import Predictor
 
 #: The first that recognises an input cuts it. Anything at all is taken for a row, so that kind comes last.
-KINDS: tuple[Kind, ...] = (Pairs(), Texts(), Superpixels(), Rows())
+KINDS: tuple[Kind, ...] = (NonZeros(), TimeWindows(), Pairs(), Texts(), Superpixels(), Rows())
 
 # As a pattern, each of these would match only that very word.
 _NAME_OF_A_UNIT = re.compile(r"(sentence|paragraph|line|word|token|char|character)s?|whitespace", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureSpace:
-    """How inputs are cut into features, and how a feature is removed.
-
-    Attributes
-    ----------
-    background : DataFrame, ndarray or None
-        The rows whose values stand in for a removed column.
-    split : str, callable or None
-        What finds the words of a text.
-    mask : str or None
-        What replaces a removed word.
-    features : Cutter or None
-        What cuts each input. By default its kind decides.
-    row_weights : ndarray or None
-        The background rows' weights.
-    special_tokens : tuple of str
-        Pieces of text that are never features.
+class FeatureSpace(Options):
+    """Cuts inputs into features, as the user's options and each input's kind say.
 
     Examples
     --------
     >>> FeatureSpace().of("a good film").names
     ('a', 'good', 'film')
     """
-
-    background: Table | None = None
-    split: Splitter | None = None
-    mask: str | None = None
-    features: Cutter | None = None
-    row_weights: np.ndarray | None = None
-    special_tokens: tuple[str, ...] = ()
 
     def of(self, x: Input) -> Features:
         """The features of one input."""
@@ -77,32 +57,26 @@ class FeatureSpace:
             return None if inputs.name is None else [_as_text(inputs.name)]  # One row, indexed by its columns.
         return [_as_text(label) for label in inputs.index]
 
-    def fingerprint(self) -> object:
-        """Everything that decides the features."""
-        split = (self.split.pattern, self.split.flags) if isinstance(self.split, re.Pattern) else self.split
-        return self.background, self.row_weights, split, self.mask, self.features, self.special_tokens
-
-    @cached_property
-    def prepared_background(self) -> BackgroundTable | None:
-        """The background taken apart once, for all inputs to share."""
-        return None if self.background is None else BackgroundTable(self.background, self.row_weights)
-
     def _cutter(self, inputs: object) -> Cutter:
-        if self.features is not None:
+        if self.features is not None and not getattr(self.features, "cuts_texts", False):
             return self.features
-        return next(kind for kind in KINDS if kind.recognises(inputs, self))
+        kind = next(kind for kind in KINDS if kind.recognises(inputs, self))
+        return kind if self.features is None else kind.using(self.features)
 
 
 def feature_space(
     *,
+    model: Predictor | None = None,
     background: TableLike | None = None,
     split: Splitter | None = None,
     mask: str | bool | None = None,
     features: Cutter | None = None,
     mask_token: str | None = None,
-    special_tokens: Sequence[str] = (),
+    special_tokens: tuple[str, ...] = (),
 ) -> FeatureSpace:
-    """Check the user's arguments. The two about tokens come from the model's tokenizer."""
+    """Check the user's arguments. The model's tokenizer, if it has one, names the mask and the special tokens."""
+    if model is not None:
+        mask_token, special_tokens = model.mask_token, model.special_tokens
     if features is not None:
         check_cutter("features", features)
     if isinstance(split, str) and _NAME_OF_A_UNIT.fullmatch(split):
@@ -112,13 +86,24 @@ def feature_space(
             "for words leave it out."
         )
     return FeatureSpace(
-        background=None if background is None else as_table(background, "background"),
+        background=None if background is None else _as_background(background),
         split=split,
         mask=_mask_text(mask, mask_token),
         features=features,
         row_weights=_weights_of(background),
         special_tokens=tuple(sorted(special_tokens)),
+        model=model,
     )
+
+
+def _as_background(background: TableLike) -> Table | SparseRows:
+    if is_sparse(background):
+        if 0 in background.shape:  # type: ignore[attr-defined]
+            raise ValueError("background is empty. Pass at least one row and one column.")
+        return SparseRows(background)
+    first = background[0] if isinstance(background, list | tuple) and background else None
+    holds_windows = getattr(background, "ndim", 0) == 3 or (getattr(first, "ndim", 0) == 2 and len(first) > 1)  # type: ignore[arg-type]
+    return as_windows(background, "background") if holds_windows else as_table(background, "background")
 
 
 def _mask_text(mask: str | bool | None, mask_token: str | None) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeGuard
 
 import numpy as np
@@ -13,7 +13,7 @@ from xstab._utils.checks import is_from
 from xstab._utils.types import Label
 from xstab.models.batches import Batch, describe
 from xstab.models.querying import remedy
-from xstab.models.tasks import Classification, Task
+from xstab.models.tasks import Classification, Regression, Score, Task, may_be_probabilities
 
 
 def as_outputs(output: object, batch: Batch, task: Task) -> np.ndarray:
@@ -82,6 +82,11 @@ def has_named_columns(output: object) -> TypeGuard[pd.DataFrame]:
     return output.shape[1] > 1 and output.columns.is_unique
 
 
+def _are_scores_by_class(output: object) -> TypeGuard[list]:
+    """Whether the output has a dict from class to score for each input, as an ONNX classifier's has."""
+    return isinstance(output, list) and bool(output) and isinstance(output[0], Mapping) and len(output[0]) > 1
+
+
 def has_labels(output: object) -> TypeGuard[list]:
     """Whether the output has a transformers pipeline's form: for each input, label and score pairs."""
     first = output[0] if isinstance(output, list) and output else None
@@ -110,7 +115,7 @@ def place_by_label(output: list, names: Sequence[Label] | None) -> tuple[list[li
 
 
 def _natural(label: Label) -> list[int | str]:
-    """A sort key that puts LABEL_2 before LABEL_10, as the model's own columns do."""
+    """A sort key that puts LABEL_2 before LABEL_10, as the model's columns do."""
     return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(label))]
 
 
@@ -118,28 +123,38 @@ class Columns:
     """What is not declared is learnt from the first answer, and every later answer must agree."""
 
     def __init__(
-        self, task: Task | None, names: Sequence[Label] | None, own_names: Sequence[Label] | None, bounded: bool
+        self,
+        task: Task | None,
+        names: Sequence[Label] | None,
+        model_names: Sequence[Label] | None,
+        bounded: bool,
+        gives_probabilities: bool = False,
     ) -> None:
         self.declared_task = task
         self.task: Task = task or Classification()
-        #: The model's own names, which those of the user replace.
-        self.own_names = None if own_names is None else tuple(own_names)
+        #: The names that the model gives its columns, which those of the user replace.
+        self.model_names = None if model_names is None else tuple(model_names)
         if names is not None:
             self.names: tuple[Label, ...] | None = tuple(names)
         else:
-            self.names = None if self._lacks_classes else self.own_names
+            self.names = None if self._lacks_classes else self.model_names
         self.count = None if self.names is None else len(self.names)
         self.bounded = bounded
+        self._is_settled = gives_probabilities or model_names is not None
 
     def as_numbers(self, output: object, n_inputs: int) -> np.ndarray:
         """The model's output as an array, with any columns that it names in their places."""
         if has_labels(output):
             output, self.names = place_by_label(output, self.names)
+        elif _are_scores_by_class(output):
+            output = self._in_order(pd.DataFrame(output))
         elif has_named_columns(output):
             output = self._in_order(output)
         return as_numbers(output, n_inputs, self.task)
 
     def checked(self, numbers: np.ndarray, batch: Batch) -> np.ndarray:
+        if numbers.shape[1] == 1 and self._is_open and np.isfinite(numbers).all():
+            self.task = Score() if may_be_probabilities(numbers) else Regression()
         answers = checked(numbers, batch, self.task, bounded=self.bounded)
         self.count = self.count or answers.shape[1]
         if answers.shape[1] != self.count:
@@ -149,9 +164,15 @@ class Columns:
             )
         return answers
 
+    def read_as(self, other: Columns) -> None:
+        """Unless something says otherwise, take the outputs to mean what those of `other` have turned out to."""
+        if self.declared_task is None and self.count is None and other.count is not None:
+            self.task = other.task
+            self._is_settled = True
+
     def places_of(self, clean: Columns) -> list[int]:
         """Where each of the clean model's columns stands among these. Without names, they go by position."""
-        places = None if self._lacks_classes and self.own_names != clean.own_names else self._places_of(clean)
+        places = None if self._lacks_classes and self.model_names != clean.model_names else self._places_of(clean)
         if places is None:
             raise ValueError(
                 f"A perturbed or retrained model has {self._described()}, but the clean model has "
@@ -165,29 +186,34 @@ class Columns:
             return None
         if self.names is None or clean.names is None or self.names == clean.names:
             return list(range(self.count or 0))
-        for names in (clean.names, clean.own_names or ()):
+        for names in (clean.names, clean.model_names or ()):
             if set(names) == set(self.names):
                 return [self.names.index(name) for name in names]
         return None
 
     def _in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The user's names choose among a frame's columns if they are the same, and rename them if not."""
-        self.own_names = self.own_names or tuple(frame.columns.tolist())
-        self.names = self.names or self.own_names
-        for names in (self.names, self.own_names):
+        self.model_names = self.model_names or tuple(frame.columns.tolist())
+        self.names = self.names or self.model_names
+        for names in (self.names, self.model_names):
             if set(names) == set(frame.columns):
                 return frame.iloc[:, frame.columns.get_indexer(list(names))]
         return frame
 
     @property
+    def _is_open(self) -> bool:
+        """Whether neither the model, the user nor an earlier answer has said what the outputs mean."""
+        return self.declared_task is None and self.count is None and not self._is_settled
+
+    @property
     def _lacks_classes(self) -> bool:
         """A model fitted on one class is sure of it, which would pass for being sure of the second of two."""
-        return len(self.own_names or ()) == 1 and self.task.complete(np.ones((1, 1))).size > 1
+        return len(self.model_names or ()) == 1 and self.task.complete(np.ones((1, 1))).size > 1
 
     @property
     def _plural(self) -> str:
         return "classes" if self.task.has_classes else "outputs"
 
     def _described(self) -> str:
-        names = self.names or self.own_names
+        names = self.names or self.model_names
         return f"{self.count} {self._plural}" if names is None else f"the {self._plural} {list(names)}"

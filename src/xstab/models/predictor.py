@@ -1,144 +1,47 @@
-"""A model as xstab asks it. Each job is a part of its own, and `Predictor` puts them together."""
+"""A model as xstab asks it: checked, batched, cached and counted."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from xstab._utils.checks import warn
 from xstab._utils.types import Label, Model
-from xstab.models.batches import Batch, as_batch, cache_keys, is_table, rows_within_bytes, take
+from xstab.models.answers import WIDE_BATCH as WIDE_BATCH
+from xstab.models.answers import Count, FromFunction, Needs
+from xstab.models.answers import ModelFunction as ModelFunction
+from xstab.models.batches import Batch, as_batch, is_table, take
 from xstab.models.outputs import Columns
-from xstab.models.querying import ATTEMPTS, Cache, Meter, Seen, Tally, are_hard_labels, in_batches, persistently
+from xstab.models.querying import Meter, Seen, Tally
 from xstab.models.tasks import Task
 
-# A label that is the less likely one in 10% of calls differs within 12 pairs in 91% of runs. Within 64 pairs, so
-# does one of 2% in 92%, and one of 5% in 99.8%.
-_PAIRS = 12
-_THOROUGH_PAIRS = 64
-_FEW_PAIRS = 8  # Enough where every answer is another number, since those never come back by chance.
-_ROUNDING = 1e-5  # Sums in single precision may come out in another order.
-_RANDOM = (
-    "The model is random: it gave two different answers for one input. Nothing is cached, and the scores vary with "
-    "its answers; audit measures by how much. If that is not meant, turn off dropout or sampling, or fix its seed."
-)
-
-
-class Witness:
-    """One input and the model's answer to it."""
-
-    def __init__(self) -> None:
-        self._known: tuple[Batch, np.ndarray] | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Witness, ()
-
-    def examine(self, model: FromFunction, inputs: Batch, thorough: bool) -> None:
-        """Empty the model's cache if it was refitted, and mark it if it is random."""
-        if self._gives_itself_away(model, inputs, thorough):
-            model.is_random = True
-            warn(_RANDOM)
-
-    def _gives_itself_away(self, model: FromFunction, inputs: Batch, thorough: bool) -> bool:
-        if self._known is None or not _repeats(model, *self._known):
-            model.forget()
-            first = take(inputs, np.arange(1))
-            answer = model(first)
-            self._known = first, answer
-            if not _repeats(model, first, answer):
-                return True
-            if model.columns.task.has_classes and are_hard_labels(answer) and not thorough:
-                return _samples(model, inputs, _PAIRS)
-        return thorough and _samples(model, inputs, _THOROUGH_PAIRS)
-
-
-def _samples(model: FromFunction, inputs: Batch, n_pairs: int) -> bool:
-    """Ask twice in the very same batches, since another batch may move a network's answer by rounding."""
-    rows = np.arange(n_pairs) % len(inputs)
-    for part in np.split(rows, [_FEW_PAIRS]):
-        batch = take(inputs, part)
-        answers = model.afresh(batch)
-        if np.abs(model.afresh(batch) - answers).max() > _ROUNDING * np.abs(answers).max():
-            return True
-        if len(np.unique(answers, axis=0)) == len(batch):
-            break
-    return False
-
-
-def _repeats(model: FromFunction, batch: Batch, answers: np.ndarray) -> bool:
-    return np.allclose(model.afresh(batch), answers, rtol=_ROUNDING, atol=1e-9)
-
-
-ModelFunction: TypeAlias = Callable[..., object]
-Count: TypeAlias = Callable[[int], None]
 #: From a batch and another predictor's outputs for it, to new outputs.
 Transform: TypeAlias = Callable[[Batch, np.ndarray], np.ndarray]
-
-#: Large enough that an estimator's cost per call vanishes, and that a network finds texts of equal length.
-WIDE_BATCH = 16_384
-_NARROW_BATCH = 64  # An unknown function of texts or images may well be a neural network.
+Value = TypeVar("Value")
 
 
-class FromFunction:
-    """Calls a function in batches, checks and counts its answers, and keeps them unless it is random."""
+@dataclass(frozen=True)
+class Origin:
+    """What is known of the model behind a function."""
 
-    def __init__(self, function: ModelFunction, batch_size: int | None, columns: Columns, count: Count) -> None:
-        self.function = function
-        self.batch_size = batch_size
-        self.columns = columns
-        self.is_random = False
-        self._count = count
-        self._cache = Cache()
-        self._witness = Witness()
-
-    def __call__(self, batch: Batch) -> np.ndarray:
-        if self.is_random:
-            return self.afresh(batch)
-        if self._cache.is_full:
-            self.forget()
-        return self._cache.answers(cache_keys(batch), lambda rows: self.afresh(batch, rows))
-
-    def afresh(self, batch: Batch, rows: np.ndarray | None = None) -> np.ndarray:
-        """The answers to some `rows` of the batch, or to all, past the cache."""
-        rows = np.arange(len(batch)) if rows is None else rows
-        if isinstance(batch, list) and all(isinstance(item, np.ndarray) for item in batch):
-            # Pictures of several sizes reach the function as they would alone: in one array.
-            runs = groupby(take(batch, rows), key=lambda item: (item.shape, item.dtype))
-            return np.concatenate([self.afresh(np.stack(list(run))) for _, run in runs])
-        size = self.batch_size or (WIDE_BATCH if is_table(batch) else _NARROW_BATCH)
-        size = min(size, rows_within_bytes(batch))
-        parts, fitted = in_batches(lambda part: self._evaluate(batch, part), rows, size)
-        if fitted < size:
-            self.batch_size = fitted
-        return np.concatenate(parts)
-
-    def forget(self) -> None:
-        self._cache = Cache()
-
-    def verify(self, inputs: Batch, thorough: bool) -> None:
-        if not self.is_random:
-            self._witness.examine(self, inputs, thorough)
-
-    def _evaluate(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
-        part, numbers = self._ask(batch, rows)
-        for _ in range(ATTEMPTS - 1):
-            # Many a function around a service returns NaN or None where the service failed.
-            missing = ~np.isfinite(numbers).all(axis=1)
-            if not missing.any():
-                break
-            _, numbers[missing] = self._ask(batch, rows[missing])
-        return self.columns.checked(numbers, part)
-
-    def _ask(self, batch: Batch, rows: np.ndarray) -> tuple[Batch, np.ndarray]:
-        part, output = persistently(self.function, batch, rows)
-        self._count(len(rows))
-        return part, self.columns.as_numbers(output, len(rows))
+    #: The user's fitted object.
+    estimator: Model | None = None
+    description: str | None = None
+    #: Whether a query is slow, if the kind of model says so.
+    is_costly: bool | None = None
+    class_names: Sequence[Label] | None = None
+    #: Whether even a single number for each input is known to be a probability.
+    gives_probabilities: bool = False
+    #: From a batch to the columns of the classes that the model's ``predict`` gives, or to None if it gives none.
+    decide: Callable[[Batch], np.ndarray | None] | None = None
+    #: From a batch to exactly what `estimator` is fed.
+    feed: Callable[[Batch], object] | None = None
+    #: Where each output's cluster lies, since another fit numbers its clusters in another order.
+    centres: np.ndarray | None = field(default=None, compare=False)
 
 
 class FromPredictor:
@@ -162,13 +65,19 @@ class FromPredictor:
     def is_random(self, value: bool) -> None:
         self.inner.is_random = value
 
+    @property
+    def needs(self) -> Needs:
+        return self.inner._answers.needs
+
+    @needs.setter
+    def needs(self, value: Needs) -> None:
+        self.inner._answers.needs = value
+
     def __call__(self, batch: Batch) -> np.ndarray:
-        with self.inner.counting() as spent:
-            answers = self._transform(batch, self.inner(batch))
-        self._count(spent.n_queries)
-        self.columns.names = self.columns.names or self.inner.class_names
-        self.columns.count = answers.shape[1]
-        return answers
+        return self._transformed(self.inner, batch)
+
+    def afresh(self, batch: Batch) -> np.ndarray:
+        return self._transformed(self.inner.afresh, batch)
 
     def forget(self) -> None:
         self.inner.forget()
@@ -177,21 +86,16 @@ class FromPredictor:
         with self.inner.counting() as spent:
             self.inner.verify(inputs, thorough=thorough)
         self._count(spent.n_queries)
+        self.columns.read_as(self.inner.columns)
 
-
-Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What is known of the model behind a function."""
-
-    #: The user's own fitted object.
-    estimator: Model | None = None
-    description: str | None = None
-    #: Whether a query is slow, if the kind of model says so.
-    is_costly: bool | None = None
-    class_names: Sequence[Label] | None = None
+    def _transformed(self, ask: Callable[[Batch], np.ndarray], batch: Batch) -> np.ndarray:
+        with self.inner.counting() as spent:
+            answers = self._transform(batch, ask(batch))
+        self._count(spent.n_queries)
+        self.columns.read_as(self.inner.columns)
+        self.columns.names = self.columns.names or self.inner.class_names
+        self.columns.count = answers.shape[1]
+        return answers
 
 
 class _Forwarded(Generic[Value]):
@@ -222,7 +126,7 @@ class Predictor:
     bounded : bool
         Refuse outputs beyond the task's range.
     task : Task, optional
-        What the outputs mean. The default is classification.
+        What the outputs mean. By default the first answer decides.
     origin : Origin, optional
         What is known of the model behind the function.
     counts_for : sequence of Predictor
@@ -259,6 +163,8 @@ class Predictor:
     class_names = _Forwarded[tuple[Label, ...] | None]("columns", "names")
     bounded = _Forwarded[bool]("columns", "bounded")
     task = _Forwarded[Task]("columns", "task")
+    #: The task that the user or the model stated, or None if it is read from the first answer.
+    declared_task = _Forwarded[Task | None]("columns", "declared_task")
 
     def __init__(
         self,
@@ -273,23 +179,19 @@ class Predictor:
         transform: Transform | None = None,
     ) -> None:
         self.origin = origin or Origin()
-        self.columns = Columns(task, class_names, self.origin.class_names, bounded)
+        self.columns = Columns(task, class_names, self.origin.class_names, bounded, self.origin.gives_probabilities)
         self._meter = Meter([wrapped.count for wrapped in counts_for])
         self._answers: FromFunction | FromPredictor
         if transform is None:
-            self._answers = FromFunction(function, batch_size, self.columns, self.count)
+            is_network = bool(self.origin.is_costly)
+            self._answers = FromFunction(function, batch_size, self.columns, self.count, is_network=is_network)
         elif isinstance(function, Predictor):
             self._answers = FromPredictor(function, transform, batch_size, self.columns, self.count)
         else:
             raise TypeError("transform applies to a Predictor's answers. Pass as_predictor(function).")
 
     def __call__(self, inputs: object) -> np.ndarray:
-        batch = as_batch(inputs)
-        if len(batch) == 0:
-            return np.empty((0, self.columns.count or 0))
-        answers = self._answers(batch)
-        self._meter.show(answers)
-        return answers
+        return self._answered(self._answers, inputs)
 
     def __repr__(self) -> str:
         what = f"class_names={self.class_names}" if self.task.has_classes else f"task={self.task.name!r}"
@@ -299,6 +201,38 @@ class Predictor:
         """The same as calling it."""
         return self(inputs)
 
+    def afresh(self, inputs: object) -> np.ndarray:
+        """The outputs without the cache, which only costs time for inputs that are sent once."""
+        return self._answered(self._answers.afresh, inputs)
+
+    def decide(self, inputs: object, outputs: np.ndarray | None = None) -> np.ndarray:
+        """For each input, the column of the class that the model decides on, which need not be the most probable.
+
+        That is the class of an estimator's ``predict``. For other models the task reads it from their `outputs`.
+        """
+        batch = as_batch(inputs)
+        decided = self._predicted(batch, outputs) if self.task.has_classes else None
+        if decided is not None:
+            return decided
+        outputs = self.afresh(batch) if outputs is None else outputs
+        return self.task.decide(outputs)
+
+    def targets(self, inputs: object, label: Label = None, outputs: np.ndarray | None = None) -> np.ndarray:
+        """For each input, the column to explain: that of `label`, or else the decided class or the only output."""
+        batch = as_batch(inputs)
+        if label is not None:
+            first = (self(take(batch, np.arange(1))) if outputs is None else outputs)[0]
+            return np.full(len(batch), self.label_index(label, first))
+        decided = self._predicted(batch, outputs) if self.task.has_classes else None
+        if decided is not None:
+            return decided
+        outputs = self(batch) if outputs is None else outputs
+        return np.array([self.task.target(None, row, self.class_names) for row in outputs], int)
+
+    def estimator_inputs(self, batch: Batch) -> object:
+        """Exactly what `estimator` is fed for this batch."""
+        return batch if self.origin.feed is None else self.origin.feed(batch)
+
     @property
     def mask_token(self) -> str | None:
         """The tokenizer's mask token, if the model has one."""
@@ -306,12 +240,12 @@ class Predictor:
 
     @property
     def special_tokens(self) -> tuple[str, ...]:
-        """The tokenizer's own markers, which are never features."""
+        """The tokenizer's markers, which are never features."""
         return getattr(self.function, "special_tokens", ())
 
     @property
     def estimator(self) -> Model | None:
-        """The user's own fitted object, if xstab was given one."""
+        """The user's fitted object, if xstab was given one."""
         return self.origin.estimator
 
     @property
@@ -341,10 +275,11 @@ class Predictor:
         return self._meter.observed_by(Seen(minds_hard_labels=self.task.has_classes and not self.is_random))
 
     def verify(self, inputs: Batch, *, thorough: bool = False) -> None:
-        """Spend a query on what a cache would hide: a model that is random, or was refitted.
+        """Spend a query or two on what batches and a cache would hide.
 
-        The first of `inputs` is asked twice. If its answer is a hard label, 12 of them are asked twice, and with
-        `thorough` up to 64, whatever the answer. Inputs with features removed serve best.
+        That is a model that is random, was refitted, or answers differently in company. The first of `inputs` is asked
+        alone, and then beside the last. If its answer is a hard label, 12 of them are asked twice, and with `thorough`
+        up to 64, whatever the answer. Inputs with features removed serve best.
         """
         self._answers.verify(inputs, thorough)
 
@@ -358,34 +293,84 @@ class Predictor:
 
     def matching(self, clean: Predictor) -> Predictor:
         """This model with the columns of `clean`, matched by name. Other classes are refused, once they are known."""
-        from xstab.models.predictor import matched
+        if self is clean:
+            return self
+        model = self
+        if self.declared_task is None and clean.declared_task not in (None, self.task):
+            # A bare function cannot say what its outputs mean.
+            model = Predictor(
+                self.function,
+                batch_size=self.batch_size,
+                class_names=self.class_names,
+                bounded=self.bounded,
+                task=clean.task,
+                origin=self.origin,
+            )
+        # Only the clean model is verified, and one like it has the same needs.
+        model._answers.needs = clean._answers.needs
+        if model.columns.count and clean.columns.count:
+            places = _places(model, clean)
+            if places == sorted(places) and model.class_names == clean.class_names:
+                return model
+        return _Matched(model, clean)
 
-        return matched(self, clean)
+    def _answered(self, ask: Callable[[Batch], np.ndarray], inputs: object) -> np.ndarray:
+        batch = as_batch(inputs)
+        if len(batch) == 0:
+            return np.empty((0, self.columns.count or 0))
+        answers = ask(batch)
+        self._meter.show(answers)
+        return answers
+
+    def _predicted(self, batch: Batch, outputs: np.ndarray | None) -> np.ndarray | None:
+        """The columns of the classes that the model's ``predict`` gives, if it has one."""
+        if self.origin.decide is None or not len(batch):
+            return None
+        if isinstance(self._answers, FromFunction):
+            parts = [self.origin.decide(part) for part in self._answers.parts(batch)]
+            if any(part is None or part.max() >= (self.columns.count or 2) for part in parts):
+                return None
+            return np.concatenate(parts)
+        # Noise on the outputs overturns the model's decision only where it overturns that of the outputs.
+        inner = self._answers.inner
+        clean = inner(batch)
+        noisy = self.task.decide(self(batch) if outputs is None else outputs)
+        return np.where(noisy == inner.task.decide(clean), inner.decide(batch, clean), noisy)
 
 
-def matched(model: Predictor, clean: Predictor) -> Predictor:
-    if model is clean:
-        return model
-    if model.columns.declared_task is None and model.task != clean.task:
-        # A bare function cannot say what its outputs mean.
-        model = Predictor(
-            model.function,
-            batch_size=model.batch_size,
-            class_names=model.class_names,
-            bounded=model.bounded,
-            task=clean.task,
-            origin=model.origin,
-        )
+class Wrapper:
+    """A model made of another. It is callable, and `as_predictor` gives the predictor that it holds."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+
+    def __call__(self, inputs: object) -> np.ndarray:
+        """The outputs for a batch, with one row an input."""
+        return self.predictor(inputs)
+
+    def predict_proba(self, inputs: object) -> np.ndarray:
+        """The same as calling it."""
+        return self.predictor(inputs)
+
+
+def _places(model: Predictor, clean: Predictor) -> list[int]:
+    """Where each of the clean model's columns stands among those of `model`."""
+    _check_same_kind(model, clean)
+    places = model.columns.places_of(clean.columns)
+    if model.origin.centres is None or clean.origin.centres is None:
+        return places
+    from scipy import optimize, spatial
+
+    distances = spatial.distance.cdist(clean.origin.centres, model.origin.centres, "sqeuclidean")
+    return optimize.linear_sum_assignment(distances)[1].tolist()
+
+
+def _check_same_kind(model: Predictor, clean: Predictor) -> None:
     if model.task.has_classes != clean.task.has_classes:
         raise ValueError(
             f"A perturbed or retrained model is for {model.task.name}, but the clean model is for {clean.task.name}. "
             "Pass models of one kind."
         )
-    if model.columns.count and clean.columns.count:
-        places = model.columns.places_of(clean.columns)
-        if places == sorted(places) and model.class_names == clean.class_names:
-            return model
-    return _Matched(model, clean)
 
 
 class _Matched(Predictor):
@@ -394,24 +379,38 @@ class _Matched(Predictor):
     def __init__(self, model: Predictor, clean: Predictor) -> None:
         self._model = model
         self._clean = clean
-        origin = replace(model.origin, description=model.description, class_names=None)
-        super().__init__(model, class_names=clean.class_names, task=model.task, origin=origin, transform=self._reorder)
+        if model.declared_task is not None and clean.declared_task is not None:
+            _check_same_kind(model, clean)
+        origin = replace(model.origin, description=model.description, class_names=None, centres=clean.origin.centres)
+        super().__init__(
+            model, class_names=clean.class_names, task=model.declared_task, origin=origin, transform=self._reorder
+        )
         self.function = model.function
-        self._adopt_task()
+        if self._is_known:
+            self.task = model.task.reordered(_places(model, clean))
 
     def own_column(self, column: int) -> int:
-        known = self._model.columns.count and self._clean.columns.count
-        return self._model.own_column(self._places()[column] if known else column)
+        return self._model.own_column(_places(self._model, self._clean)[column] if self._is_known else column)
 
-    def _places(self) -> list[int]:
-        return self._model.columns.places_of(self._clean.columns)
+    @property
+    def _is_known(self) -> bool:
+        return bool(self._model.columns.count and self._clean.columns.count)
 
-    def _adopt_task(self) -> None:
-        if self._model.columns.count and self._clean.columns.count:
-            self.task = self._model.task.reordered(self._places())
+    def _answered(self, ask: Callable[[Batch], np.ndarray], inputs: object) -> np.ndarray:
+        batch = as_batch(inputs)
+        if self._clean.columns.count is None:
+            self._clean(take(batch, np.arange(min(len(batch), 1))))
+        self._model.columns.read_as(self._clean.columns)
+        return super()._answered(ask, batch)
+
+    def _predicted(self, batch: Batch, outputs: np.ndarray | None) -> np.ndarray | None:
+        decided = self._model._predicted(batch, None)
+        if decided is None:
+            return None
+        if not self._is_known:
+            self(take(batch, np.arange(1)))
+        return np.argsort(_places(self._model, self._clean))[decided]
 
     def _reorder(self, batch: Batch, outputs: np.ndarray) -> np.ndarray:
-        if self._clean.columns.count is None:
-            self._clean(batch[:1])
         self.class_names = self._clean.class_names
-        return outputs[:, self._places()]
+        return outputs[:, _places(self._model, self._clean)]

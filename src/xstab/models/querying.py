@@ -1,7 +1,8 @@
-"""The one loop that works in batches, and halves them when memory runs out or the model fails."""
+"""The tools of asking a model: batches that are halved on failure, retries, a cache, and counts."""
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,22 +12,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from xstab._utils.checks import warn
+from xstab._utils.checks import is_from, warn
 from xstab.models.batches import Batch, describe, is_table, take
 
 Result = TypeVar("Result")
-
-# Frameworks raise a plain RuntimeError or the like, which each system and device words differently.
-_SIGNS = (
-    "outofmemory",
-    "out of memory",
-    "not enough memory",
-    "allocate memory",
-    "bad allocation",
-    "bad_alloc",
-    "alloc_failed",
-    "oom when allocating",
-)
 
 
 class BatchFailed(Exception):
@@ -62,8 +51,9 @@ def in_batches(run: Callable[[np.ndarray], Result], rows: np.ndarray, size: int)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = f"{type(error).__name__} {error}".lower()
-    return isinstance(error, MemoryError) or any(sign in text for sign in _SIGNS)
+    """By type. A library that raises a plain RuntimeError instead gets smaller batches as for any other failure."""
+    torch = sys.modules.get("torch")
+    return isinstance(error, MemoryError) or (torch is not None and isinstance(error, torch.cuda.OutOfMemoryError))
 
 
 # Past either, the cache starts afresh: 4 MB of keys, or 64 MB of answers.
@@ -225,14 +215,26 @@ class Meter:
 #: A model that fails on one call in ten then loses one input in 100,000, and a real fault still shows at once.
 ATTEMPTS = 5
 _BATCH_ATTEMPTS = 3  # Fewer, since a batch's halves are tried next.
-_NOTE = "The model failed on"
+
+
+class UnfitModel(ValueError):
+    """The model cannot give what is asked, on any input. Asking again is no use."""
+
+
+class _FailedInput(str):
+    """The note on an error that names the input for which the model raised it."""
+
+
+def failed_on_input(error: BaseException) -> bool:
+    """Whether a model raised this error for one input, however often it was asked."""
+    return any(isinstance(note, _FailedInput) for note in getattr(error, "__notes__", ()))
 
 
 def persistently(function: Callable[[Batch], object], batch: Batch, rows: np.ndarray) -> tuple[Batch, object]:
     """Some `rows` of the batch and the function's output for them, in a few attempts. For use inside `in_batches`."""
     attempts_left = ATTEMPTS if len(rows) == 1 else _BATCH_ATTEMPTS
     while True:
-        part = _own_copy(batch, rows)
+        part = private_copy(batch, rows)
         try:
             return part, function(part)
         except Exception as error:
@@ -242,7 +244,8 @@ def persistently(function: Callable[[Batch], object], batch: Batch, rows: np.nda
             if attempts_left:
                 continue
             if len(rows) == 1:
-                error.add_note(f"{_NOTE} the input {describe(batch, rows[0])}. {_advice(error, batch)}")
+                note = f"The model failed on the input {describe(batch, rows[0])}. {_advice(error, batch)}"
+                error.add_note(_FailedInput(note))
                 raise
             raise BatchFailed(
                 f"The model raised {type(error).__name__} on a batch of {len(rows)}, but took smaller ones. "
@@ -256,6 +259,8 @@ def remedy(batch: Batch) -> str:
         return "It must take any mix of the row's and the background's values, missing ones included."
     if isinstance(batch[0], str | dict):
         return "If it cannot take a short or empty text, pass mask= to replace words instead of deleting them."
+    if np.ndim(batch[0]) == 3:
+        return "It must take the image with parts painted over. Windows of a time series need a background of windows."
     return "It must take the input with any of its parts removed."
 
 
@@ -265,7 +270,7 @@ def _advice(error: Exception, batch: Batch) -> str:
     return remedy(batch)
 
 
-def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:
+def private_copy(batch: Batch, rows: np.ndarray) -> Batch:
     """Some models edit their input."""
     part = take(batch, rows)
     if isinstance(part, list):
@@ -274,6 +279,9 @@ def _own_copy(batch: Batch, rows: np.ndarray) -> Batch:
 
 
 def _is_final(error: Exception) -> bool:
-    """Whether asking again is no use. A note says that a predictor inside the function has given up already."""
-    has_given_up = any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
-    return has_given_up or is_out_of_memory(error) or type(error).__name__ == "NotFittedError"
+    """Whether asking again is no use, as when a predictor inside the function has given up already."""
+    if is_from(error, "sklearn"):
+        from sklearn.exceptions import NotFittedError
+
+        return isinstance(error, NotFittedError)
+    return isinstance(error, UnfitModel) or failed_on_input(error) or is_out_of_memory(error)

@@ -20,6 +20,7 @@ class Request:
     class_names: Sequence[Label] | None = None
     logits: bool = False
     task: Task | None = None
+    missing: float | None = None
 
     @property
     def owner(self) -> Model:
@@ -29,17 +30,20 @@ class Request:
     def predictor(
         self, function: ModelFunction, origin: Origin, *, batch_size: int | None, task: Task | None = None
     ) -> Predictor:
-        """The predictor for a framework's `function`. The user's names and task replace the model's own."""
+        """The predictor for a framework's `function`. The user's names and task replace those of the model."""
         chosen = self.task_given(task)
+        if self.logits or getattr(self.model, "__name__", None) == "predict_proba":
+            origin = replace(origin, gives_probabilities=True)
         if task is not None and chosen is not None and chosen.has_classes != task.has_classes:
             origin = replace(origin, class_names=None)
         return Predictor(function, batch_size=batch_size, class_names=self.class_names, task=chosen, origin=origin)
 
-    def task_given(self, own: Task | None) -> Task | None:
-        """The user's task, or else the model's `own`. Only naming that one does not drop its threshold."""
-        if self.task is None and self.logits and own is not None and not own.has_classes:
+    def task_given(self, stated: Task | None) -> Task | None:
+        """The user's task, or else the one that the model `stated`. Only naming that one keeps its threshold."""
+        if self.task is None and self.logits and stated is not None and not stated.has_classes:
             return Classification()
-        return own if self.task is None or (own is not None and self.task is task_named(own.name)) else self.task
+        is_same = stated is not None and self.task is task_named(stated.name)
+        return stated if self.task is None or is_same else self.task
 
     def activated(self, function: ModelFunction) -> ModelFunction:
         """`function`, with a softmax if the user asked for one."""

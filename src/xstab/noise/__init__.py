@@ -5,7 +5,7 @@ their positions. `EmbeddingNoise`, `GaussianNoise`, `PixelNoise` and `Typos` are
 """
 
 from xstab.features.image import PixelNoise
-from xstab.features.row import GaussianNoise
+from xstab.features.row_noise import GaussianNoise
 from xstab.features.text import Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
 from xstab.noise.embedding import EmbeddingNoise, EmbeddingNoiseWrapper

@@ -12,7 +12,7 @@ import numpy as np
 
 from xstab._utils.checks import is_from
 from xstab.features import Features
-from xstab.features.text.spans import each_word
+from xstab.features.text import each_word
 from xstab.game import Game
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -21,11 +21,14 @@ Estimator: TypeAlias = Any
 class Library(Protocol):
     """Subclass it to inherit the defaults, which follow scikit-learn's conventions."""
 
+    #: Whether it is fed pandas frames even for polars ones, since it reads few of polars' types itself.
+    prefers_pandas: bool = False
+
     def task(self, estimator: Estimator) -> Task | None:
         """What the outputs of `function` mean, if the estimator says."""
 
     def function(self, estimator: Estimator, task: Task | None) -> ModelFunction | None:
-        """From the estimator's own inputs to probabilities, or to predictions for a task without classes."""
+        """From the estimator's inputs to probabilities, or to predictions for a task without classes."""
         has_classes = task is None or task.has_classes
         return getattr(estimator, "predict_proba" if has_classes else "predict", None)
 
@@ -80,46 +83,3 @@ def reordered(batch: Batch, names: list[str]) -> Batch:
 def spelling(column: Label) -> str:
     """LightGBM writes a space as an underscore."""
     return str(column).replace(" ", "_")
-
-
-def under_given_names(synonyms: Sequence[str], given: Collection[str], value: object) -> dict[str, object]:
-    """A parameter under each of its names that is in use, or else under the first."""
-    return dict.fromkeys([name for name in synonyms if name in given] or synonyms[:1], value)
-
-
-def with_numeric_booleans(batch: Batch, except_for: Collection[Label] = ()) -> Batch:
-    """Booleans beside missing values, which pandas holds as objects, as the floats that boosters need."""
-    if not isinstance(batch, pd.DataFrame):
-        return batch
-    objects = [name for name, dtype in batch.dtypes.items() if dtype == np.dtype(object) and name not in except_for]
-    booleans = [name for name in objects if all(isinstance(value, bool | np.bool_) for value in batch[name].dropna())]
-    return (
-        batch.astype(dict.fromkeys(booleans, "boolean")).astype(dict.fromkeys(booleans, float)) if booleans else batch
-    )
-
-
-def with_nulls_as_fitted(estimator: Estimator, batch: Batch) -> Batch:
-    """The batch with None for NaN wherever the encoder was fitted on None, and the dtype cannot hold it."""
-    if not isinstance(batch, pd.DataFrame):
-        return batch
-    columns = {name: batch[name] for name in _fitted_on_none(estimator, []) if name in batch}
-    changed = {
-        name: column.astype(object).where(column.notna(), None)
-        for name, column in columns.items()
-        if column.dtype != object and column.hasnans
-    }
-    return batch.assign(**changed) if changed else batch
-
-
-def _fitted_on_none(step: Estimator, outer_names: list[str]) -> list[str]:
-    """The step's input columns that have None among their categories. After an imputer, they have `outer_names`."""
-    names = list(getattr(step, "feature_names_in_", outer_names))
-    if hasattr(step, "transformers_"):
-        return [name for _, inner, _ in step.transformers_ for name in _fitted_on_none(inner, [])]
-    if hasattr(step, "named_steps"):
-        return [name for inner in step.named_steps.values() for name in _fitted_on_none(inner, names)]
-    categories = getattr(step, "categories_", ())
-    if len(categories) != len(names):
-        return []
-    # scikit-learn sorts missing values last, and NaN after None.
-    return [name for name, known in zip(names, categories, strict=True) if len(known) and known[-1] is None]

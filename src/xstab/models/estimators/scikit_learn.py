@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from xstab._utils.checks import is_from, warn
+from xstab._utils.checks import is_from
 from xstab._utils.types import Label
 from xstab.models.batches import Batch
 from xstab.models.estimators.protocol import Estimator, Library
 from xstab.models.predictor import ModelFunction
-from xstab.models.tasks import Classification, MultiLabel, Regression, Task
+from xstab.models.tasks import Anomaly, Classification, Clustering, MultiLabel, Regression, Survival, Task
 
 # Their probability of the second class is the sigmoid of their decision function.
 _LOGISTIC = ("LogisticRegression", "HistGradientBoostingClassifier", "LinearDiscriminantAnalysis")
@@ -24,6 +24,13 @@ class ScikitLearn(Library):
     def task(self, estimator: Estimator) -> Task | None:
         from sklearn.base import is_regressor
 
+        # Those of pyod and scikit-survival may derive from scikit-learn's classifiers and regressors.
+        if _is_pyod(estimator) or _is(estimator, "OutlierMixin"):
+            return Anomaly()
+        if _is_survival(estimator):
+            return Survival() if getattr(estimator, "_predict_risk_score", True) else Regression()
+        if hasattr(estimator, "cluster_centers_") and hasattr(estimator, "transform"):
+            return Clustering()
         if not is_from(estimator, "sklearn"):
             return Regression() if getattr(estimator, "_estimator_type", None) == "regressor" else None
         if is_regressor(estimator):
@@ -35,7 +42,16 @@ class ScikitLearn(Library):
         return Classification() if hasattr(estimator, "classes_") else None
 
     def function(self, estimator: Estimator, task: Task | None) -> ModelFunction | None:
-        method = super().function(estimator, task)
+        last = deciding(estimator)
+        stated = self.task(last)
+        if stated == Anomaly() and not _is_pyod(last):
+            return self._anomaly_score(estimator)
+        if stated == Anomaly():
+            method = estimator.decision_function
+        elif stated == Clustering():
+            method = estimator.transform
+        else:
+            method = getattr(estimator, "predict_partial_hazard", None) or super().function(estimator, task)
         return None if method is None else self.method(method, task)
 
     def method(self, method: Callable[..., object], task: Task | None) -> ModelFunction:
@@ -51,6 +67,14 @@ class ScikitLearn(Library):
             return None
         return [f"{i}={name}" for i, classes in enumerate(estimator.classes_) for name in _labels(classes)]
 
+    def _anomaly_score(self, estimator: Estimator) -> ModelFunction:
+        """scikit-learn's detectors score how normal a row is."""
+        if not hasattr(estimator, "score_samples"):
+            raise TypeError(
+                f"This {type(deciding(estimator)).__name__} scores only its training rows. Fit it with novelty=True."
+            )
+        return partial(_negated, self.method(estimator.score_samples, None))
+
 
 def wrapped(estimator: Estimator) -> Estimator | None:
     """The estimator to which this one hands its inputs unchanged, if any."""
@@ -58,22 +82,35 @@ def wrapped(estimator: Estimator) -> Estimator | None:
         return estimator.steps[0][1]
     if _is(estimator, "BaseThresholdClassifier"):
         return getattr(estimator, "estimator_", estimator.estimator)
-    return _stand_in(estimator)
+    return _delegate(estimator)
 
 
 def deciding(estimator: Estimator) -> Estimator:
     """The estimator, inside pipelines and searches, whose answers this one returns."""
-    inner = estimator.steps[-1][1] if _is(estimator, "Pipeline") else _stand_in(estimator)
+    inner = estimator.steps[-1][1] if _is(estimator, "Pipeline") else _delegate(estimator)
     return estimator if inner is None else deciding(inner)
 
 
-def _stand_in(estimator: Estimator) -> Estimator | None:
+def _delegate(estimator: Estimator) -> Estimator | None:
     return estimator.estimator if _is(estimator, "FrozenEstimator") else getattr(estimator, "best_estimator_", None)
 
 
 def _is(estimator: Estimator, *kinds: str) -> bool:
     """By name, since importing scikit-learn's modules for one test takes a second."""
     return is_from(estimator, "sklearn") and any(base.__name__ in kinds for base in type(estimator).__mro__)
+
+
+def _is_pyod(estimator: Estimator) -> bool:
+    return hasattr(estimator, "decision_scores_") and hasattr(estimator, "decision_function")
+
+
+def _is_survival(estimator: Estimator) -> bool:
+    """Of scikit-survival, or a proportional hazards model of lifelines."""
+    return is_from(estimator, "sksurv") or hasattr(estimator, "predict_partial_hazard")
+
+
+def _negated(method: ModelFunction, batch: Batch) -> np.ndarray:
+    return -np.asarray(method(batch))
 
 
 def _with_threshold(estimator: Estimator) -> Task:
@@ -84,11 +121,7 @@ def _with_threshold(estimator: Estimator) -> Task:
     if estimator.response_method == "decision_function":
         inner = deciding(wrapped(estimator))
         if not _is(inner, *_LOGISTIC) and getattr(inner, "loss", None) != "log_loss":
-            warn(
-                "The model's threshold is on its decision function, which xstab cannot turn into a probability, so "
-                'the more probable class counts as predicted. Fit it with response_method="predict_proba".'
-            )
-            return Classification()
+            return Classification()  # No probability matches the threshold, which `predict` still applies.
         threshold = special.expit(threshold)
     # A tuned classifier takes its positive class from its scorer.
     scorer = getattr(estimator, "_curve_scorer", None)

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from xstab._utils.checks import one_of
-from xstab._utils.tables import SIDES, TextPair, as_table, is_frame
+from xstab._utils.tables import SIDES, TextPair, as_table, is_frame, is_missing
 from xstab._utils.types import Input
 from xstab.display.views import PairView, gaps_around
-from xstab.features.protocol import Cutter, Features, InputNoise, Kind, NoFeatures, check_cutter, check_size, is_missing
-from xstab.features.text.typos import Typos
-from xstab.features.text.words import PAIR_ADVICE, NoWords, Texts, cells_in
-
-if TYPE_CHECKING:
-    from xstab.features.space import FeatureSpace
+from xstab.features.following import Reordered
+from xstab.features.input_noise import InputNoise
+from xstab.features.protocol import (
+    Cutter,
+    Features,
+    Kind,
+    NoFeatures,
+    Options,
+    check_cutter,
+    check_size,
+)
+from xstab.features.text import PAIR_ADVICE, Texts, Typos, cells_in
 
 # What stands between the two sides where they are shown as one text.
 _BETWEEN = "\n"
@@ -57,7 +62,7 @@ class Pairs(Kind):
     def __repr__(self) -> str:
         return f"Pairs(fixed={self.fixed!r}, pieces={self.pieces!r})"
 
-    def recognises(self, inputs: object, space: FeatureSpace) -> bool:
+    def recognises(self, inputs: object, space: Options) -> bool:
         if space.background is not None:
             return False
         columns = _columns_of(inputs)
@@ -65,10 +70,13 @@ class Pairs(Kind):
             return True
         return len(columns) == len(SIDES) and _holds_phrases(pd.DataFrame(as_table(inputs, "inputs")))
 
-    def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
+    def using(self, cutter: Cutter) -> Cutter:
+        return Pairs(pieces=cutter)
+
+    def inputs(self, inputs: object, space: Options) -> list[Input]:
         return list(_pairs_in(inputs))
 
-    def cut(self, x: Input, space: FeatureSpace) -> Features:
+    def cut(self, x: Input, space: Options) -> Features:
         pair, *others = _pairs_in(x)
         if others:
             raise ValueError(f"x must be one pair; got {1 + len(others)}. Pick one, or pass them all to audit.")
@@ -89,7 +97,7 @@ class PairedTexts(Features):
 
     def __init__(self, pair: TextPair, sides: Mapping[str, Features], fixed: str | None) -> None:
         if not sides:
-            raise NoWords(f"The pair {pair!r:.80} has no words to explain.")
+            raise NoFeatures(f"The pair {pair!r:.80} has no words to explain.")
         self.pair = pair.copy()
         self.sides = dict(sides)
         self.fixed = fixed
@@ -97,7 +105,7 @@ class PairedTexts(Features):
         check_size(len(self.names), "words", "Shorten the texts, or pass features=Pairs(pieces=Sentences()).")
         self.text = _BETWEEN.join(pair[side] for side in SIDES)
         starts = dict(zip(SIDES, (0, len(pair[SIDES[0]]) + len(_BETWEEN)), strict=True))
-        self.spans = np.concatenate([np.asarray(own.spans) + starts[side] for side, own in sides.items()])
+        self.spans = np.concatenate([np.asarray(cut.spans) + starts[side] for side, cut in sides.items()])
 
     @property
     def x(self) -> TextPair:
@@ -128,11 +136,18 @@ class PairedTexts(Features):
             texts[side] = list(self.sides[side].build(masks[:, places.start : places.stop]))
         return [TextPair(both, self.pair.columns) for both in zip(*texts.values(), strict=True)]
 
-    def like(self, x: Input) -> PairedTexts:
+    def like(self, x: Input) -> Features:
         if not isinstance(x, Mapping) or set(x) != set(SIDES):
             raise TypeError(f"input_noise must return (model, pair) for a pair; got a {type(x).__name__}.")
         pair = TextPair((x[side] for side in SIDES), self.pair.columns)
-        return PairedTexts(pair, {side: own.like(x[side]) for side, own in self.sides.items()}, self.fixed)
+        first, second = (self.pair[side] for side in SIDES)
+        if first != second and (second, first) == tuple(pair.values()):
+            return self._swapped(pair)
+        sides = {side: cut.like(x[side]) for side, cut in self.sides.items()}
+        as_they_stand = PairedTexts(pair, {side: cut.in_given_order() for side, cut in sides.items()}, self.fixed)
+        starts = {side: places.start for side, places in self._places().items()}
+        places = np.concatenate([starts[side] + cut.given_order.argsort() for side, cut in sides.items()])
+        return as_they_stand if (np.diff(places) > 0).all() else Reordered(self, as_they_stand, places)
 
     def replaced(self, edits: Mapping[int, object]) -> PairedTexts:
         sides = {
@@ -140,8 +155,15 @@ class PairedTexts(Features):
             for side, places in self._places().items()
         }
         pair = self.x
-        pair.update((side, str(own.x)) for side, own in sides.items())
+        pair.update((side, str(cut.x)) for side, cut in sides.items())
         return PairedTexts(pair, sides, self.fixed)
+
+    def _swapped(self, pair: TextPair) -> Features:
+        """These features in the `pair` that has the two sides the other way round."""
+        opposite = dict(zip(SIDES, SIDES[::-1], strict=True))
+        sides = {side: self.sides[opposite[side]] for side in SIDES if opposite[side] in self.sides}
+        swapped = PairedTexts(pair, sides, self.fixed and opposite[self.fixed])
+        return Reordered(self, swapped, np.concatenate([swapped._places()[opposite[side]] for side in self.sides]))
 
     def _places(self) -> dict[str, range]:
         """Where each side's features stand among `names`."""

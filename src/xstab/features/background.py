@@ -2,21 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from numbers import Number
 
 import numpy as np
 import pandas as pd
 
-from xstab._utils.tables import Cells, Table, as_table, cast, cells_of, columns_of
+from xstab._utils.tables import Cells, Table, as_table, cast, cells_of, columns_of, is_missing
 from xstab._utils.types import Input
-from xstab.features.protocol import is_missing
-from xstab.features.row.rarity import rare_rows
+
+# The most rows that one column's rare values, taken together, may make up.
+_RARE = 0.01
+
+
+def rare_rows(columns: Iterable[Cells]) -> np.ndarray:
+    """The positions of the rows with a far outlier, a rare flag, a rare label or a rare gap."""
+    return np.flatnonzero(np.any([_is_rare(pd.Series(cells)) for cells in columns], axis=0))
+
+
+def _is_rare(column: pd.Series) -> np.ndarray:
+    column = column.infer_objects()
+    if not pd.api.types.is_numeric_dtype(column):
+        codes, _ = pd.factorize(column.astype(str), use_na_sentinel=False)
+        return _if_few(np.bincount(codes)[codes] < _RARE * len(codes))
+    values = column.to_numpy(float, na_value=np.nan)
+    is_known = np.isfinite(values)
+    if not is_known.any():
+        return is_known
+    known = values[is_known]
+    # By Chebyshev's inequality, at most that share lies so far out.
+    is_far = np.abs(values - known.mean()) > known.std() / np.sqrt(_RARE)
+    return (is_far & is_known) | _if_few(~is_known) | _if_few(is_known)
+
+
+def _if_few(chosen: np.ndarray) -> np.ndarray:
+    return chosen & (chosen.mean() <= _RARE)
+
 
 # More than the samples that one audit shares among its inputs.
 _REMEMBERED_SAMPLES = 64
 # More than the labels of a wide table, and a few megabytes.
 _REMEMBERED_CELLS = 10_000
+_ADVICE_FOR_ARRAYS = (
+    " For a grey image pass features=xstab.features.Superpixels(); for a window of a time series, a background shaped"
+    " (windows, steps, channels)."
+)
 
 
 class BackgroundTable:
@@ -115,6 +146,18 @@ class BackgroundTable:
             self._check_numbers(ordered)
         return ordered
 
+    def index_for(self, row: Input) -> pd.Index:
+        """The row's index label, as an index of one. A row that has none gets 0, as it would alone in a frame."""
+        if isinstance(row, pd.DataFrame):
+            return row.index
+        label = row.name if isinstance(row, pd.Series) else None
+        if label is None:
+            return pd.Index([0])
+        # A Series has lost the names of the index that it came from.
+        index = pd.Index([label])
+        names = self.table.index.names if isinstance(self.table, pd.DataFrame) else ()
+        return index.set_names(names) if len(names) == index.nlevels else index
+
     @cached_property
     def _numeric_places(self) -> list[int]:
         return [j for j, cells in enumerate(self.columns) if cells.dtype.kind in "biuf" and self.is_named]
@@ -135,6 +178,6 @@ def values_and_labels(row: Input) -> tuple[np.ndarray, pd.Index | None]:
         return row.to_numpy(object), row.index
     table = as_table(row, "x")
     if len(table) != 1:
-        if_grey = " For a grey image pass features=xstab.features.Superpixels()." if isinstance(row, np.ndarray) else ""
-        raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.{if_grey}")
+        advice = _ADVICE_FOR_ARRAYS if isinstance(row, np.ndarray) else ""
+        raise ValueError(f"x must be one row; got {len(table)}. Pick one, or pass them all to audit.{advice}")
     return (cells_of(table)[0], table.columns) if isinstance(table, pd.DataFrame) else (table[0], None)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
-from typing import TYPE_CHECKING
 
 from xstab._utils.checks import require
 from xstab._utils.types import Input
-from xstab.features.protocol import MAX_FEATURES, Cutter, Features, check_size
-from xstab.features.text.pairs import Pairs
-from xstab.features.text.spans import Span, each_word, known_tokens
-from xstab.features.text.words import Texts, Words
-
-if TYPE_CHECKING:
-    from xstab.features.space import FeatureSpace
+from xstab.features.protocol import (
+    MAX_FEATURES,
+    Cutter,
+    Features,
+    Options,
+    Span,
+    check_size,
+)
+from xstab.features.text import Texts, Words, each_word, known_tokens
 
 # As many sentences as may be features, at 200 characters each. Every query is a copy of the text.
 _MAX_CHARACTERS = 200 * MAX_FEATURES
@@ -51,6 +52,8 @@ class Sentences(Cutter):
     ('Dr. Lee paid $3.50.', 'It was good.')
     """
 
+    cuts_texts = True
+
     def __init__(self, *, language: str = "en") -> None:
         if not isinstance(language, str) or not _LANGUAGE_CODE.fullmatch(language):
             raise ValueError(f'language must be a code such as "en" or "de"; got {language!r}.')
@@ -59,15 +62,12 @@ class Sentences(Cutter):
     def __repr__(self) -> str:
         return f"Sentences(language={self.language!r})"
 
-    def inputs(self, inputs: object, space: FeatureSpace) -> list[Input]:
-        kind = Pairs() if Pairs().recognises(inputs, space) else Texts()
-        return kind.inputs(inputs, space)
+    def inputs(self, inputs: object, space: Options) -> list[Input]:
+        return Texts().inputs(inputs, space)
 
-    def cut(self, x: Input, space: FeatureSpace) -> Features:
+    def cut(self, x: Input, space: Options) -> Features:
         if space.split is not None:
             raise ValueError("split and features=Sentences() both say how to cut the text. Leave one of them out.")
-        if Pairs().recognises(x, space):
-            return Pairs(pieces=self).cut(x, space)
         text = Texts().text_of(x, space)
         if len(text) > _MAX_CHARACTERS:
             raise ValueError(
