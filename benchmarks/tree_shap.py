@@ -1,114 +1,130 @@
-"""`ShapAdapter("tree")` beside shap's TreeExplainer called by hand: each one's error against brute force, and time.
+"""TreeShap on Adult, beside Woodelf and shap in one run. Run it on an idle machine.
 
-python benchmarks/tree_shap.py
+pip install woodelf-explainer
+python benchmarks/tree_shap.py --data DIR [boosted] [forest] [million]
 """
 
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
 import time
-import warnings
-from functools import partial
+import tracemalloc
+from collections.abc import Callable
 from math import comb
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import shap
-from catboost import CatBoostRegressor
-from lightgbm import LGBMRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from xgboost import XGBRegressor
+from sklearn.ensemble import RandomForestClassifier
+from xgboost import XGBClassifier
 
 import xstab
-from xstab.features import FeatureSpace
-from xstab.game import Game
 
-N_CHECKED = 10
-N_TIMED = 200
-MODELS = {
-    "forest": partial(RandomForestRegressor, 30, min_samples_leaf=5, random_state=0),
-    "histogram boosting": partial(HistGradientBoostingRegressor, max_iter=50, categorical_features="from_dtype"),
-    "LightGBM": partial(LGBMRegressor, n_estimators=50, verbose=-1, n_jobs=1),
-    "XGBoost": partial(XGBRegressor, n_estimators=50, max_depth=4, enable_categorical=True, n_jobs=1),
-    "CatBoost": partial(
-        CatBoostRegressor, 50, depth=4, max_ctr_complexity=1, verbose=0, thread_count=1, allow_writing_files=False
-    ),
-}
+N_CHECKED = 3
+CHECKED_BACKGROUND = 20
 
 
-def tables(n=1000):
-    """One target, from three tables that differ in one column."""
-    rng = np.random.default_rng(0)
-    plain = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd")).assign(e=rng.integers(0, 8, n).astype(float))
-    target = plain["a"] * (plain["e"] % 3) + np.sin(2 * plain["b"]) + plain["c"] * plain["d"] + np.cos(2 * plain["e"])
-    return target, {
-        "numbers": plain,
-        "decimals": plain.round(1),
-        "categories": plain.assign(e=pd.Categorical(plain["e"].map("town {:.0f}".format))),
-    }
+def adult(data: Path) -> tuple[pd.DataFrame, pd.Series]:
+    """With codes for the categories, which all three packages take."""
+    table = pd.read_csv(data / "adult" / "train.csv.gz")
+    y = table.pop("label").str.contains(">").astype(int)
+    codes = {name: pd.factorize(table[name], sort=True)[0] for name in table.select_dtypes(exclude="number")}
+    return table.assign(**codes).astype(float), y
 
 
-def brute_force(model, row, background):
-    d = row.shape[1]
-    masks = range(2**d)
-    mixes = [
-        background.assign(**{name: row[name].array.take([0] * len(background)) for name in kept})
-        for kept in ([name for j, name in enumerate(row) if mask >> j & 1] for mask in masks)
-    ]
-    value = model.predict(pd.concat(mixes)).reshape(2**d, -1).mean(axis=1, dtype=float)
-    gains = [
-        [(value[m | 1 << j] - value[m]) / comb(d - 1, m.bit_count()) for m in masks if not m >> j & 1] for j in range(d)
-    ]
-    return np.mean(gains, axis=1) * 2 ** (d - 1) / d
+def boosted_model(X: pd.DataFrame, y: pd.Series) -> XGBClassifier:
+    return XGBClassifier(n_estimators=100, max_depth=6, random_state=0).fit(X, y)
 
 
-def by_shap(model, rows, background):
-    masker = shap.maskers.Independent(background, max_samples=len(background))  # By default it keeps 100 rows.
-    return shap.TreeExplainer(model, masker).shap_values(rows, check_additivity=False)
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
 
 
-def by_xstab(model, rows, background):
-    predictor = xstab.as_predictor(model)
-    space = FeatureSpace(background)
-    games = [Game(predictor, space.of(row), 0) for row in space.inputs(rows)]
-    return np.array([one.values for one in xstab.ShapAdapter("tree").explain_many(games, [None] * len(games))])
+def ours(model: object, rows: pd.DataFrame, background: pd.DataFrame) -> np.ndarray:
+    """From the fitted model on, so that reading it and checking the scores are timed too."""
+    return xstab.explain_all(model, rows, background=background, label=1, progress=False).values
 
 
-def largest_error(method, model, rows, background, truth):
-    """Over the rows, relative to each one's true values."""
-    try:
-        values = method(model, rows, background)
-    except Exception as error:
-        return f"raises {type(error).__name__}"
-    return f"{np.max(np.linalg.norm(values - truth, axis=1) / np.linalg.norm(truth, axis=1)):.0e}"
+def brute_force(output: Callable[[np.ndarray], np.ndarray], row: np.ndarray, background: np.ndarray) -> np.ndarray:
+    d = len(row)
+    masks = np.arange(2**d)
+    kept = (masks[:, None] >> np.arange(d) & 1).astype(bool)
+    values = np.mean([output(np.where(kept, row, other)) for other in background], axis=0, dtype=float)
+    shares = np.array([1 / (d * comb(d - 1, size)) for size in range(d)] + [0])[kept.sum(axis=1)]
+    return np.array([shares @ (values[masks | 1 << j] - values) for j in range(d)])
 
 
-def seconds(method, *arguments):
-    start = time.process_time()
-    method(*arguments)
-    return time.process_time() - start
+def boosted(X: pd.DataFrame, y: pd.Series) -> None:
+    from woodelf import WoodelfExplainer
+
+    def woodelf(model: object, rows: pd.DataFrame, background: pd.DataFrame) -> np.ndarray:
+        return WoodelfExplainer(model, background).shap_values(rows, verbose=False)
+
+    case = model, rows, background = boosted_model(X, y), X[:20_000], X[-10_000:]
+    print(f"Largest difference from Woodelf: {np.abs(ours(*case) - woodelf(*case)).max():.1e}")
+    theirs, mine = np.median([(seconds(woodelf, *case), seconds(ours, *case)) for _ in range(3)], axis=0)
+    print(f"20,000 rows against 10,000: Woodelf {theirs:.2f} s, xstab {mine:.2f} s, {theirs / mine:.1f} times as fast")
+
+    few = background[:CHECKED_BACKGROUND]
+    margin = lambda mixes: model.predict(mixes, output_margin=True)  # noqa: E731
+    truth = [brute_force(margin, row, few.to_numpy()) for row in rows[:N_CHECKED].to_numpy()]
+    error = np.abs(ours(model, rows, few)[:N_CHECKED] - truth).max()
+    print(f"Largest difference from brute force, {N_CHECKED} rows against {len(few)}: {error:.1e}")
 
 
-def main():
-    target, by_kind = tables()
-    results = []
-    for kind, table in by_kind.items():
-        for name, make in MODELS.items():
-            if kind == "categories" and name == "forest":
-                continue
-            model = make(cat_features=["e"]) if (kind, name) == ("categories", "CatBoost") else make()
-            model.fit(table, target)
-            rows = table[:N_CHECKED]
-            background = table[-100:]
-            truth = np.array([brute_force(model, rows[i : i + 1], background) for i in range(N_CHECKED)])
-            result = {"columns": kind, "model": name}
-            result["error of shap"] = largest_error(by_shap, model, rows, background, truth)
-            result["error of xstab"] = largest_error(by_xstab, model, rows, background, truth)
-            for size in (100, 1000) if kind == "numbers" else ():
-                by_xstab(model, rows, table[-size:])  # Compiling is not timed.
-                times = [seconds(method, model, table[:N_TIMED], table[-size:]) for method in (by_shap, by_xstab)]
-                result[f"shap / xstab, {size} rows"] = f"{times[0] / times[1]:.1f}"
-            results.append(result)
-    print(pd.DataFrame(results).fillna("").to_string(index=False))
+def first_call(X: pd.DataFrame, y: pd.Series) -> None:
+    print(f"First call in a process: {seconds(ours, boosted_model(X, y), X[:20_000], X[-10_000:]):.1f} s")
+
+
+def forest(X: pd.DataFrame, y: pd.Series) -> None:
+    import shap
+
+    def by_shap(model: object, rows: pd.DataFrame, background: pd.DataFrame) -> np.ndarray:
+        return shap.TreeExplainer(model, background).shap_values(rows, check_additivity=False)[..., 1]
+
+    model = RandomForestClassifier(100, random_state=0, n_jobs=-1).fit(X, y)
+    rows, background = X[:1000], X[-100:]
+    depth = max(tree.get_depth() for tree in model.estimators_)
+    print(f"{np.mean([tree.get_n_leaves() for tree in model.estimators_]):,.0f} leaves a tree, depth up to {depth}")
+    print(
+        f"Largest difference from shap: {np.abs(ours(model, rows, background)[:9] - by_shap(model, rows[:9], background)).max():.1e}"
+    )
+    theirs, mine = (seconds(method, model, rows, background) for method in (by_shap, ours))
+    print(f"1,000 rows against 100: shap {theirs:.1f} s, xstab {mine:.1f} s, {theirs / mine:.1f} times as fast")
+
+
+def million(X: pd.DataFrame, y: pd.Series) -> None:
+    model = boosted_model(X, y)
+    background = X[-10_000:]
+    ours(model, X[:100], background)
+    for n_rows in (100_000, 1_000_000):
+        rows = X.sample(n_rows, replace=True, random_state=0)
+        tracemalloc.start()
+        taken = seconds(ours, model, rows, background)
+        beyond = tracemalloc.get_traced_memory()[1] - rows.size * np.dtype(float).itemsize
+        tracemalloc.stop()
+        print(f"{n_rows:,} rows: {taken:.1f} s, {beyond / 2**20:.0f} MB beyond the input and the scores")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (boosted, forest, million, first_call)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("parts", nargs="*", default=["boosted", "forest", "million"], help=", ".join(parts))
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        parts[name](*adult(arguments.data))
+    if "boosted" in arguments.parts:
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("Compiling", "Compiled earlier"):
+                print(state, end=". ", flush=True)
+                command = [sys.executable, __file__, "--data", str(arguments.data), "first_call"]
+                subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     main()
