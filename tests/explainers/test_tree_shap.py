@@ -284,10 +284,11 @@ class Blend(ClassifierMixin, BaseEstimator):
     def fit(self, rows, y):
         self.classes_ = np.array([0, 1])
         self.summands_ = [(0.7, make("LGBM", 2).fit(rows, y)), (2.0, make("XGB", 1).fit(rows, y - 0.5))]
+        self.constant_ = 0.4
         return self
 
     def decision_function(self, rows):
-        return sum(weight * raw_outputs(member, rows)[:, -1] for weight, member in self.summands_)
+        return self.constant_ + sum(weight * raw_outputs(member, rows)[:, -1] for weight, member in self.summands_)
 
     def predict_proba(self, rows):
         return special.expit(self.decision_function(rows)[:, None] * [-1, 1])

@@ -1,5 +1,8 @@
 """Explainers that score all rows of a table at once, as arrays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -10,6 +13,9 @@ from xstab.explainers.protocol import Estimate, Explainer
 from xstab.features import Features
 from xstab.game import Game
 from xstab.models import Predictor
+
+#: The most threads that an explainer may use, or None for every core.
+thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 class TableScores(NamedTuple):
@@ -53,6 +59,16 @@ class TableExplainer(Explainer, ExplainsTables, Protocol):
 
     def is_seedless(self, game: Game) -> bool:
         return True
+
+
+@contextmanager
+def limited_threads(n_threads: int | None) -> Iterator[None]:
+    """Set `thread_limit` inside the block."""
+    token = thread_limit.set(n_threads)
+    try:
+        yield
+    finally:
+        thread_limit.reset(token)
 
 
 def aligned_rows(rows: Table, features: Features) -> Table:

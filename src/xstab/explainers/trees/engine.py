@@ -22,6 +22,7 @@ from scipy import special
 
 from xstab._utils.compiled import compiled
 from xstab.explainers.trees.forest import Forest
+from xstab.explainers.whole_tables import thread_limit
 
 # A pattern is one signed 64-bit integer.
 _MAX_BITS = 63
@@ -83,7 +84,9 @@ class Engine:
 
         n_trees = len(self._forest.roots)
         total = np.zeros((self._n_players, n_rows))
-        with ThreadPoolExecutor(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)) as pool:
+        # In a worker, joblib sets numba's count to that worker's share of the cores.
+        n_threads = thread_limit.get() or min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)
+        with ThreadPoolExecutor(n_threads) as pool:
             for scores in pool.map(of_group, np.array_split(np.arange(n_trees), min(n_trees, _GROUPS))):
                 total += scores
         return total

@@ -1,7 +1,7 @@
 """A fitted model as one sum of trees, through pipelines, searches, bags, votes and other weighted sums.
 
 A model of any other class is read as a sum if it has ``summands_``: pairs of a weight and a fitted model that gets
-the same rows.
+the same rows. Its ``constant_``, if it has one, is added to their raw outputs.
 """
 
 from __future__ import annotations
@@ -57,7 +57,8 @@ def ensemble_of(estimator: Fitted, column: int, reader: Callable[[Fitted], TreeM
     steps, model, column = taken_apart(estimator, column)
     inner: Ensemble
     if summands := summands_of(model):
-        inner = _Sum([(weight, ensemble_of(member, column, reader)) for weight, member in summands])
+        members = [(weight, ensemble_of(member, column, reader)) for weight, member in summands]
+        inner = _Sum(members, getattr(model, "constant_", 0.0))
     else:
         inner = _Single(reader(model), column)
     return _AfterSteps(steps, inner) if steps else inner
@@ -131,8 +132,9 @@ class _AfterSteps(Ensemble):
 class _Sum(Ensemble):
     """The members' columns stand side by side, since each may round or encode them in another way."""
 
-    def __init__(self, members: list[tuple[float, Ensemble]]) -> None:
+    def __init__(self, members: list[tuple[float, Ensemble]], constant: float | np.ndarray) -> None:
         self._members = members
+        self._constant = constant
         self.trees = []
         self.width = 0
         for weight, member in members:
@@ -148,7 +150,7 @@ class _Sum(Ensemble):
         if len({part.raw.shape for _, part in parts}) > 1:
             raise UnreadableTrees("Its members differ in their classes or outputs.")
         numbers = np.concatenate([part.numbers for _, part in parts])
-        return Rows(numbers, np.sum([weight * part.raw for weight, part in parts], axis=0))
+        return Rows(numbers, self._constant + np.sum([weight * part.raw for weight, part in parts], axis=0))
 
     def lineages(self, rows: Encoded) -> Lineages:
         return [lineage for _, member in self._members for lineage in member.lineages(rows)]

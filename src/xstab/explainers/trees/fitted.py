@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from xstab._utils.checks import warn
 from xstab._utils.tables import Table, rows_of
 from xstab.explainers.trees.ensemble import Rows, ensemble_of, tree_model
 from xstab.explainers.trees.forest import Fitted, Forest, TreeModel, UnreadableTrees, by_output
@@ -33,6 +34,8 @@ _CHUNK_ROWS = 2**13
 _CHUNK_CELLS = 2**22
 # More than an audit has: the background and its samples.
 _KEPT_BACKGROUNDS = 32
+# Leaves times background rows. From here on, counting the background takes a minute of processor time.
+_SLOW_BACKGROUND = 10**10
 # The engine's rounding, as a share of what the trees can add. A wrong branch is off by far more.
 _ENGINE_ROUNDING = 1e-10
 # A link may be computed in 32 bits.
@@ -69,7 +72,7 @@ class _Model:
         self._function = predictor.function
         self._read: dict[int, TreeModel] = {}
         self._outputs: dict[int, FittedTrees | str] = {}
-        self._sample_predictions: np.ndarray | None = None
+        self.sample_predictions = np.empty((0, 0))
 
     def predictions(self, rows: Table) -> np.ndarray:
         return by_output(self._function(rows.copy()))
@@ -77,13 +80,15 @@ class _Model:
     def reader(self, model: Fitted) -> TreeModel:
         if id(model) not in self._read:
             self._read[id(model)] = tree_model(model)
+        if not self.sample_predictions.size:  # Only now, since a model without trees may be dear to ask.
+            self.sample_predictions = self.predictions(self.sample)
         return self._read[id(model)]
 
     def is_current(self) -> bool:
         """False if the estimator has been fitted again since any trees were read."""
-        known = self._sample_predictions
-        if known is None:
+        if not self.sample_predictions.size:
             return True
+        known = self.sample_predictions
         now = self.predictions(self.sample)
         return now.shape == known.shape and np.allclose(now, known, rtol=1e-12, atol=0)
 
@@ -94,8 +99,6 @@ class _Model:
                 self._outputs |= dict.fromkeys((0, 1) if trees.has_two_classes else (column,), trees)
             except UnreadableTrees as error:
                 self._outputs[column] = error.cause
-            if self._read:
-                self._sample_predictions = self.predictions(self.sample)
         if isinstance(found := self._outputs[column], str):
             raise UnreadableTrees(found)
         return found
@@ -162,7 +165,7 @@ class FittedTrees:
 
         given = inputs_for(model.estimator, model.sample)
         raw = self._ensemble.read(given).raw
-        predictions = model.predictions(model.sample)
+        predictions = model.sample_predictions
         are_complementary = predictions.shape[1] == 2 and np.allclose(predictions.sum(axis=1), 1)
         self.has_two_classes = (
             model.has_classes and raw.shape[1] == 1 and (predictions.shape[1] == 1 or are_complementary)
@@ -242,6 +245,11 @@ class _Scorer:
     def __init__(self, trees: FittedTrees, features: Features, weights: np.ndarray) -> None:
         from xstab.explainers.trees.engine import Engine  # numba takes a second to load.
 
+        if (n_leaves := np.count_nonzero(trees.forest.left < 0)) * len(weights) > _SLOW_BACKGROUND:
+            warn(
+                f"TreeShap weighs {len(weights):,} background rows at each of {n_leaves:,} leaves, which can take "
+                "minutes. A random sample of 1,000 rows as the background gives nearly the same scores."
+            )
         self._trees = trees
         self._n_features = len(features.names)
         self._owners = np.asarray(features.owners)
