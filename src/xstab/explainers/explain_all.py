@@ -18,6 +18,7 @@ from xstab.explainers.choice import ExplainerLike, as_explainer, default_explain
 from xstab.explainers.explain import explain
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.explanations import Explanations
+from xstab.explainers.trees import TreeShap
 from xstab.explainers.whole_tables import ExplainsTables, aligned_rows, limited_threads
 from xstab.features import Cutter, Features, FeatureSpace, NoFeatures, feature_space
 from xstab.models import Predictor, as_predictor
@@ -101,6 +102,7 @@ def explain_all(
     if row is not None:
         predictor.verify(row.original())
         # One explainer for all rows, so that they are on one scale.
+        explainer = TreeShap() if explainer is None and TreeShap().suits(predictor, row) else explainer
         explainer = default_explainer(predictor, row) if explainer is None else explainer
     with tqdm(total=len(inputs), disable=progress is False, **_BAR) as bar:
         if row is not None and isinstance(chosen := as_explainer(explainer), ExplainsTables):
@@ -108,7 +110,7 @@ def explain_all(
                 return _as_arrays(predictor, table, chosen, row, labels, index, bar.update)
         job = _Job(predictor, explainer, background, features, seed)
         each = _one_by_one(job, space.inputs(X) if row is not None else inputs, labels, n_jobs, bar.update)
-    return _stacked(each, index, table, row)
+    return _stacked(each, predictor.class_names, index, table, row)
 
 
 def _as_table(X: object, space: FeatureSpace) -> tuple[Table, Features] | tuple[None, None]:
@@ -237,11 +239,17 @@ def _one_by_one(
         warnings |= messages
         tick(len(found))
     for message in sorted(warnings):
-        warn(message)
+        warn(f"For one or more inputs: {message}")
     return each
 
 
-def _stacked(each: Sequence[Explanation], index: pd.Index, table: Table | None, row: Features | None) -> Explanations:
+def _stacked(
+    each: Sequence[Explanation],
+    class_names: tuple[Label, ...] | None,
+    index: pd.Index,
+    table: Table | None,
+    row: Features | None,
+) -> Explanations:
     first = each[0]
     if len(scales := {explanation.scale for explanation in each}) > 1:
         raise ValueError(f"The scores of some inputs are on another scale than others: {scales}. Name an explainer.")
@@ -254,7 +262,7 @@ def _stacked(each: Sequence[Explanation], index: pd.Index, table: Table | None, 
         values=stack([explanation.values for explanation in each]),
         stderr=stack([explanation.stderr for explanation in each]),
         labels=np.array([explanation.label for explanation in each]),
-        class_names=getattr(first, "class_names", None),
+        class_names=class_names,
         predictions=np.array([explanation.prediction for explanation in each]),
         baselines=np.array([explanation.baseline for explanation in each]),
         index=index,
