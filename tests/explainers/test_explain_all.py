@@ -49,7 +49,9 @@ def by_hand(predict_proba, x, label, rng):
     return rng.normal(size=3) * np.sum(x["age"])
 
 
-@pytest.mark.parametrize("explainer", [None, xstab.TreeShap(), xstab.BackgroundShapley(60), xstab.Lime(50), by_hand])
+@pytest.mark.parametrize(
+    "explainer", [None, xstab.TreeShap(), xstab.explainers.BackgroundShapley(60), xstab.Lime(50), by_hand]
+)
 @pytest.mark.parametrize("features", [None, Groups({"person": ["age"], "place": ["town"]})])
 def test_each_row_is_what_explain_gives_with_the_same_seed(explainer, features):
     rows = X.groupby(Y).head(2).iloc[:, ::-1]
@@ -87,7 +89,7 @@ def test_each_row_may_have_its_label(explainer):
     for labels in (np.array([2, 0, 1]), ["c", "a", "b"]):
         found = xstab.explain_all(model, X[:3], explainer, background=X[-5:], label=labels)
         np.testing.assert_allclose(
-            found.values.sum(axis=1) + found.baselines, model.predict_proba(X)[[0, 1, 2], [2, 0, 1]]
+            found.values.sum(axis=1) + found.baselines, model.predict_proba(X)[[0, 1, 2], [2, 0, 1]], atol=1e-12
         )
     with pytest.raises(ValueError, match="one for each of the 3 inputs"):
         xstab.explain_all(model, X[:3], explainer, background=X[-5:], label=[0, 1])

@@ -24,7 +24,8 @@ class UnreadableTrees(ValueError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"TreeShap cannot explain this model. {self.cause} xstab.BackgroundShapley() explains any model."
+        remedy = "xstab.explainers.BackgroundShapley() explains any model of a table."
+        return f"TreeShap cannot explain this model. {self.cause} {remedy}"
 
 
 @dataclass(frozen=True, eq=False)
