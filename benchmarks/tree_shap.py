@@ -90,9 +90,8 @@ def forest(X: pd.DataFrame, y: pd.Series) -> None:
     rows, background = X[:1000], X[-100:]
     depth = max(tree.get_depth() for tree in model.estimators_)
     print(f"{np.mean([tree.get_n_leaves() for tree in model.estimators_]):,.0f} leaves a tree, depth up to {depth}")
-    print(
-        f"Largest difference from shap: {np.abs(ours(model, rows, background)[:9] - by_shap(model, rows[:9], background)).max():.1e}"
-    )
+    difference = ours(model, rows[:20], background) - by_shap(model, rows[:20], background)
+    print(f"Largest difference from shap: {np.abs(difference).max():.1e}")
     theirs, mine = (seconds(method, model, rows, background) for method in (by_shap, ours))
     print(f"1,000 rows against 100: shap {theirs:.1f} s, xstab {mine:.1f} s, {theirs / mine:.1f} times as fast")
 

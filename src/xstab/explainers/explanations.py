@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LISTED = 10
 # The characters that fit across a plot.
 _LINE_WIDTH = 70
+_SIZE = "mean |score|"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,8 +159,9 @@ class Explanations:
     def plot(self, k: int = 15, *, ax: Axes | None = None) -> Axes:
         """Draw a beeswarm: a line for each of the leading features, and on it a dot for each input's score.
 
-        A dot's colour is the rank of the input's value, for a column of numbers. With two classes, all dots speak for
-        the same one. Of many inputs, a fixed sample is drawn.
+        A dot's colour is the rank of the input's value, for a column of numbers. Any other column has the labels
+        with the lowest and the highest mean score at the ends of its line. With two classes, all dots speak for the
+        same one. Of many inputs, a fixed sample is drawn.
 
         Parameters
         ----------
@@ -191,7 +193,7 @@ class Explanations:
             return self._title
         sizes = self._sizes()
         listed = sizes[:_LISTED].rename(lambda name: plots.one_line(name, plots.LABEL_WIDTH)).rename_axis(None)
-        lines = [self._title, listed.to_frame("mean |score|").to_string(float_format="{:.4f}".format)]
+        lines = [self._title, listed.to_frame(_SIZE).to_string(float_format="{:.4f}".format)]
         if len(sizes) > _LISTED:
             lines.append(f"… and {len(sizes) - _LISTED:,} more")
         return "\n".join(lines)
@@ -201,8 +203,9 @@ class Explanations:
         if self._are_pictures:
             return html.view(title)
         sizes = self._sizes()
-        table = html.score_table({"feature": sizes.index.tolist()}, sizes.to_numpy(), None, _LISTED)
-        note = "Each feature's mean absolute score. plot() shows the directions, and [i] one input."
+        table = html.table(sizes[:_LISTED].rename_axis("feature").to_frame(_SIZE), index=True)
+        shown = f"The first {_LISTED} of {len(sizes):,} features. " if len(sizes) > _LISTED else ""
+        note = f"{shown}plot() shows the scores' directions, and [i] one input."
         return html.view(title, table, html.paragraphs([note], "note"))
 
     def _at(self, position: int) -> Explanation:
@@ -264,10 +267,7 @@ class Explanations:
         if self.features is None:
             return Swarm(name, self._by_name().loc[[name]].to_numpy())
         j = self.features.index(name)
-        column = self._column(j)
-        has_numbers = column is not None and column.dtype.kind in "biuf"
-        numbers = column.to_numpy(float, na_value=np.nan) if has_numbers else None
-        return Swarm(name, np.asarray(self.values)[:, j], numbers)
+        return Swarm(name, np.asarray(self.values)[:, j], self._column(j))
 
     def _column(self, j: int) -> pd.Series | None:
         """The table's column behind a feature, if it has just one."""
