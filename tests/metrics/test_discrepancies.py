@@ -111,7 +111,7 @@ def test_label_chooses_from_an_array_of_classes():
     old, new = (np.stack([-side, side], axis=-1) for side in (OLD, NEW))
     assert discrepancies(old, new, k=2, label=0).top_k_overlap == discrepancies(-OLD, -NEW, k=2).top_k_overlap
     with pytest.raises(ValueError, match="Say which with label="):
-        discrepancies(old + 1, new)
+        discrepancies(old + 1, new + 1)
 
 
 def test_shap_explanations_of_two_versions():
