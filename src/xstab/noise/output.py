@@ -11,7 +11,7 @@ from xstab._utils.types import Model
 from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, digests
-from xstab.models.tasks import Task
+from xstab.models.predictor import Wrapper
 
 DRAWS = ("independent", "shared")
 _STREAM = 0xE9  # Any fixed number, which keeps these draws apart from others with the same seed.
@@ -26,14 +26,15 @@ class OutputNoise:
     draw: str
     clip: bool
     seed: int
-    task: Task
+    #: The model, whose task is known only once it has answered.
+    clean: Predictor
 
     def __call__(self, keys: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         if self.variance == 0:
             return outputs
         salts = stream(self.seed, _STREAM).integers(2**64, size=outputs.shape[1:], dtype=np.uint64)
         bits = scramble(keys[:, None] + salts) if self.draw == "independent" else salts
-        return self.task.add_noise(outputs, np.sqrt(self.variance) * _as_normal(bits), self.clip)
+        return self.clean.task.add_noise(outputs, np.sqrt(self.variance) * _as_normal(bits), self.clip)
 
     def on_batch(self, batch: Batch, outputs: np.ndarray) -> np.ndarray:
         return self(digests(batch), outputs)
@@ -41,8 +42,17 @@ class OutputNoise:
     def on_answers(self, answers: Answers) -> np.ndarray:
         return self(answers.digests, answers.outputs)
 
-    def fingerprint(self) -> tuple[object, ...]:
-        return "OutputNoise", self.variance, self.draw, self.clip, self.seed, self.task.fingerprint()
+    def predictor(self) -> Predictor:
+        """The model under this noise."""
+        clean = self.clean
+        return Predictor(
+            clean,
+            transform=self.on_batch,
+            class_names=clean.class_names,
+            bounded=clean.bounded and self.clip,
+            task=clean.declared_task,
+            origin=replace(clean.origin, description=f"{clean.description} with output noise"),
+        )
 
 
 def _as_normal(bits: np.ndarray) -> np.ndarray:
@@ -52,7 +62,7 @@ def _as_normal(bits: np.ndarray) -> np.ndarray:
     return special.ndtri(uniform)
 
 
-class ProbabilityPerturber(Predictor):
+class ProbabilityPerturber(Wrapper):
     """A ``predict_proba`` that adds Gaussian noise to a model's probabilities and renormalises them.
 
     Parameters
@@ -60,7 +70,7 @@ class ProbabilityPerturber(Predictor):
     model : object
         Anything that `as_predictor` takes.
     variance : float
-        The variance of the noise on each class. A regression gets it in its own units, and is not renormalised.
+        The variance of the noise on each class. A regression gets it in its units, and is not renormalised.
     draw : {"independent", "shared"}
         "independent" derives the noise from the seed and each input's content, so that an input always gets
         the same answer. "shared" adds one vector to every input. Unclipped, that is an affine map, which
@@ -87,24 +97,17 @@ class ProbabilityPerturber(Predictor):
         self, model: Model, variance: float, *, draw: str = "independent", clip: bool = True, rng: Rng = None
     ) -> None:
         self.clean = as_predictor(model)
-        self.noise = OutputNoise(
+        noise = OutputNoise(
             real_number("variance", variance),
             one_of("draw", draw, DRAWS),
             one_of("clip", clip, (True, False)),
             as_seed(rng),
-            self.clean.task,
-        )
-        super().__init__(
             self.clean,
-            transform=self.noise.on_batch,
-            class_names=self.clean.class_names,
-            bounded=self.clean.bounded and clip,
-            task=self.clean.task,
-            origin=replace(self.clean.origin, description=f"{self.clean.description} with output noise"),
         )
+        super().__init__(noise.predictor())
 
 
 def with_output_noise(game: Game, variance: float, *, draw: str, clip: bool, seed: int, unit: float = 1.0) -> Game:
     """The game with noise of `variance`, in squares of `unit`, on its outputs. It shares the clean game's queries."""
-    noisy = ProbabilityPerturber(game.predictor, variance * unit**2, draw=draw, clip=clip, rng=seed)
-    return replace(game, predictor=noisy, shortcut=Shortcut(game, noisy.noise.on_answers))
+    noise = OutputNoise(variance * unit**2, draw, clip, seed, game.predictor)
+    return replace(game, predictor=noise.predictor(), shortcut=Shortcut(game, noise.on_answers))

@@ -229,9 +229,11 @@ def _explain_row(game: Game, settings: Settings, call: Call) -> _Weights:
     explainer = require("lime.lime_tabular", "lime").LimeTabularExplainer(
         training, mode="regression", categorical_features=coded.categorical, **settings
     )
-    result = explainer.explain_instance(
-        coded.codes[-1], lambda codes: game.predictor(coded.decode(codes))[:, game.label], **call
-    )
+
+    def output(codes: np.ndarray) -> np.ndarray:
+        return game.predictor(game.features.conform(coded.decode(codes)))[:, game.label]
+
+    result = explainer.explain_instance(coded.codes[-1], output, **call)
     by_column = spread_out(result.local_exp[1], training.shape[1])
     scores = summed(by_column, np.asarray(game.features.owners), game.n_features)
     return _Weights(scores, result.predicted_value, scale_of(result))
