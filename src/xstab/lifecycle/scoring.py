@@ -1,9 +1,182 @@
 """The scores and the reasons of several models of one table, on one scale."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from xstab._utils.seeds import Rng, as_seed
+from xstab._utils.tables import as_table, is_frame, rows_of
+from xstab._utils.types import Label, Model, TableLike
+from xstab.explainers import BackgroundShapley
+from xstab.explainers.choice import ExplainerLike
+from xstab.explainers.explain_all import explain_all
+from xstab.explainers.explanations import Explanations
+from xstab.explainers.linear import LinearShap, NotLinear
+from xstab.features import Cutter, Groups, feature_space
+from xstab.metrics.scores import PROBABILITY
+from xstab.models import Predictor, as_predictor
+from xstab.models.estimators import library_of
+from xstab.models.estimators.protocol import spelling
+from xstab.models.tasks import task_named
 
 #: Fills the places of a row that has fewer than k reasons.
 NO_REASON = -1
+# Two fits whose scores are this near, as a share of the largest, differ only by rounding.
+_ROUNDING = 1e-6
+_NOT_A_TABLE = "X must be a dense table, whose rows have the same features. For other inputs, use xstab.explain_all."
+
+
+class Scored(NamedTuple):
+    """What `Scorer.score` finds. Every model explains, for each row, the class that the first one does."""
+
+    #: By (model, row, feature): the models, then the refits. A feature that a model does not take scores 0.
+    values: np.ndarray
+    #: One for each of the models.
+    predictors: list[Predictor]
+    explanations: list[Explanations]
+
+    @property
+    def units(self) -> str:
+        """The units of the scores, as the end of a sentence."""
+        scale = _scale(self.explanations[0])
+        return f", in {scale}" if scale else ""
+
+    @property
+    def subject(self) -> str:
+        """What the scores speak for, such as "class bad"."""
+        first = self.explanations[0]
+        if np.ptp(first.labels):
+            return "the model's decision"
+        column = int(first.labels[0])
+        return task_named(first.task).title(column, first.class_names and first.class_names[column])
+
+
+class Scorer:
+    """A table of rows, which each model explains in the columns that it takes.
+
+    Attributes
+    ----------
+    rows : DataFrame
+        The table.
+    columns : dict
+        Each feature's name, in the table's order, with the labels of its columns in `rows`.
+    """
+
+    def __init__(self, X: TableLike, background: TableLike, features: Cutter | None, rng: Rng) -> None:
+        if background is None:
+            raise ValueError("background is needed: the rows that each row is set against. Pass the training rows.")
+        self._X = X
+        self._background = background
+        self._features = features
+        self._seed = as_seed(rng)
+        if sparse.issparse(X):
+            raise TypeError(_NOT_A_TABLE)
+        table = as_table(X, "X")
+        # Rows without names borrow those of the background.
+        is_named = isinstance(table, pd.DataFrame) and not table.columns.equals(pd.RangeIndex(table.shape[1]))
+        first = feature_space(background=None if is_named else background, features=features).of(rows_of(table, 0, 1))
+        if first.columns_of is None:
+            raise TypeError(_NOT_A_TABLE)
+        self.columns = {first.names[j]: first.columns_of[j] for j in first.given_order.tolist()}
+        self.rows = pd.DataFrame(table)
+        if not is_named:
+            self.rows = self.rows.set_axis(pd.DataFrame(as_table(background, "background")).columns, axis=1)
+
+    def score(
+        self,
+        models: Sequence[Model],
+        refits: Sequence[Model] = (),
+        *,
+        label: Label = None,
+        explainer: ExplainerLike | None = None,
+    ) -> Scored:
+        """Explain the rows with each of the `models`, and with `refits` of the first.
+
+        With no `explainer`, linear models and trees get their exact values. If those of the `models` are on different
+        scales, all explain their predictions instead. The `refits` have no say in that choice.
+        """
+        first = as_predictor(models[0])
+        predictors = [first, *(as_predictor(model).matching(first) for model in models[1:])]
+        refitted = [as_predictor(model).matching(first) for model in refits]
+
+        explained = [self._explain(first, explainer, label)]
+        labels = explained[0].labels
+        if names := explained[0].class_names:  # A column's number may also be another class's name.
+            labels = np.array([str(name) for name in names], object)[labels]
+        explained += [self._explain(predictor, explainer, labels) for predictor in predictors[1:]]
+        explainers = [explainer] * len(predictors)
+        if explainer is None and len({_scale(one) for one in explained}) > 1:
+            for i, predictor in enumerate(predictors):
+                if explained[i].scale not in (None, PROBABILITY):
+                    explainers[i] = BackgroundShapley()
+                    explained[i] = self._explain(predictor, explainers[i], labels)
+
+        values = np.zeros((len(models) + len(refits), len(labels), len(self.columns)))
+        for i, one in enumerate(chain(explained, (self._explain(refit, explainers[0], labels) for refit in refitted))):
+            _check_scales(_scale(explained[0]), _scale(one))
+            # An explainer that lists only some features gives the others no weight.
+            values[i][:, pd.Index(self.columns).get_indexer(one.features)] = np.nan_to_num(one.values)
+        return Scored(values, predictors, explained)
+
+    def _explain(self, predictor: Predictor, explainer: ExplainerLike | None, label: Label) -> Explanations:
+        X, background, features = self._taken_by(predictor)
+        explain = partial(explain_all, predictor, X, background=background, label=label, features=features)
+        if explainer is None:
+            with suppress(NotLinear):
+                return explain(LinearShap(), rng=self._seed)
+        return explain(explainer, rng=self._seed)
+
+    def _taken_by(self, predictor: Predictor) -> tuple[TableLike, TableLike, Cutter | None]:
+        """The rows, background and features without the columns that the model was not fitted on."""
+        X, background, features = self._X, self._background, self._features
+        wanted = set(input_columns(predictor))
+        columns = [column for column in self.rows.columns if spelling(column) in wanted]
+        if not (columns and is_frame(X) and is_frame(background)):
+            return X, background, features
+        for name, table in (("X", X), ("background", background)):
+            if missing := sorted(wanted - set(map(spelling, table.columns))):
+                raise ValueError(f"{name} lacks the columns {missing}, which a model takes. Pass those of every model.")
+        if isinstance(features, Groups):
+            groups = {name: [one for one in self.columns[name] if one in columns] for name in features.groups}
+            features = Groups({name: group for name, group in groups.items() if group})
+        return X[columns], background[columns], features
+
+
+def checked_refits(retrained: Sequence[Model]) -> list[Model]:
+    if not isinstance(retrained, list | tuple):
+        raise TypeError(
+            "retrained must be a list of fitted models, such as xstab.noise.refit(model, X_train, y_train) gives; "
+            f"got {'None' if retrained is None else f'a {type(retrained).__name__}'}."
+        )
+    if not retrained:
+        raise ValueError("retrained is empty. Pass refits, such as xstab.noise.refit(model, X_train, y_train) gives.")
+    return list(retrained)
+
+
+def distinct_refits(scores: np.ndarray, refits: np.ndarray) -> np.ndarray:
+    """The `refits`, by (refit, row, feature), without those that repeat the model's `scores` or an earlier refit."""
+    tolerance = _ROUNDING * np.abs(scores).max()
+    fits = [scores]
+    kept = []
+    for i, refit in enumerate(refits):
+        # The first row tells nearly all fits apart.
+        alike = (fit for fit in fits if np.abs(refit[0] - fit[0]).max() <= tolerance)
+        if not any(np.abs(refit - fit).max() <= tolerance for fit in alike):
+            fits.append(refit)
+            kept.append(i)
+    return refits if len(kept) == len(refits) else refits[kept]
+
+
+def input_columns(predictor: Predictor) -> list[str]:
+    """The columns that a model was fitted on, if it knows their names."""
+    estimator = predictor.estimator
+    return [] if estimator is None else [spelling(name) for name in library_of(estimator).column_names(estimator)]
 
 
 def top_reasons(scores: np.ndarray, k: int) -> np.ndarray:
@@ -25,3 +198,16 @@ def is_reason(scores: np.ndarray, k: int) -> np.ndarray:
     marks = np.zeros((*scores.shape[:-1], scores.shape[-1] + 1), bool)
     np.put_along_axis(marks, places, True, axis=-1)
     return marks[..., :-1]
+
+
+def _scale(explained: Explanations) -> str | None:
+    return explained.scale or (PROBABILITY if task_named(explained.task).is_probability else None)
+
+
+def _check_scales(first: str | None, other: str | None) -> None:
+    if first != other:
+        raise ValueError(
+            f"One model's scores are in {first or 'its own units'} and another's in {other or 'its own units'}. "
+            "retrained must hold fits of the same kind of model. To explain the predictions of any kind, pass "
+            "explainer=xstab.explainers.BackgroundShapley()."
+        )

@@ -1,0 +1,86 @@
+"""Drift between two unpaired batches of explanations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.ensemble import GradientBoostingClassifier
+
+import xstab
+from xstab.metrics.drift import drift
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.normal(size=(1200, 3)), columns=["debt", "age", "noise"])
+MODEL = GradientBoostingClassifier(n_estimators=20, max_depth=2).fit(X, np.where(2 * X.debt > X.age, "bad", "good"))
+SPRING, AUTUMN = X[:700], X[700:]
+
+
+def explained(rows, **options):
+    return xstab.explain_all(MODEL, rows, **{"background": X[:100]} | options)
+
+
+def test_the_change_is_the_wasserstein_distance_and_has_a_direction():
+    before = rng.normal(size=(900, 4))
+    after = rng.normal([0, -1, 0, 0], [1, 1, 2, 1], size=(500, 4))
+    after[:50, 3] = 40
+    table = drift(before, after, rng=0).to_frame().set_index("feature").sort_index()
+    exact = [stats.wasserstein_distance(a, b) for a, b in zip(before.T, after.T, strict=True)]
+    assert table.change.tolist() == pytest.approx(exact, rel=0.02, abs=0.005)
+    assert table[table.changed].direction.to_dict() == {"x1": "lower", "x2": "wider", "x3": "higher"}
+
+
+def test_the_chance_of_any_false_alarm_is_held_with_ties_and_heavy_tails():
+    def scores(n):
+        shared = rng.normal(size=n)
+        columns = [shared, shared + 0.1 * rng.normal(size=n), rng.standard_cauchy(n), rng.random(n) < 0.02, np.ones(n)]
+        return np.column_stack(columns)
+
+    assert 0.01 < np.mean([bool(drift(scores(60), scores(30), rng=seed).changed) for seed in range(200)]) < 0.08
+
+
+@pytest.mark.parametrize("labels", [("bad", "bad"), (None, None), ("bad", "good")])
+def test_a_shifted_column_is_found_whichever_of_two_classes_was_explained(labels):
+    before = explained(SPRING, label=labels[0])
+    drift(before, explained(AUTUMN, label=labels[1]), rng=0).require()
+    result = drift(before, explained(AUTUMN.assign(debt=AUTUMN.debt + 0.5), label=labels[1]), rng=0)
+    assert result.changed[0] == "debt"
+    assert "class good" in result.to_html()
+    with pytest.raises(AssertionError, match="“debt” is"):
+        result.require()
+
+
+def test_all_forms_give_the_same_figures():
+    shap = pytest.importorskip("shap")
+    before, after = (explained(rows, label="good") for rows in (SPRING, AUTUMN))
+    expected = drift(before, after, rng=0).to_frame()
+    both_classes = shap.Explanation(np.stack([-after.values, after.values], -1), data=AUTUMN.to_numpy())
+    for other in (after.values, after.values.tolist(), after.to_frame().iloc[:, ::-1], after.to_shap(), both_classes):
+        pd.testing.assert_frame_equal(drift(before, other, rng=0).to_frame(), expected)
+
+
+def test_a_feature_of_one_period_is_a_change():
+    table = drift(SPRING[["debt", "age"]], AUTUMN[["debt", "noise"]], rng=0).to_frame()
+    assert dict(table[table.changed][["feature", "direction"]].to_numpy()) == {"age": "removed", "noise": "added"}
+
+
+def test_the_gate_fails_where_a_drift_could_not_show():
+    shifted = AUTUMN.assign(debt=AUTUMN.debt + 0.5)
+    with pytest.raises(AssertionError, match="different baselines"):
+        drift(explained(SPRING, background=SPRING), explained(shifted, background=shifted), rng=0).require()
+    with pytest.raises(AssertionError, match="only 3 rows"):
+        drift(SPRING, AUTUMN[:3], rng=0).require()
+
+
+@pytest.mark.parametrize(
+    ("after", "message"),
+    [
+        (np.ones((30, 2)), "3 features and after has 2"),
+        (np.ones((30, 3, 4)), "covers 4 classes"),
+        (AUTUMN.add_prefix("new "), "share no feature"),
+        (AUTUMN.mask(AUTUMN > 2), "lacks some scores"),
+        ([{"a": 1.0}, {"b": 2.0}], "must be a table"),
+    ],
+)
+def test_bad_input_is_named(after, message):
+    with pytest.raises(ValueError, match=message):
+        drift(SPRING, after)
