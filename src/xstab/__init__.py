@@ -23,6 +23,8 @@ from xstab.explainers import (
 from xstab.explainers.explain import explain
 from xstab.explainers.explain_all import explain_all
 from xstab.explainers.trees import TreeShap
+from xstab.lifecycle.compare import compare
+from xstab.lifecycle.reason_codes import reason_codes
 from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
@@ -50,6 +52,7 @@ __all__ = [
     "as_predictor",
     "audit",
     "certify",
+    "compare",
     "conditioning",
     "discrepancy",
     "explain",
@@ -61,5 +64,6 @@ __all__ = [
     "metrics",
     "models",
     "noise",
+    "reason_codes",
     "worst_case",
 ]

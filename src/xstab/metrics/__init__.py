@@ -1,7 +1,9 @@
 """How far two explanations differ: each measure of two arrays, `discrepancy` for any form, and for batches."""
 
 from xstab.metrics.batches import Discrepancies, discrepancies
+from xstab.metrics.changes import Changes
 from xstab.metrics.comparison import Discrepancy, discrepancy
+from xstab.metrics.drift import drift
 from xstab.metrics.measures import (
     chance_overlap,
     cosine,
@@ -16,12 +18,14 @@ from xstab.metrics.measures import (
 )
 
 __all__ = [
+    "Changes",
     "Discrepancies",
     "Discrepancy",
     "chance_overlap",
     "cosine",
     "discrepancies",
     "discrepancy",
+    "drift",
     "kendall_tau",
     "pairwise_agreement",
     "rank_agreement",
