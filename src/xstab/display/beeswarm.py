@@ -72,7 +72,7 @@ def _name_the_ends(ax: Axes, line: int, swarm: Swarm) -> None:
         return
     for label, x, side in ((means.idxmin(), 0.01, "left"), (means.idxmax(), 0.99, "right")):
         text = plots.plain(label, _END_WIDTH)
-        ax.text(x, line - _HALF_HEIGHT, text, transform=ax.get_yaxis_transform(), ha=side, va="top", size="x-small")
+        ax.text(x, line - _DOT_GAP, text, transform=ax.get_yaxis_transform(), ha=side, va="baseline", size="x-small")
 
 
 def _shown(scores: np.ndarray) -> np.ndarray:

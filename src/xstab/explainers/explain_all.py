@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import joblib
@@ -14,11 +15,13 @@ from xstab._utils.checks import holding_warnings, warn
 from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.tables import Table, as_table, is_frame, rows_of
 from xstab._utils.types import Input, Label, Model, TableLike
-from xstab.explainers.choice import ExplainerLike, as_explainer, default_explainer
+from xstab.explainers.background import BackgroundShapley
+from xstab.explainers.choice import ExplainerLike, default_explainer
 from xstab.explainers.explain import explain
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.explanations import Explanations
-from xstab.explainers.trees import TreeShap
+from xstab.explainers.protocol import Explainer
+from xstab.explainers.trees import TreeShap, UnreadableTrees
 from xstab.explainers.whole_tables import ExplainsTables, aligned_rows, limited_threads
 from xstab.features import Cutter, Features, FeatureSpace, NoFeatures, feature_space
 from xstab.models import Predictor, as_predictor
@@ -93,24 +96,28 @@ def explain_all(
 
     seed = as_seed(rng)
     predictor = as_predictor(model)
-    space = feature_space(background=background, features=features)
+    space = feature_space(model=predictor, background=background, features=features)
     X = list(X) if isinstance(X, Iterator) else X
     table, row = _as_table(X, space)
     inputs = _checked_inputs(X, space) if table is None else table
     index = _index(X, table, len(inputs))
     labels = _labels(label, len(inputs))
-    if row is not None:
-        predictor.verify(row.original())
-        # One explainer for all rows, so that they are on one scale.
-        explainer = TreeShap() if explainer is None and TreeShap().suits(predictor, row) else explainer
-        explainer = default_explainer(predictor, row) if explainer is None else explainer
+    job = _Job(predictor, explainer, background, features, seed)
     with tqdm(total=len(inputs), disable=progress is False, **_BAR) as bar:
-        if row is not None and isinstance(chosen := as_explainer(explainer), ExplainsTables):
-            with limited_threads(None if n_jobs is None else joblib.effective_n_jobs(n_jobs)):
-                return _as_arrays(predictor, table, chosen, row, labels, index, bar.update)
-        job = _Job(predictor, explainer, background, features, seed)
-        each = _one_by_one(job, space.inputs(X) if row is not None else inputs, labels, n_jobs, bar.update)
-    return _stacked(each, predictor.class_names, index, table, row)
+        if table is None or row is None:
+            return _stacked(_one_by_one(job, inputs, labels, n_jobs, bar.update), predictor.class_names, index)
+        as_arrays = partial(_as_arrays, predictor, table, row, labels, index, n_jobs, bar.update)
+        if explainer is None:
+            # Asking first whether the trees can be read would take as long as a small table does.
+            try:
+                return as_arrays(TreeShap())
+            except UnreadableTrees as error:
+                bar.reset()
+                explainer = _other_default(predictor, row, error)
+        if isinstance(explainer, ExplainsTables):
+            return as_arrays(explainer)
+        each = _one_by_one(replace(job, explainer=explainer), space.inputs(X), labels, n_jobs, bar.update)
+    return replace(_stacked(each, predictor.class_names, index), data=table.copy(), _row=_without_background(row))
 
 
 def _as_table(X: object, space: FeatureSpace) -> tuple[Table, Features] | tuple[None, None]:
@@ -156,14 +163,24 @@ def _labels(label: object, n_inputs: int) -> np.ndarray:
     return np.asarray(label, object)
 
 
+def _other_default(predictor: Predictor, row: Features, error: UnreadableTrees) -> Explainer:
+    """One explainer for all rows, so that they are on one scale."""
+    predictor.verify(row.whole_and_empty())
+    if not isinstance(chosen := default_explainer(predictor, row), TreeShap):
+        return chosen
+    warn(f"TreeShap cannot explain every row, so all are sampled, on the scale of the predictions. {error.cause}")
+    return BackgroundShapley()
+
+
 def _as_arrays(
     predictor: Predictor,
     table: Table,
-    explainer: ExplainsTables,
     row: Features,
     labels: np.ndarray,
     index: pd.Index,
+    n_jobs: int | None,
     tick: Tick,
+    explainer: ExplainsTables,
 ) -> Explanations:
     order = row.given_order
     values = np.empty((len(table), len(order)))
@@ -174,10 +191,11 @@ def _as_arrays(
     for start in range(0, len(table), step):
         part = slice(start, start + step)
         rows = aligned_rows(rows_of(table, start, start + step), row)
-        outputs = predictor(rows)
+        outputs = predictor.afresh(rows)
         columns[part] = _columns(predictor, rows, labels[part], outputs)
         predictions[part] = outputs[np.arange(len(rows)), columns[part]]
-        scores = explainer.explain_table(predictor, row, rows, columns[part])
+        with limited_threads(None if n_jobs is None else joblib.effective_n_jobs(n_jobs)):
+            scores = explainer.explain_table(predictor, row, rows, columns[part])
         values[part] = scores.values[:, order]
         baselines[part] = scores.baselines
         tick(len(rows))
@@ -196,16 +214,16 @@ def _as_arrays(
         n_queries=len(table),
         data=table.copy(),
         has_opposite=predictor.task.has_classes and outputs.shape[1] == 2 and np.allclose(outputs.sum(axis=1), 1),
-        _row=row.with_rows(np.arange(1)),
+        _row=_without_background(row),
     )
 
 
 def _columns(predictor: Predictor, rows: Table, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """The column of the outputs to explain for each row."""
     if labels[0] is None:
-        return np.array([predictor.label_index(None, one) for one in outputs])
+        return predictor.targets(rows, outputs=outputs)
     places, distinct = pd.factorize(labels, use_na_sentinel=False)
-    return np.array([predictor.label_index(label, outputs[0]) for label in distinct])[places]
+    return np.array([predictor.targets(rows_of(rows, 0, 1), label, outputs[:1])[0] for label in distinct])[places]
 
 
 @dataclass(frozen=True)
@@ -243,16 +261,8 @@ def _one_by_one(
     return each
 
 
-def _stacked(
-    each: Sequence[Explanation],
-    class_names: tuple[Label, ...] | None,
-    index: pd.Index,
-    table: Table | None,
-    row: Features | None,
-) -> Explanations:
+def _stacked(each: Sequence[Explanation], class_names: tuple[Label, ...] | None, index: pd.Index) -> Explanations:
     first = each[0]
-    if len(scales := {explanation.scale for explanation in each}) > 1:
-        raise ValueError(f"The scores of some inputs are on another scale than others: {scales}. Name an explainer.")
     # Words and segments may have the same names by chance, without being the same features.
     is_fixed = first.text is None and not first.view.has_picture
     are_shared = is_fixed and all(explanation.features == first.features for explanation in each)
@@ -270,8 +280,11 @@ def _stacked(
         explainer=first.explainer,
         task=first.task,
         n_queries=sum(explanation.n_queries for explanation in each),
-        data=None if table is None else table.copy(),
         has_opposite=getattr(first, "has_opposite", False),
         _each=tuple(each),
-        _row=None if row is None else row.with_rows(np.arange(1)),
     )
+
+
+def _without_background(row: Features) -> Features:
+    """One row of it stays, for the dtypes."""
+    return row.with_rows(np.arange(1))

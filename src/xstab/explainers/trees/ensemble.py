@@ -31,6 +31,15 @@ class Rows(NamedTuple):
     raw: np.ndarray
 
 
+class Trace(NamedTuple):
+    """What becomes of a row on its way to the trees."""
+
+    #: For each of the trees' columns, the input columns that it is made of.
+    lineages: Lineages
+    #: The most cells that the row has at any time.
+    widest: int
+
+
 class Ensemble(Protocol):
     """The trees behind one column of a model's predictions."""
 
@@ -44,12 +53,7 @@ class Ensemble(Protocol):
 
     def read(self, rows: Encoded) -> Rows: ...
 
-    def lineages(self, rows: Encoded) -> Lineages:
-        """For each of the trees' columns, the columns of `rows` that it is made of."""
-
-    def widest(self, rows: Encoded) -> int:
-        """The most cells that one row has at any time."""
-        return self.width
+    def trace(self, rows: Encoded) -> Trace: ...
 
 
 def ensemble_of(estimator: Fitted, column: int, reader: Callable[[Fitted], TreeModel]) -> Ensemble:
@@ -102,11 +106,10 @@ class _Single(Ensemble):
         self.rounding = float(np.finfo(model.precision).eps)
 
     def read(self, rows: Encoded) -> Rows:
-        raw = self._model.raw(rows)  # First, so that the model itself refuses rows that it cannot take.
-        return Rows(self._model.numbers(rows, self._columns).T, raw)
+        return Rows(self._model.numbers(rows, self._columns).T, self._model.raw(rows))
 
-    def lineages(self, rows: Encoded) -> Lineages:
-        return [Lineage(frozenset({j})) for j in self._model.input_columns(self._columns).tolist()]
+    def trace(self, rows: Encoded) -> Trace:
+        return Trace([Lineage(frozenset({j})) for j in self._model.input_columns(self._columns).tolist()], self.width)
 
 
 class _AfterSteps(Ensemble):
@@ -121,12 +124,10 @@ class _AfterSteps(Ensemble):
     def read(self, rows: Encoded) -> Rows:
         return self._inner.read(transformed(self._steps, rows))
 
-    def lineages(self, rows: Encoded) -> Lineages:
-        return chained(traced(self._steps, rows), self._inner.lineages(transformed(self._steps, rows)))
-
-    def widest(self, rows: Encoded) -> int:
-        encoded = transformed(self._steps, rows)
-        return max(self._inner.widest(encoded), encoded.size // encoded.shape[0])
+    def trace(self, rows: Encoded) -> Trace:
+        encoded = transformed(self._steps, rows.copy())
+        lineages, widest = self._inner.trace(encoded)
+        return Trace(chained(traced(self._steps, rows), lineages), max(widest, encoded.size // encoded.shape[0]))
 
 
 class _Sum(Ensemble):
@@ -152,8 +153,7 @@ class _Sum(Ensemble):
         numbers = np.concatenate([part.numbers for _, part in parts])
         return Rows(numbers, self._constant + np.sum([weight * part.raw for weight, part in parts], axis=0))
 
-    def lineages(self, rows: Encoded) -> Lineages:
-        return [lineage for _, member in self._members for lineage in member.lineages(rows)]
-
-    def widest(self, rows: Encoded) -> int:
-        return max(self.width, *(member.widest(rows) for _, member in self._members))
+    def trace(self, rows: Encoded) -> Trace:
+        traces = [member.trace(rows) for _, member in self._members]
+        lineages = [lineage for trace in traces for lineage in trace.lineages]
+        return Trace(lineages, max(self.width, *(trace.widest for trace in traces)))

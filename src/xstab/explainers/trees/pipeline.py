@@ -12,16 +12,24 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
 from xstab._utils.checks import is_from
-from xstab._utils.tables import as_table
+from xstab._utils.tables import as_given, as_table
 from xstab.explainers.trees.forest import Encoded, Fitted, UnreadableTrees
 from xstab.models.estimators.scikit_learn import wrapped
 
 # Stands for an input's name while a step names its outputs. Real names may be parts of one another.
 _TOKEN = re.compile("\x1f(\\d+)\x1f")
+# Of scikit-learn's steps, these make each column of just the columns that it is named after.
+_TRUE_TO_NAMES = {
+    *("Binarizer", "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer"),
+    *("MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler", "PowerTransformer", "QuantileTransformer"),
+    *("OneHotEncoder", "OrdinalEncoder", "TargetEncoder", "MissingIndicator", "SimpleImputer", "SelectorMixin"),
+}
+# These keep the columns' names, though each then depends on all, if only where a value is missing.
+_MIXING = {"Normalizer", "TfidfTransformer", "KNNImputer", "IterativeImputer"}
 
 
 class Lineage(NamedTuple):
@@ -66,9 +74,14 @@ def taken_apart(model: Fitted, column: int) -> Parts:
     return Parts([], model, column) if inner is None else taken_apart(inner, column)
 
 
+def as_encoded(rows: object) -> Encoded:
+    """A polars frame as a pandas one that remembers it, and anything else as it is."""
+    return as_table(rows, "a step's rows") if is_from(rows, "polars") else rows
+
+
 def transformed(steps: Sequence[Fitted], rows: Encoded) -> Encoded:
     for step in steps:
-        rows = _plain(step.transform(rows))
+        rows = _applied(step, rows)
     return rows
 
 
@@ -76,7 +89,7 @@ def traced(steps: Sequence[Fitted], rows: Encoded) -> Lineages:
     """The lineage of each column that the steps make. `rows` are a few inputs, to try steps that do not say."""
     lineages = [Lineage(frozenset({j})) for j in range(_width(rows))]
     for step in steps:
-        output = _plain(step.transform(rows))
+        output = _applied(step, rows.copy())  # Some steps edit their input.
         lineages = chained(lineages, _traced_step(step, rows, output))
         rows = output
     return lineages
@@ -102,7 +115,10 @@ def _traced_step(step: Fitted, rows: Encoded, output: Encoded) -> Lineages:
     name = type(step).__name__
     if isinstance(step, FunctionTransformer) and (step.func is None or isinstance(step.func, np.ufunc)):
         return [Lineage(frozenset({j}), name) for j in range(_width(rows))]
-    if _names_its_sources(step) and np.ndim(rows) > 1:
+    kinds = {kind.__name__ for kind in type(step).__mro__} if type(step).__module__.startswith("sklearn.") else set()
+    if kinds & _MIXING:
+        return [Lineage(frozenset(range(_width(rows))), name)] * _width(output)
+    if kinds & _TRUE_TO_NAMES:
         return [Lineage(frozenset(found), name) for found in _named_sources(step, _width(rows))]
     sources = [{0}] * _width(output) if _width(rows) == 1 else _tried_sources(step, rows, output)
     return [Lineage(frozenset(found), name, is_guessed=True) for found in sources]
@@ -124,14 +140,8 @@ def _traced_columns(step: Fitted, rows: Encoded) -> Lineages:
     return lineages
 
 
-def _names_its_sources(step: Fitted) -> bool:
-    """A function may do anything to its columns, and `Normalizer` keeps their names while it mixes them."""
-    is_own = type(step).__module__.startswith("sklearn.") and hasattr(step, "get_feature_names_out")
-    return is_own and not isinstance(step, FunctionTransformer | Normalizer)
-
-
 def _named_sources(step: Fitted, width: int) -> list[set[int]]:
-    """A new column's name holds those of its sources. One that holds none, as "pca0", is made of all."""
+    """A new column's name holds those of its sources. One that holds none, as a polynomial's 1, counts as of all."""
     tokens = np.array([f"\x1f{j}\x1f" for j in range(width)], object)
     unnamed = copy.copy(step)
     vars(unnamed).pop("feature_names_in_", None)
@@ -146,7 +156,7 @@ def _tried_sources(step: Fitted, rows: Encoded, output: Encoded) -> list[set[int
     before = _cells(output)
     sources: list[set[int]] = [set() for _ in range(before.shape[1])]
     for j in range(_width(rows)):
-        after = _cells(_plain(step.transform(_with_column_changed(rows, j))))
+        after = _cells(_applied(step, _with_column_changed(rows, j)))
         if after.shape != before.shape:
             raise UnreadableTrees(f"Which columns its {type(step).__name__} makes depends on the rows.")
         same = (before == after) | (pd.isna(before) & pd.isna(after))
@@ -203,9 +213,8 @@ def _transforming(steps: Sequence[Fitted]) -> list[Fitted]:
     return flat
 
 
-def _plain(output: object) -> Encoded:
-    """A step may be set to give polars frames."""
-    return as_table(output, "a step's output") if is_from(output, "polars") else output
+def _applied(step: Fitted, rows: Encoded) -> Encoded:
+    return as_encoded(step.transform(as_given(rows)))
 
 
 def _width(rows: Encoded) -> int:
