@@ -7,21 +7,21 @@ from math import comb
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 from sklearn import ensemble, preprocessing, tree
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline, make_union
 
 import xstab
-from xstab.explainers.explain_all import explain_all
+from xstab import explain_all
 from xstab.explainers.trees import TreeShap, UnreadableTrees, engine, fitted
 from xstab.features import FeatureSpace, Groups
 
@@ -234,6 +234,30 @@ def test_bare_boosters_and_continued_training(name):
     assert check(booster, MIXED, lambda rows: raw_outputs(model, rows)) == "raw margin"
 
 
+def test_a_bare_booster_takes_its_code_for_a_missing_value():
+    coded = X.fillna(-999)
+    model = make("XGB", 1, missing=-999).fit(coded, Y[1] + 5 * (X["gaps"].isna() | (X["gaps"] > 0)))
+    check(xstab.as_predictor(model.get_booster(), missing=-999), coded, model.predict)
+
+
+def test_a_step_that_needs_polars_gets_it():
+    polars = pytest.importorskip("polars")
+    step = preprocessing.FunctionTransformer(lambda rows: rows.with_columns(polars.col("gaps").abs()))
+    table = polars.DataFrame(FULL.to_dict("list"))
+    pipeline = make_pipeline(step, make("DecisionTree", 1)).fit(table, Y[1])
+    truth, _ = brute_force(lambda rows: pipeline.predict(polars.DataFrame(rows.to_dict("list"))), FULL[:1], FULL[-9:])
+    np.testing.assert_allclose(explain_all(pipeline, table[:2], TREE, background=table[-9:]).values[0], truth[:, 0])
+
+
+def test_sparse_rows_are_left_to_another_explainer():
+    table = sparse.csr_matrix(FULL.clip(lower=0))
+    model = make("XGB", 1).fit(table, Y[1])
+    found = explain_all(model, table[:4], background=table[-9:])
+    assert "TreeShap" not in found.explainer
+    totals = [scores.sum() for scores in found.values] + found.baselines
+    np.testing.assert_allclose(totals, model.predict(table[:4]), atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["XGB", "LGBM", "CatBoost"])
 def test_a_rankers_score_is_explained(name):
     groups = {
@@ -309,6 +333,8 @@ def test_sums_of_tree_models_equal_brute_force():
     ]:
         model.fit(FULL, Y[n_classes])
         check(model, FULL, getattr(model, "predict_proba", model.predict))
+    fits = [make(name, 1).fit(X, Y[1]) for name in ("LGBM", "XGB", "CatBoost")]
+    check(fits, X, lambda rows: np.mean([fit.predict(rows) for fit in fits], axis=0))
     blend = Blend().fit(X, Y[2])
     assert check(blend, X, lambda rows: special.logit(blend.predict_proba(rows))) == "log-odds"
 
@@ -370,7 +396,12 @@ def test_a_group_is_one_player():
 
 @pytest.mark.parametrize(
     "step",
-    [PCA(2), preprocessing.Normalizer(), preprocessing.FunctionTransformer(np.cumsum, kw_args={"axis": 1})],
+    [
+        PCA(2),
+        KNNImputer(),
+        preprocessing.Normalizer(),
+        preprocessing.FunctionTransformer(np.cumsum, kw_args={"axis": 1}),
+    ],
     ids=lambda step: type(step).__name__,
 )
 def test_mixed_columns_are_refused_unless_they_are_one_group(step):
@@ -388,6 +419,11 @@ def test_a_step_that_mixes_columns_for_one_rare_row_is_noticed():
     rows = FULL[:50].assign(count=[0] * 49 + [10])
     with pytest.raises(UnreadableTrees, match="For some rows, a step"):
         explain_all(pipeline, rows, TREE, background=FULL[-20:])
+    with pytest.warns(xstab.XstabWarning, match="cannot explain every row"):
+        found = explain_all(pipeline, rows[-2:], background=FULL[-20:], rng=0)
+    truth = brute_force(pipeline.predict, rows[-1:], FULL[-20:])[0][:, 0]
+    np.testing.assert_allclose(found.values[-1], truth, atol=1e-9)
+    np.testing.assert_allclose(xstab.explain(pipeline, rows[-1:], background=FULL[-20:]).values, truth, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["LGBM", "GradientBoosting", "RandomForest"])

@@ -16,7 +16,7 @@ from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.tables import Table, as_table, is_frame, rows_of
 from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.explainers.background import BackgroundShapley
-from xstab.explainers.choice import ExplainerLike, default_explainer
+from xstab.explainers.choice import ExplainerLike, as_explainer, default_explainer
 from xstab.explainers.explain import explain
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.explanations import Explanations
@@ -107,15 +107,17 @@ def explain_all(
         if table is None or row is None:
             return _stacked(_one_by_one(job, inputs, labels, n_jobs, bar.update), predictor.class_names, index)
         as_arrays = partial(_as_arrays, predictor, table, row, labels, index, n_jobs, bar.update)
-        if explainer is None:
+        if explainer is None and predictor.estimator is None:
+            explainer = _default(predictor, row)
+        elif explainer is None:
             # Asking first whether the trees can be read would take as long as a small table does.
             try:
                 return as_arrays(TreeShap())
             except UnreadableTrees as error:
                 bar.reset()
-                explainer = _other_default(predictor, row, error)
-        if isinstance(explainer, ExplainsTables):
-            return as_arrays(explainer)
+                explainer = _instead_of_trees(predictor, row, error)
+        if isinstance(chosen := as_explainer(explainer), ExplainsTables):
+            return as_arrays(chosen)
         each = _one_by_one(replace(job, explainer=explainer), space.inputs(X), labels, n_jobs, bar.update)
     return replace(_stacked(each, predictor.class_names, index), data=table.copy(), _row=_without_background(row))
 
@@ -163,10 +165,14 @@ def _labels(label: object, n_inputs: int) -> np.ndarray:
     return np.asarray(label, object)
 
 
-def _other_default(predictor: Predictor, row: Features, error: UnreadableTrees) -> Explainer:
+def _default(predictor: Predictor, row: Features) -> Explainer:
     """One explainer for all rows, so that they are on one scale."""
     predictor.verify(row.whole_and_empty())
-    if not isinstance(chosen := default_explainer(predictor, row), TreeShap):
+    return default_explainer(predictor, row)
+
+
+def _instead_of_trees(predictor: Predictor, row: Features, error: UnreadableTrees) -> Explainer:
+    if not isinstance(chosen := _default(predictor, row), TreeShap):
         return chosen
     warn(f"TreeShap cannot explain every row, so all are sampled, on the scale of the predictions. {error.cause}")
     return BackgroundShapley()
