@@ -112,7 +112,7 @@ def as_rgb(colours: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray((raised * _WHITE / (raised.max() or 1)).round(), np.uint8)
 
 
-class PixelNoise:
+class PixelNoise(InputNoise):
     """Input noise for images. The level is a standard deviation as a share of the image's range, 2% by default.
 
     Each pixel and channel gets independent normal noise. The image keeps its form, its dtype and its range, and a

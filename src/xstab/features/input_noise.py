@@ -1,7 +1,7 @@
 """What xstab needs to know about a noise on the input, and the adapter for a plain function."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from xstab._utils.types import Input, Model
 
 #: ``(model, x, level, rng) -> (model, x)``
 NoiseFunction: TypeAlias = Callable[..., tuple[Model, Input]]
+
+#: An input's `Features`. That protocol rests on this one, and so cannot be named here.
+Cut: TypeAlias = Any
 
 
 class Branch(NamedTuple):
@@ -81,6 +84,10 @@ class InputNoise(Protocol):
         """The names of the features that no draw changes."""
         return ()
 
+    def neighbours(self, features: Cut, level: float, model: Model = None) -> list[list[object]] | None:
+        """For each feature, the other contents within `level`, among which a worst case is sought. None if unknown."""
+        return None
+
 
 def as_input_noise(noise: InputNoise | NoiseFunction) -> InputNoise:
     """The user's ``input_noise=``, checked."""
@@ -127,6 +134,9 @@ class _FunctionNoise(InputNoise):
 
     def unperturbed(self, x: Input) -> tuple[str, ...]:
         return tuple(getattr(self._function, "unperturbed", super().unperturbed)(x))
+
+    def neighbours(self, features: Cut, level: float, model: Model = None) -> list[list[object]] | None:
+        return getattr(self._function, "neighbours", super().neighbours)(features, level, model)
 
 
 def forced_edits(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:

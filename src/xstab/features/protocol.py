@@ -124,6 +124,10 @@ class Features(Protocol):
         """One model input for each mask, against the background row beside it."""
         return take(self.build(masks), np.arange(len(masks)) * self.rows_per_mask + rows)
 
+    def conform(self, rows: Table) -> Table:
+        """Rows that an explainer made by itself, in the form in which the model gets them."""
+        return rows
+
     def with_rows(self, rows: np.ndarray) -> Features:
         """The same input against some of the background's rows, which keep their relative weights."""
         return self

@@ -6,6 +6,7 @@ A batch is a DataFrame, sparse rows, an array with one input along its first axi
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TypeAlias, cast
 
@@ -138,8 +139,8 @@ def digests(batch: Batch) -> np.ndarray:
     if isinstance(batch, SparseRows):
         return _digest_sparse(batch)
     if isinstance(batch, pd.DataFrame):
-        cells = np.column_stack([_column_as_words(column) for _, column in batch.items()])
-        salts = _digest_items(map(str, batch.columns))
+        cells = _frame_as_words(batch)
+        salts = _digest_names(tuple(map(str, batch.columns)))
     else:
         cells = _as_words(batch)
         salts = scramble(np.arange(1, batch.shape[1] + 1, dtype=np.uint64))
@@ -183,6 +184,18 @@ def _as_bytes(item: Input) -> bytes:
     return joblib.hash(item).encode()
 
 
+@lru_cache(maxsize=16)
+def _digest_names(names: tuple[str, ...]) -> np.ndarray:
+    return _digest_items(names)
+
+
+def _frame_as_words(frame: pd.DataFrame) -> np.ndarray:
+    dtype, *others = set(frame.dtypes)
+    if not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return _as_words(frame.to_numpy())  # Taking a wide frame apart costs more than its digests.
+    return np.array([_column_as_words(column) for _, column in frame.items()]).T
+
+
 def _column_as_words(column: pd.Series) -> np.ndarray:
     # Left to pandas, one missing value would turn the other rows' integers into rounded floats.
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -190,13 +203,10 @@ def _column_as_words(column: pd.Series) -> np.ndarray:
     dtype = getattr(column.dtype, "numpy_dtype", None)
     if dtype is not None and dtype.kind in "biuf":
         return np.where(column.isna(), _MISSING, _as_words(column.to_numpy(dtype, na_value=dtype.type(0))))
-    if pd.api.types.infer_dtype(column) == "string":  # Few distinct texts are far quicker to digest than all cells.
-        cells = column.to_numpy()
-        codes, distinct = pd.factorize(cells)
-        words = np.append(_as_words(distinct), _MISSING)[codes]
-        words[codes < 0] = _as_words(cells[codes < 0])
-        return words
-    return _as_words(column.to_numpy())
+    if isinstance(column.array, pd.arrays.ArrowExtensionArray) and pd.api.types.is_string_dtype(column.dtype):
+        codes, distinct = column.array.factorize(use_na_sentinel=False)
+        return _as_words(np.asarray(distinct, object))[codes]
+    return _as_words(np.asarray(column.array) if isinstance(column.dtype, pd.StringDtype) else column.to_numpy())
 
 
 def _as_words(cells: np.ndarray) -> np.ndarray:
@@ -205,7 +215,12 @@ def _as_words(cells: np.ndarray) -> np.ndarray:
         return cells.astype(np.float64, copy=False).view(np.uint64)
     if cells.dtype.kind in "biumM":
         return cells.astype(np.int64).view(np.uint64)
-    # repr keeps 1 apart from "1", and None from NaN. An array's own repr leaves digits and items out.
-    texts = [repr(cell.tolist() if isinstance(cell, np.ndarray) else cell) for cell in cells.ravel().tolist()]
+    flat = cells.ravel().astype(object, copy=False)
+    # Masked rows repeat the very same objects, whose addresses are far quicker to compare than their contents.
+    places, addresses = pd.factorize(np.frombuffer(flat.tobytes(), np.uintp))
+    objects = np.empty(len(addresses), np.intp)
+    objects[places] = np.arange(len(flat))
+    # repr keeps 1 apart from "1", and None from NaN. An array's repr leaves digits and items out.
+    texts = [repr(cell.tolist() if isinstance(cell, np.ndarray) else cell) for cell in flat[objects].tolist()]
     codes, distinct = pd.factorize(np.array(texts, dtype=object))
-    return _digest_items(distinct.tolist())[codes].reshape(cells.shape)
+    return _digest_items(distinct.tolist())[codes][places].reshape(cells.shape)

@@ -217,6 +217,14 @@ class Predictor:
         outputs = self.afresh(batch) if outputs is None else outputs
         return self.task.decide(outputs)
 
+    def as_decided(self, inputs: object, outputs: np.ndarray) -> np.ndarray:
+        """The inputs' `outputs`, made certain where the model decides on another class than the task reads there."""
+        if not self.task.has_classes:
+            return outputs
+        decided = self.decide(inputs, outputs)
+        certain = np.eye(outputs.shape[1])[decided]
+        return np.where((self.task.decide(outputs) == decided)[:, None], outputs, certain)
+
     def targets(self, inputs: object, label: Label = None, outputs: np.ndarray | None = None) -> np.ndarray:
         """For each input, the column to explain: that of `label`, or else the decided class or the only output."""
         batch = as_batch(inputs)
