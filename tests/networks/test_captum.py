@@ -15,12 +15,14 @@ from tiny_transformers import FAMILIES, VOCABULARY, tiny_model, tiny_pipeline, t
 from tokenizers import Regex, pre_tokenizers  # noqa: E402
 
 import xstab  # noqa: E402
-from xstab import EmbeddingNoiseWrapper, XstabWarning, as_predictor  # noqa: E402
+from xstab import EmbeddingNoiseWrapper, as_predictor  # noqa: E402
 from xstab.explainers import CaptumAdapter  # noqa: E402
 from xstab.features import Groups  # noqa: E402
 
 nn = torch.nn
 METHODS = ["integrated_gradients", "gradient_x_input", "saliency", "deeplift"]
+# DeepLIFT has no rules for a transformer.
+FOR_TRANSFORMERS = METHODS[:3]
 TEXT = "not good good , but fine"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:captum", "ignore:.*(Setting forward|required grad)")
 
@@ -62,7 +64,7 @@ def tokens_by_hand(method, model, ids, explained, label, baseline_id=VOCABULARY[
     return by_hand(method, FromVectors(model, **fixed), table(ids), table(baseline), label).sum(-1)[explained]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FOR_TRANSFORMERS)
 @pytest.mark.parametrize("family", ["bert", "distilbert"])
 def test_words_equal_captum_on_the_embeddings(family, method):
     model, tokenizer = tiny_model(family, num_labels=3), tiny_tokenizer(family)
@@ -93,14 +95,16 @@ def test_a_decoder_without_padding_starts_from_the_mean_word_vector():
     np.testing.assert_allclose(scores.values, expected, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:.*(not converged|weakest input level flips)")
+@pytest.mark.filterwarnings("ignore:.*weakest input level flips")
 def test_worker_processes_equal_captum_and_feel_the_noise():
     model, tokenizer, texts = tiny_model(), tiny_tokenizer(), ["not good film", "a dull plot"]
     options = {"label": 1, "input_levels": [0.01], "output_levels": [], "repeats": 2, "rng": 0}
-    adapters = [CaptumAdapter(method) for method in METHODS]
+    adapters = [CaptumAdapter(method) for method in FOR_TRANSFORMERS]
     alone, spread = (xstab.audit(as_predictor(model, tokenizer), texts, adapters, n_jobs=n, **options) for n in (1, 2))
     for text, serial, parallel in zip(texts, alone.records, spread.records, strict=True):
-        expected = [tokens_by_hand(method, model, tokenizer(text).input_ids, [1, 2, 3], 1) for method in METHODS]
+        expected = [
+            tokens_by_hand(method, model, tokenizer(text).input_ids, [1, 2, 3], 1) for method in FOR_TRANSFORMERS
+        ]
         np.testing.assert_allclose(parallel.clean[:, 0], expected, atol=1e-5)
         np.testing.assert_allclose(parallel.noisy, serial.noisy, atol=1e-5)
         assert np.abs(parallel.noisy[:, -1, 0] - expected).max(axis=1).min() > 1e-4
@@ -117,7 +121,7 @@ def test_sub_words_are_summed_and_a_token_over_two_features_is_divided():
     np.testing.assert_allclose(pieces.values, [first + second / 4, 3 * second / 4, third], atol=1e-6)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FOR_TRANSFORMERS)
 def test_embedding_noise_equals_captum_on_an_edited_table(method):
     model, tokenizer = tiny_model(), tiny_tokenizer()
     edited = copy.deepcopy(model)
@@ -232,13 +236,54 @@ def test_a_column_that_arrives_as_an_index_is_refused():
         xstab.explain(predictor, table[0], CaptumAdapter(), background=table)
 
 
-def test_too_few_steps_are_reported():
-    model = nn.Linear(1, 1, bias=False)
-    model.weight.data[:] = 30
+def test_integrated_gradients_take_more_steps_until_they_add_up():
+    model = nn.Linear(1, 1)
+    model.weight.data[:], model.bias.data[:] = 600, -200  # A step that falls between captum's 50 points.
     predictor = as_predictor(model, logits=True)
-    with pytest.warns(XstabWarning, match="not converged in 2 steps"):
-        xstab.explain(predictor, np.ones(1), CaptumAdapter(n_steps=2))
-    assert xstab.explain(predictor, np.ones(1), CaptumAdapter()).values == pytest.approx([0.5], abs=1e-4)
+    assert xstab.explain(predictor, np.ones(1), CaptumAdapter()).values == pytest.approx([1], abs=0.05)
+    with pytest.raises(ValueError, match="not converged in 50 steps"):
+        xstab.explain(predictor, np.ones(1), CaptumAdapter(n_steps=50))
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.first, self.last = nn.Linear(3, 6), nn.Linear(6, 1)
+
+    def forward(self, x):
+        return self.last(self.function(self.first(x)))
+
+
+@pytest.mark.parametrize(
+    ("method", "function", "offset"),
+    [
+        ("deeplift", nn.GELU(), 0),
+        ("deeplift", nn.LayerNorm(6), 0),
+        ("deeplift", torch.relu, 0),
+        ("deeplift", torch.square, 0),
+        ("deeplift", torch.relu, 1e4),
+        ("integrated_gradients", torch.round, 0),
+        ("integrated_gradients", lambda x: x + x.detach(), 1e4),
+    ],
+)
+def test_scores_that_do_not_add_up_are_refused(method, function, offset):
+    model = seeded(lambda: Applying(function))
+    model.last.bias.data += offset
+    with pytest.raises(ValueError, match=r"the scores add up to .*, but the output changes by"):
+        xstab.explain(as_predictor(model, task="regression"), np.array([3.0, -4, 5]), CaptumAdapter(method))
+
+
+@pytest.mark.parametrize("layer", [nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.BatchNorm1d(6)])
+def test_deeplift_adds_up_on_the_layers_that_it_knows(layer):
+    predictor, x = as_predictor(seeded(lambda: Applying(layer)), task="regression"), np.array([3.0, -4, 5])
+    whole, baseline = predictor(np.array([x, 0 * x]))[:, 0]
+    assert xstab.explain(predictor, x, CaptumAdapter("deeplift")).values.sum() == pytest.approx(whole - baseline, 1e-4)
+
+
+def test_deeplift_is_refused_on_a_transformer():
+    with pytest.raises(ValueError, match="DeepLIFT has no rule"):
+        xstab.explain(tiny_pipeline(), TEXT, CaptumAdapter("deeplift"))
 
 
 def test_it_works_where_the_user_has_turned_gradients_off():

@@ -33,7 +33,7 @@ from xstab.noise import EmbeddingNoise  # noqa: E402
 TEXTS = ["a good film", "a bad plot", "not very dull", "dull", "good", "a film"]
 QUICK = {"input_levels": [0.1], "output_levels": [], "repeats": 2, "rng": 0}
 MULTI_LABEL = {"problem_type": "multi_label_classification", "id2label": {0: "sad", 1: "joy", 2: "fear"}}
-pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips|not converged)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips)")
 
 
 def noisy(model, tokenizer, texts=TEXTS):
@@ -218,7 +218,7 @@ def test_threads_that_share_a_model_get_what_they_get_alone():
     # Another module around the same layers must wait its turn too.
     outer = as_predictor(torch.nn.DataParallel(model), tokenizer)
     wrappers = [clean, outer, *(EmbeddingNoiseWrapper(one, 0.1, draw="independent", rng=0) for one in (clean, outer))]
-    explainers = [xstab.ExactShapley(), CaptumAdapter("deeplift")]
+    explainers = [xstab.ExactShapley(), CaptumAdapter("gradient_x_input")]
     jobs = [(wrapper, text, explainer) for text in TEXTS[:4] for explainer in explainers for wrapper in wrappers]
     expected = [xstab.explain(*job).values for job in pickle.loads(pickle.dumps(jobs))]
     interval = sys.getswitchinterval()

@@ -31,14 +31,17 @@ class CaptumAdapter(Explainer):
     For texts, gradients are taken at the word embeddings, and a word gets the sum over its tokens. For rows and
     images they are taken at the module's input. The model runs in evaluation mode and feels embedding noise.
 
+    Integrated gradients and DeepLIFT must add up to the change of the output from the baseline, and are refused where
+    they do not. Without ``n_steps``, integrated gradients first try more steps than captum's 50. DeepLIFT has no rules
+    for attention, layer norms or GELU, so it is refused on a transformer.
+
     Parameters
     ----------
     method : {"integrated_gradients", "gradient_x_input", "saliency", "deeplift"}
         Which of captum's methods.
     **options
         ``model_output`` is "probability", or "raw" for the logit. The default is the probability, except for
-        "deeplift", whose rules do not carry through a softmax. Nor do they cover attention, layer norms or GELU, so
-        on a transformer its scores do not add up to the change from the baseline.
+        "deeplift", whose rules do not carry through a softmax.
 
         ``baselines``, for "integrated_gradients" and "deeplift", is what the features are compared with: a number
         or an array in the module's units, or for texts a token. By default it is the padding token (the mean
