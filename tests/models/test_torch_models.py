@@ -183,7 +183,7 @@ def test_a_long_text_is_truncated_with_one_warning(family, options, n_words):
     fitting = " ".join(words[:n_words])
     expected = truth(model, tokenizer, [fitting, "dull"])
     np.testing.assert_allclose(predictor([fitting]), expected[:1], atol=1e-5)
-    with pytest.warns(XstabWarning, match="truncated. Deleting words pulls unseen ones"):
+    with pytest.warns(XstabWarning, match="truncated. Words beyond score 0"):
         np.testing.assert_allclose(predictor([" ".join(words), "dull"]), expected, atol=1e-5)
     np.testing.assert_allclose(predictor([" ".join(words[: n_words + 1])]), expected[:1], atol=1e-5)
 

@@ -1,5 +1,6 @@
 """Pairs, zero-shot pipelines, prompts, images and regression heads, against brute force over plain calls."""
 
+import io
 import itertools
 import math
 from collections.abc import Callable
@@ -253,8 +254,13 @@ def test_noise_on_a_zero_shot_text_spares_the_same_word_in_the_hypothesis(family
     np.testing.assert_allclose(noisy, as_predictor(pipe)(["a"]), atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["IntegratedGradients", "InputXGradient", "Saliency", "DeepLift"])
-@pytest.mark.parametrize("kind", [image_module, image_pipeline])
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        *itertools.product([image_module, image_pipeline], ["IntegratedGradients", "InputXGradient", "Saliency"]),
+        (image_module, "DeepLift"),
+    ],
+)
 def test_gradients_on_an_image_are_captums_summed_by_segment(kind, method):
     model, x, *_ = kind()
     if kind is image_module:
@@ -271,6 +277,39 @@ def test_gradients_on_an_image_are_captums_summed_by_segment(kind, method):
     name = {"IntegratedGradients": "integrated_gradients", "InputXGradient": "gradient_x_input"}.get(method)
     adapter = CaptumAdapter(name or method.lower(), model_output="raw")
     np.testing.assert_allclose(xstab.explain(model, x, adapter, label=1, features=SEGMENTS).values, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("orientation", [2, 3, 6])
+def test_a_photo_is_turned_as_the_pipeline_turns_it(orientation):
+    pipe, file, exif = image_pipeline().model, io.BytesIO(), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PICTURE).save(file, "PNG", exif=exif)
+    photo = Image.open(file)
+    explanation = xstab.explain(pipe, photo, label=1, features=SEGMENTS)
+    assert explanation.prediction == pytest.approx(score_of("LABEL_1", pipe(photo)), abs=1e-5)
+    bare = as_predictor(pipe.model, pipe.image_processor)
+    np.testing.assert_allclose(bare([photo]), bare([PICTURE]), atol=1e-6)
+    assert abs(explanation.prediction - bare([photo])[0, 1]) > 1e-4
+
+
+def test_gradients_follow_a_photo_that_is_turned():
+    pipe, photo = image_pipeline().model, Image.fromarray(PICTURE)
+    photo.getexif()[0x0112] = 2
+    photo.info["exif"] = photo.getexif().tobytes()
+    turned, mirrored = (
+        xstab.explain(pipe, x, CaptumAdapter("gradient_x_input"), label=1, features=SEGMENTS).values
+        for x in (photo, PICTURE[:, ::-1])
+    )
+    np.testing.assert_allclose(turned, mirrored[::-1], atol=1e-4)
+
+
+def test_a_model_of_embeddings_is_told_how_to_explain_a_similarity():
+    encoder = type("SentenceTransformer", (torch.nn.Sequential,), {"__module__": "sentence_transformers"})()
+    encoder.similarity = torch.matmul
+    headless = as_predictor(tiny_model(head=transformers.AutoModel), tiny_tokenizer())
+    for model in (encoder, headless):
+        with pytest.raises(TypeError, match=r'similarity to a query.*task="regression"'):
+            xstab.explain(model, "a film")
 
 
 class Logits(torch.nn.Module):

@@ -25,6 +25,12 @@ LABELS = ["good", "very bad", "very very dull", "not fine"]
 FAMILIES = ["gpt2", "llama", "t5", "bart"]
 
 
+@pytest.fixture(autouse=True)
+def _any_mass_will_do(monkeypatch):
+    """A model with random weights has no reason to say the labels."""
+    monkeypatch.setattr("xstab.models.networks.labels._LEAST_MASS", 0)
+
+
 def by_hand(model, tokenizer, prompts, labels, *, perturb=lambda vectors: vectors, **options):
     """`perturb` edits the prompt's vectors."""
     model = copy.deepcopy(model).eval()
@@ -161,6 +167,51 @@ def test_spaces_and_chats_give_the_tokens_that_the_model_would_read(template, pr
     classifier = PromptClassifier(model, tokenizer, template, ["yes", "no"])
     assert_close(classifier([" film it "]), by_hand(model, tokenizer, [prompt], [space + "yes", space + "no"]))
     assert "<bot>" in classifier.function.special_tokens
+
+
+def next_words(model, tokenizer, text):
+    with torch.no_grad():
+        chances = copy.deepcopy(model).eval()(tokenizer(text, return_tensors="pt").input_ids).logits[0, -1].softmax(-1)
+    return {tokenizer.decode(token): chance for token, chance in enumerate(chances.tolist())}
+
+
+@pytest.mark.parametrize("labels", [["1", "10"], ["1", "2"], ["1", "10", "100"], ["a", "a b"]])
+def test_a_label_counts_only_where_it_ends(labels):
+    characters = "012ab .\n"
+    backend = Tokenizer(models.BPE({character: i for i, character in enumerate(characters)}, []))
+    backend.decoder = decoders.Fuse()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
+    model = tiny_language_model("gpt2", vocab_size=len(characters))
+
+    def chance(label):
+        spelt = np.prod([next_words(model, tokenizer, "ab\n" + label[:i])[label[i]] for i in range(len(label))])
+        after = next_words(model, tokenizer, "ab\n" + label)
+        return spelt * sum(after[end] for end in " .\n" if not any(one.startswith(label + end) for one in labels))
+
+    expected = np.array([chance(label) for label in labels])
+    np.testing.assert_allclose(
+        PromptClassifier(model, tokenizer, "{text}\n", labels)(["ab"])[0], expected / expected.sum(), rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("family", ["gpt2", "t5"])
+def test_labels_that_the_model_would_not_say_are_refused_with_what_it_would(family, monkeypatch):
+    monkeypatch.undo()
+    model, tokenizer = tiny_language_model(family), tiny_tokenizer("gpt2")
+    film = 12.0 * (torch.arange(model.config.vocab_size) == tokenizer.convert_tokens_to_ids("film"))
+    classifier = PromptClassifier(model, tokenizer, TEMPLATE, ["good", "bad"])
+
+    def says_film():
+        return model.lm_head.register_forward_hook(lambda module, args, logits: 0 * logits + film)
+
+    message = r"get only 0.0012% of the probability .* would say 'film film"
+    with says_film(), pytest.raises(ValueError, match=message):
+        classifier(["dull"])
+    with model.lm_head.register_forward_hook(lambda module, args, logits: 0 * logits):
+        classifier(["dull"])
+        classifier.verify(["dull"])
+    with says_film(), pytest.raises(ValueError, match=message):
+        xstab.explain(classifier, "a plot")
 
 
 def test_a_pair_fills_two_places():

@@ -11,15 +11,17 @@ from xstab._utils.tables import SparseRows, Table, as_table, is_sparse
 from xstab._utils.types import Input, TableLike
 from xstab.features.image import Superpixels
 from xstab.features.pairs import Pairs
+from xstab.features.passages import Questions
 from xstab.features.protocol import Cutter, Features, Kind, Options, Splitter, check_cutter
 from xstab.features.row import Rows
 from xstab.features.sparse import NonZeros
 from xstab.features.text import Texts
+from xstab.features.truncation import within_window
 from xstab.features.windows import TimeWindows, as_windows
 from xstab.models.predictor import Predictor
 
 #: The first that recognises an input cuts it. Anything at all is taken for a row, so that kind comes last.
-KINDS: tuple[Kind, ...] = (NonZeros(), TimeWindows(), Pairs(), Texts(), Superpixels(), Rows())
+KINDS: tuple[Kind, ...] = (Questions(), NonZeros(), TimeWindows(), Pairs(), Texts(), Superpixels(), Rows())
 
 # As a pattern, each of these would match only that very word.
 _NAME_OF_A_UNIT = re.compile(r"(sentence|paragraph|line|word|token|char|character)s?|whitespace", re.IGNORECASE)
@@ -37,7 +39,8 @@ class FeatureSpace(Options):
 
     def of(self, x: Input) -> Features:
         """The features of one input."""
-        return self._cutter(x).cut(x, self)
+        cutter = self._cutter(x)
+        return within_window(cutter.cut(x, self), self.model, lambda read: cutter.cut(read, self))
 
     def inputs(self, inputs: object) -> list[Input]:
         """One input or many, as a list. A missing text becomes ""."""

@@ -3,6 +3,7 @@
 from xstab.models.predictor import Predictor
 from xstab.models.prompt_classifier import PromptClassifier
 from xstab.models.tasks import Task
+from xstab.models.text_generator import TextGenerator
 from xstab.models.wrap import as_predictor
 
-__all__ = ["Predictor", "PromptClassifier", "Task", "as_predictor"]
+__all__ = ["Predictor", "PromptClassifier", "Task", "TextGenerator", "as_predictor"]

@@ -5,20 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from xstab._utils.checks import is_from, whole_number
 from xstab._utils.types import Model
+from xstab.models.batches import Batch, take
 from xstab.models.predictor import WIDE_BATCH, Origin, Predictor
 from xstab.models.tasks import task_named
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+    from xstab.models.networks.network import Network
+
 
 class PromptClassifier(Predictor):
     """A ``predict_proba`` over `labels`, from their likelihood after ``template.format(text=...)``.
 
     Only the text is explained and perturbed, never the template. A causal model reads the part of the template
-    before the text once a batch, so long instructions and examples cost little there.
+    before the text once a batch, so long instructions and examples cost little there. A prompt after which the labels
+    together have under 1% of the probability is refused, with what the model would say instead.
 
     Parameters
     ----------
@@ -31,7 +37,8 @@ class PromptClassifier(Predictor):
         A list of messages, such as ``[{"role": "user", "content": "Is this rude? {text}"}]``, goes through the
         tokenizer's chat template. A last message of the assistant's is the beginning of its answer.
     labels : sequence of str
-        The possible answers, each of any number of tokens. A space is put before them where one belongs.
+        The possible answers, each of any number of tokens. A space is put before them where one belongs. A number,
+        or a label that begins another, counts only where it ends, so "1" takes nothing from "10".
     batch_size : int, optional
         The most prompts in one forward pass.
 
@@ -54,6 +61,8 @@ class PromptClassifier(Predictor):
     >>> explanation.label_name, explanation.features[explanation.values.argmax()]
     ('negative', 'dull')
     """
+
+    function: Network
 
     def __init__(
         self,
@@ -79,8 +88,15 @@ class PromptClassifier(Predictor):
         from xstab.models.networks.recognise import as_prompted_network
 
         network, description = as_prompted_network(model, tokenizer, template, names, batch_size)
+        self._labels = network.reader.labels  # type: ignore[attr-defined]
         origin = Origin(model, description, is_costly=True, class_names=names)
         super().__init__(network, batch_size=WIDE_BATCH, task=task_named("classification"), origin=origin)
+
+    def verify(self, inputs: Batch, *, thorough: bool = False) -> None:
+        """Also refuse the first of `inputs` if the model would give none of the labels for it."""
+        super().verify(inputs, thorough=thorough)
+        with self.function.attached(), self._labels.judged_afresh():
+            self(take(inputs, np.arange(1)))
 
 
 def _checked_labels(labels: Sequence[str]) -> list[str]:

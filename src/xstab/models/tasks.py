@@ -164,6 +164,18 @@ class Anomaly(Task):
 
 
 @dataclass(frozen=True)
+class Generation(Task):
+    """How likely a generated answer is, as its log-odds."""
+
+    name = "generation"
+    output_noun = "log-odds"
+    decision_noun = "answer"
+
+    def title(self, column: int, name: Label = None) -> str:
+        return "the answer"
+
+
+@dataclass(frozen=True)
 class Clustering(Task):
     """The distance to each cluster's centre. That to the nearest is explained by default."""
 
@@ -336,7 +348,17 @@ def _given(probabilities: np.ndarray) -> np.ndarray:
 
 _BUILT_IN: dict[str, Task] = {
     task.name: task
-    for task in (Classification(), Regression(), MultiLabel(), Score(), Ranking(), Survival(), Anomaly(), Clustering())
+    for task in (
+        Classification(),
+        Regression(),
+        MultiLabel(),
+        Score(),
+        Ranking(),
+        Survival(),
+        Anomaly(),
+        Clustering(),
+        Generation(),
+    )
 }
 
 

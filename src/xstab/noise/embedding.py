@@ -14,16 +14,17 @@ from xstab._utils.checks import one_of, real_number
 from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.tables import SIDES
 from xstab._utils.types import Input, Model
+from xstab.features.input_noise import InputNoise
 from xstab.game import Answers, Game, Shortcut
 from xstab.models import Predictor, as_predictor
 from xstab.models.batches import Batch, as_batch, take
 from xstab.models.outputs import as_outputs
+from xstab.models.predictor import Wrapper
 from xstab.noise.output import DRAWS
 
 if TYPE_CHECKING:
     from xstab.models.networks.modules import EmbeddingChoice
     from xstab.models.networks.network import Network
-    from xstab.models.networks.noisy import NoisyNetwork
 
 # The verdict's level: a standard deviation of 10% of the embeddings' spread.
 _DEFAULT_SHARE = 0.1
@@ -43,7 +44,7 @@ def _network_of(predictor: Predictor) -> Network:
     return predictor.function  # type: ignore[return-value]
 
 
-class EmbeddingNoiseWrapper(Predictor):
+class EmbeddingNoiseWrapper(Wrapper):
     """A ``predict_proba`` that adds Gaussian noise to a torch model's word embeddings.
 
     Padding, special tokens and a prompt's template get no noise. The model is unchanged outside the wrapper's calls.
@@ -86,8 +87,6 @@ class EmbeddingNoiseWrapper(Predictor):
     True
     """
 
-    function: NoisyNetwork
-
     def __init__(
         self,
         model: Model,
@@ -109,14 +108,16 @@ class EmbeddingNoiseWrapper(Predictor):
         network = _network_of(self.clean)
         from xstab.models.networks.noisy import NoisyNetwork
 
-        super().__init__(
-            NoisyNetwork(network, embedding, variance, relative, draw, as_seed(rng), fixed),
+        self._network = NoisyNetwork(network, embedding, variance, relative, draw, as_seed(rng), fixed)
+        noisy = Predictor(
+            self._network,
             batch_size=self.clean.batch_size,
             class_names=self.clean.class_names,
-            task=self.clean.task,
+            task=self.clean.declared_task,
             origin=replace(self.clean.origin, description=f"{self.clean.description} with embedding noise"),
             counts_for=[self.clean],
         )
+        super().__init__(noisy)
 
 
 def _tokenizer_and_variance(positional: Sequence[object], tokenizer: object, variance: object) -> tuple[object, object]:
@@ -132,7 +133,7 @@ def _tokenizer_and_variance(positional: Sequence[object], tokenizer: object, var
 
 
 @dataclass(frozen=True)
-class EmbeddingNoise:
+class EmbeddingNoise(InputNoise):
     """Input noise for torch text models. The level is the `variance` of an `EmbeddingNoiseWrapper`.
 
     An audit takes its verdict at a standard deviation of 10% of the embeddings' spread.
@@ -161,7 +162,6 @@ class EmbeddingNoise:
     fixed: str | None = None
     level_range: ClassVar[tuple[float, float]] = (1e-7, 1e3)
     level_power: ClassVar[int] = 2
-    is_smooth: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)
@@ -198,7 +198,7 @@ class EmbeddingNoise:
 
     def predict_each(self, model: Predictor, texts: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
         """Each text's outputs under a separate draw, batched across texts."""
-        noisy = self._wrap(model, level, 0).function
+        noisy = self._wrap(model, level, 0)._network
         batch = as_batch(texts)
         size = model.batch_size or len(batch)
         answers = [
@@ -211,8 +211,8 @@ class EmbeddingNoise:
     def games(self, game: Game, levels: Sequence[float], seed: int) -> list[Game]:
         """The game under one draw of the noise, at each level. Where they can, the levels share forward passes."""
         wrappers = [self._wrap(game.predictor, level, np.random.default_rng(seed)) for level in levels]
-        games = [Game(wrapper, game.features, game.label) for wrapper in wrappers]
-        if len(games) < 2 or not wrappers[0].function.network.keeps_row_order:
+        games = [Game(wrapper.predictor, game.features, game.label) for wrapper in wrappers]
+        if len(games) < 2 or not wrappers[0]._network.network.keeps_row_order:
             return games
         together = Game(_side_by_side(wrappers), game.features, game.label)
         return [
@@ -237,15 +237,17 @@ def _side_by_side(wrappers: Sequence[EmbeddingNoiseWrapper]) -> Predictor:
 
     One wrapper's texts of one length seldom fill a batch, and a pass has a fixed cost.
     """
-    first = wrappers[0]
+    network, first = wrappers[0]._network, wrappers[0].predictor
 
     def ask_all(batch: Batch) -> np.ndarray:
-        variances = np.repeat([wrapper.function.variance for wrapper in wrappers], len(batch))
-        answers = first.function(take(batch, np.tile(np.arange(len(batch)), len(wrappers))), variances=variances)
+        variances = np.repeat([wrapper._network.variance for wrapper in wrappers], len(batch))
+        answers = network(take(batch, np.tile(np.arange(len(batch)), len(wrappers))), variances=variances)
         return np.hstack([as_outputs(part, batch, first.task) for part in np.split(answers, len(wrappers))])
 
     batch_size = first.batch_size and max(1, first.batch_size // len(wrappers))
-    return Predictor(ask_all, batch_size=batch_size, task=first.task, counts_for=wrappers)
+    return Predictor(
+        ask_all, batch_size=batch_size, task=first.task, counts_for=[wrapper.predictor for wrapper in wrappers]
+    )
 
 
 def _part(index: int, count: int, answers: Answers) -> np.ndarray:

@@ -37,6 +37,25 @@ def core(module: torch.nn.Module) -> torch.nn.Module:
     return core(module.get_base_model()) if is_from(module, "peft") and hasattr(module, "get_base_model") else module
 
 
+def language_model(module: torch.nn.Module) -> torch.nn.Module:
+    """The `core` of a module that must generate text."""
+    model = core(module)
+    if not is_from(model, "transformers") or not model.can_generate():
+        raise TypeError(
+            f"{type(model).__name__} does not generate text. Load the model with AutoModelForCausalLM or "
+            "AutoModelForSeq2SeqLM. A classifier goes to xstab.as_predictor(model, tokenizer)."
+        )
+    return model
+
+
+def decoder_start(module: torch.nn.Module) -> int:
+    """The token that an encoder-decoder's answer begins after."""
+    start = getattr(core(module).config, "decoder_start_token_id", None)
+    if start is None:
+        raise ValueError("The model's config has no decoder_start_token_id, so no answer can begin. Set it.")
+    return start
+
+
 def describe(module: torch.nn.Module) -> str:
     """The class, and the name that it was loaded by. Of a folder only the last part, since reports travel."""
     model = core(module)

@@ -17,6 +17,7 @@ from xstab.models.batches import Batch
 from xstab.models.networks.modules import core, placement
 from xstab.models.networks.session import Inputs, Session, refusing_copies, session_of
 from xstab.models.querying import in_batches
+from xstab.models.templates import Text, special_tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -60,6 +61,13 @@ class Reader(Protocol):
     def groups(self, batch: Batch) -> list[Group]:
         """Every row of the batch, in exactly one group."""
 
+    def spans_read(self, text: Text) -> np.ndarray | None:
+        """For a text beyond the window: each (start, end) that is read, as `Tokens` has them. Otherwise None."""
+        return None
+
+    def check(self, batch: Batch) -> None:
+        """Raise if the scores of the batch, which was just read, would mislead."""
+
     def inputs(self, session: Session, batch: Batch) -> Inputs:
         """The module's arguments for rows or images, which gradients are taken against."""
         raise TypeError("This model takes texts, but it was sent something else. Pass strings, as in df['text'].")
@@ -71,6 +79,10 @@ def rows_by(keys: Sequence[Hashable]) -> list[np.ndarray]:
     for row, key in enumerate(keys):
         rows[key].append(row)
     return [np.array(members) for members in rows.values()]
+
+
+def tokens_per_pass(device: torch.device) -> int:
+    return _CPU_TOKENS if device.type == "cpu" else _ACCELERATOR_TOKENS
 
 
 class AmbiguousRows(Exception):
@@ -94,7 +106,7 @@ class Network:
         self.reader = reader
         self.activation = activation
         self.batch_size = batch_size
-        self.max_tokens = _CPU_TOKENS if placement(module)[0].type == "cpu" else _ACCELERATOR_TOKENS
+        self.max_tokens = tokens_per_pass(placement(module)[0])
         self.is_copy = False
 
     def __getstate__(self) -> dict[str, object]:
@@ -123,11 +135,7 @@ class Network:
     def special_tokens(self) -> tuple[str, ...]:
         """Pieces of text that the tokenizer reads as markers, such as "[SEP]". They are never features."""
         tokenizer = self.reader.tokenizer
-        if tokenizer is None:
-            return ()
-        # A chat model's markers are special without having a role such as "the end of a text".
-        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        return tuple(dict.fromkeys([*tokenizer.all_special_tokens, *added]))
+        return () if tokenizer is None else special_tokens(tokenizer)
 
     @contextmanager
     def attached(self, *, is_noisy: bool = False) -> Iterator[Session]:
@@ -152,6 +160,7 @@ class Network:
         # Kept only now, so that one input too large for any batch does not slow down all later ones.
         self.max_tokens = max_tokens
         self.check_declared(session)
+        self.reader.check(batch)
         order = np.argsort(np.concatenate([group.rows for group in groups]))
         raw = torch.cat(parts)
         return self.last_layer(raw.shape[1])(raw).numpy()[order]

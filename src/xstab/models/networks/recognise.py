@@ -12,13 +12,13 @@ from xstab._utils.checks import is_from
 from xstab._utils.types import Label
 from xstab.models.batches import Batch
 from xstab.models.networks.labels import CausalReader, EncoderDecoderReader
-from xstab.models.networks.modules import core, describe
+from xstab.models.networks.modules import core, describe, language_model
 from xstab.models.networks.network import Activation, Network, Reader
-from xstab.models.networks.prompts import Template, TemplateLike
 from xstab.models.networks.session import session_of
 from xstab.models.networks.tensors import ImageReader, PlainReader, as_rgb
 from xstab.models.networks.texts import TextReader, ZeroShotReader
 from xstab.models.outputs import has_labels, place_by_label
+from xstab.models.templates import TemplateLike, TextTemplate
 
 if TYPE_CHECKING:
     from transformers import Pipeline, PretrainedConfig, PreTrainedTokenizerBase
@@ -27,7 +27,15 @@ if TYPE_CHECKING:
 
 _PROMPT_ADVICE = (
     "generates text, so it has no classes of its built_in. Give it a prompt and labels: "
-    'xstab.models.PromptClassifier(model, tokenizer, "Review: {text}\\nSentiment:", ["negative", "positive"]).'
+    'xstab.models.PromptClassifier(model, tokenizer, "Review: {text}\\nSentiment:", ["negative", "positive"]). '
+    "To explain its answers from passages, pass xstab.models.TextGenerator(model, tokenizer)."
+)
+_SIMILARITY_ADVICE = (
+    "gives vectors, which are no prediction. Explain a text's similarity to a query: xstab.as_predictor(lambda texts: "
+    'model.similarity(model.encode(texts), model.encode([query])), task="regression").'
+)
+_CROSS_ENCODER_ADVICE = (
+    'wraps a transformers model. Pass xstab.as_predictor(model.model, model.tokenizer, task="regression").'
 )
 
 
@@ -49,6 +57,9 @@ class _Head(NamedTuple):
 
 def as_network(request: Request) -> Recognised:
     """The function that runs a pipeline, a transformers model or a plain module."""
+    if is_from(request.model, "sentence_transformers") and request.tokenizer is None:
+        advice = _SIMILARITY_ADVICE if hasattr(request.model, "similarity") else _CROSS_ENCODER_ADVICE
+        raise TypeError(f"A {type(request.model).__name__} {advice}")
     if isinstance(request.model, torch.nn.Module):
         return _from_module(request, request.model, request.tokenizer, {}, None)
     return _from_pipeline(request, request.model)
@@ -62,14 +73,8 @@ def as_prompted_network(
     batch_size: int | None,
 ) -> tuple[Network, str]:
     """The function that runs a language model as a classifier, and its description."""
-    model = core(module)
-    if not is_from(model, "transformers") or not model.can_generate():
-        raise TypeError(
-            f"{type(model).__name__} does not generate text. Load the model with AutoModelForCausalLM or "
-            "AutoModelForSeq2SeqLM. A classifier goes to xstab.as_predictor(model, tokenizer)."
-        )
-    kind = EncoderDecoderReader if model.config.is_encoder_decoder else CausalReader
-    reader = kind(module, tokenizer, Template(template, tokenizer), labels)
+    kind = EncoderDecoderReader if language_model(module).config.is_encoder_decoder else CausalReader
+    reader = kind(module, tokenizer, TextTemplate(template, tokenizer), labels)
     return Network(module, reader, "logits", batch_size), f"{describe(module)}, prompted"
 
 
@@ -111,7 +116,7 @@ def _from_module(
     model = core(module)
     if is_from(model, "transformers") and model.can_generate():
         raise TypeError(f"{type(model).__name__} {_PROMPT_ADVICE}")
-    reader = _reader(module, preparer, options)
+    reader = _reader(module, preparer, options, is_pipeline=module is not request.model)
     if not is_from(model, "transformers"):
         head = _plain_head(request)
     elif preparer is None:
@@ -125,14 +130,14 @@ def _from_module(
     return Recognised(network, describe(module), head.class_names, head.task)
 
 
-def _reader(module: torch.nn.Module, preparer: object, options: dict[str, object]) -> Reader:
+def _reader(module: torch.nn.Module, preparer: object, options: dict[str, object], *, is_pipeline: bool) -> Reader:
     if preparer is not None and not callable(preparer):
         raise TypeError(f"tokenizer must be a loaded tokenizer, or a function that encodes texts; got {preparer!r}.")
     if not is_from(preparer, "transformers"):
         return PlainReader(preparer)
     if hasattr(preparer, "all_special_tokens"):
         return TextReader(module, preparer, options)
-    return ImageReader(preparer)
+    return ImageReader(preparer, turns_upright=is_pipeline)
 
 
 def _plain_head(request: Request) -> _Head:

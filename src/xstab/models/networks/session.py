@@ -144,7 +144,8 @@ def _as_scores(output: object, n_rows: int, module: torch.nn.Module) -> torch.Te
         if "logits" not in output:
             raise TypeError(
                 f"{type(module).__name__} returns no logits. "
-                "Load it with a classification head, as AutoModelForSequenceClassification does."
+                "Load it with a classification head, as AutoModelForSequenceClassification does. For a model of "
+                'embeddings, explain a function that gives each text\'s similarity to a query, with task="regression".'
             )
         output = output["logits"]
     elif isinstance(output, tuple):

@@ -31,7 +31,9 @@ _UNIT_PEAK = 2.0
 class ImageReader(Reader):
     reads_text = False
 
-    def __init__(self, processor: BaseImageProcessor) -> None:
+    def __init__(self, processor: BaseImageProcessor, *, turns_upright: bool) -> None:
+        """A pipeline turns a photo as its EXIF tag says. A bare processor does not."""
+        self.turns_upright = turns_upright
         self.processor = processor
 
     def groups(self, batch: Batch) -> list[Group]:
@@ -40,7 +42,10 @@ class ImageReader(Reader):
     def inputs(self, session: Session, batch: Batch) -> Inputs:
         if isinstance(batch, pd.DataFrame) or not all(map(is_image, batch)):
             raise TypeError("This model takes images. Pass arrays or PIL images; open a file with PIL.Image.open.")
-        return dict(self.processor(images=[as_rgb(image) for image in batch], return_tensors="pt"))
+        images = [as_rgb(image) for image in batch]
+        if self.turns_upright:
+            images = list(map(require("PIL.ImageOps", "image").exif_transpose, images))
+        return dict(self.processor(images=images, return_tensors="pt"))
 
     def _scores_of(self, batch: Batch, session: Session, rows: np.ndarray) -> torch.Tensor:
         return session.scores(self.inputs(session, take(batch, rows)), len(rows))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,14 @@ from xstab.models.batches import Batch
 from xstab.models.networks.modules import core, parameter_names, token_limit
 from xstab.models.networks.network import Group, Reader, rows_by
 from xstab.models.networks.session import Session, Tokens, alone
+from xstab.models.templates import Text
 
 if TYPE_CHECKING:
     from tokenizers import Encoding
     from transformers import BatchEncoding, PreTrainedTokenizerBase, ZeroShotClassificationPipeline
 
-#: One text, or the two sides of a pair.
-Text: TypeAlias = str | tuple[str, str]
-
 _OUR_OPTIONS = ("padding", "pad_to_multiple_of", "truncation", "max_length", "verbose")
+_UNKNOWN_WORDS = "Only a fast tokenizer can tell which words lie beyond, so those may get a score."
 
 
 def as_texts(batch: Batch) -> list[Text] | None:
@@ -75,8 +74,8 @@ class Tokenizer:
         if not self._warned:
             self._warned = True
             warn(
-                f"A text is longer than the model's {self.limit} tokens and was truncated. Deleting words pulls "
-                "unseen ones into the window, so those can get a score. Cut the text to the window first."
+                f"A text is longer than the model's {self.limit} tokens and was truncated. "
+                + ("Words beyond score 0, and each result says which." if self.tokenizer.is_fast else _UNKNOWN_WORDS)
             )
 
     @property
@@ -128,13 +127,17 @@ class TextReader(Reader):
         encoded = self.encode(texts)
         return [Group(rows, encoded.length(rows[0]), encoded.scores) for rows in rows_by(encoded.shapes)]
 
+    def spans_read(self, text: Text) -> np.ndarray | None:
+        return self.encode([text[0] if isinstance(text, tuple) and not text[1] else text]).spans_read()
+
     def encode(self, texts: list[Text], *, second_is_template: bool = False) -> Encoded:
         limit = self._tokenize.limit
         # One token past the limit is enough to see which texts are too long.
         fields, encodings = self._run(texts, limit and limit + 1)
         lengths = np.array([len(ids) for ids in fields["input_ids"]])
         redo = {i: texts[i] for i in np.flatnonzero(lengths > (limit or np.inf)).tolist()}
-        if redo:
+        is_cut = bool(redo)
+        if is_cut:
             self._tokenize.warn_of_truncation()
         redo |= dict.fromkeys(np.flatnonzero(lengths == 0).tolist(), self._tokenize.placeholder)
         if redo:
@@ -143,7 +146,7 @@ class TextReader(Reader):
                 encodings[i] = new_encodings[place]
                 for name, column in fields.items():
                     column[i] = new_fields[name][place]
-        return Encoded(self, texts, fields, encodings, second_is_template)
+        return Encoded(self, texts, fields, encodings, second_is_template, is_cut)
 
     def _run(self, texts: list[Text], limit: int | None) -> tuple[dict[str, list[list[int]]], list[Encoding]]:
         encoded = self._tokenize(texts, truncation=bool(limit) and self._truncation, max_length=limit, **self.options)
@@ -161,7 +164,9 @@ class Encoded:
         fields: dict[str, list[list[int]]],
         encodings: list[Encoding],
         second_is_template: bool,
+        is_cut: bool,
     ) -> None:
+        self.is_cut = is_cut
         self._texts = texts
         self._fields = fields
         self._encodings = encodings
@@ -181,6 +186,10 @@ class Encoded:
         boundaries = np.array([len(first_side(self._texts[row])) for row in chosen])
         tokens = Tokens(inputs["input_ids"].numpy(), spans, boundaries, self._second_is_template)
         return session.scores(inputs | self._constants, len(rows), tokens)
+
+    def spans_read(self) -> np.ndarray | None:
+        """Of the first text's tokens, if the text was cut and the tokenizer can tell."""
+        return self._spans([0])[0] if self.is_cut and self._encodings[0] is not None else None
 
     def _spans(self, rows: list[int]) -> np.ndarray:
         return np.stack([self._spans_of(self._texts[row], self._encodings[row]) for row in rows])
@@ -237,3 +246,11 @@ class ZeroShotReader(Reader):
 
         shapes = list(zip(*(encoded.shapes for encoded in by_label), strict=True))
         return [Group(rows, by_label[0].length(rows[0]), scores) for rows in rows_by(shapes)]
+
+    def spans_read(self, text: Text) -> np.ndarray | None:
+        """The shortest hypothesis leaves the most room."""
+        if not isinstance(text, str):
+            return None
+        by_label = [self._pairs.encode([(text, one)], second_is_template=True) for one in self._hypotheses]
+        spans = [encoded.spans_read() for encoded in by_label]
+        return None if any(one is None for one in spans) else np.vstack(spans)  # type: ignore[arg-type]

@@ -1,0 +1,161 @@
+"""`TextGenerator` on a server, and audits of planted models whose stability is known."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+from scipy import special
+
+openai = pytest.importorskip("openai")
+
+from completions_server import END, UNLIKELY, serving  # noqa: E402
+
+import xstab  # noqa: E402
+from xstab.models import TextGenerator  # noqa: E402
+
+FACTS = ["Tom lives in Rome.", "Ida lives in Oslo.", "Eva lives in Lima."]
+X = {"question": "Where does Ida live?", "passages": FACTS}
+QUESTIONS = [X | {"question": f"Where does {name} live?"} for name in ("Tom", "Ida", "Eva")]
+SURE = 0.9999
+
+
+def planted(choose, chance=SURE):
+    """Answers with the town that `choose` picks from the question and the (person, town) of each passage."""
+
+    def model(text):
+        if not text.endswith("Answer:"):
+            return {END: 1.0}
+        town = choose(text.partition("Question:")[2], re.findall(r"(\w+) lives in (\w+)", text))
+        return {town: chance, "unknown": 1 - chance} if town else {"unknown": 1.0}
+
+    return model
+
+
+def right_passage(question, facts):
+    return next((town for person, town in facts if person in question), None)
+
+
+def first_passage(question, facts):
+    return facts[0][1] if facts else None
+
+
+READER = planted(right_passage)
+GAIN = special.logit(SURE) - special.logit(UNLIKELY)
+
+
+def test_the_scores_are_those_of_the_servers_probabilities():
+    with serving(READER) as (server, client):
+        explanation = xstab.explain(TextGenerator("reader", client=client), X)
+    assert explanation.answer == "Oslo"
+    np.testing.assert_allclose(explanation.values, [0, GAIN, 0], atol=1e-9)
+    assert {request["model"] for request in server.answered} == {"reader"}
+
+
+def test_a_served_model_agrees_with_the_same_model_run_locally():
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    from tiny_transformers import VOCABULARY, tiny_language_model, tiny_tokenizer
+
+    model, tokenizer = tiny_language_model("llama").eval(), tiny_tokenizer("llama")
+
+    def next_words(text):
+        with torch.no_grad():
+            chances = model(tokenizer(text, return_tensors="pt").input_ids).logits[0, -1].softmax(-1)
+        return dict(zip(VOCABULARY, chances.tolist(), strict=True))
+
+    x = {"question": "is", "passages": ["a good film", "dull"], "answer": "not very good"}
+    options = {"template": "{passages} but {question}", "max_new_tokens": 1}
+    with serving(next_words) as (_, client):
+        served = xstab.explain(TextGenerator("tiny", client=client, **options), x)
+    np.testing.assert_allclose(served.values, xstab.explain(TextGenerator(model, tokenizer, **options), x).values, 1e-3)
+
+
+def test_requests_run_concurrently_within_the_cap():
+    with serving(READER) as (server, client):
+        generator = TextGenerator("reader", client=client, max_concurrency=3)
+        server.delay = 0.05
+        generator([X | {"question": f"Ida, {number}?", "answer": "Oslo"} for number in range(9)])
+    assert 1 < server.most_busy <= 3
+
+
+def test_rate_limits_and_timeouts_are_waited_out():
+    with serving(READER) as (server, client):
+        server.faults.extend([429, None, "slow", None, None, None, None, None, 429, 429, 429, 429, 503])
+        explanation = xstab.explain(TextGenerator("reader", client=client.with_options(timeout=1)), X)
+    np.testing.assert_allclose(explanation.values, [0, GAIN, 0], atol=1e-9)
+    assert not server.faults
+
+
+def test_a_failure_loses_no_finished_work():
+    with serving(READER) as (server, client):
+        generator = TextGenerator("reader", client=client.with_options(max_retries=0))
+        server.faults.extend([None] * 9)
+        server.lasting_fault = 500
+        with pytest.raises(openai.InternalServerError):
+            xstab.explain(generator, X)
+        server.lasting_fault = None
+        np.testing.assert_allclose(xstab.explain(generator, X).values, [0, GAIN, 0], atol=1e-9)
+    prompts = [(request["prompt"], "echo" in request) for request in server.answered]
+    assert len(prompts) == len(set(prompts))
+
+
+def each(edit):
+    return lambda logprobs: {name: edit(column) for name, column in logprobs.items()}
+
+
+def unscored(logprobs):
+    return logprobs | {"token_logprobs": [None] * len(logprobs["tokens"])}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda logprobs: None, "returns no log-probabilities"),
+        (each(lambda column: column[-1:]), "ignores echo"),
+        (each(lambda column: column[:-2]), "leave out some"),
+        (each(lambda column: column[5:]), "beyond its window"),
+        (unscored, "no log-probability for some of the answer's tokens"),
+    ],
+)
+def test_a_server_that_cannot_score_is_refused(fault, cause):
+    with serving(lambda text: {"Oslo": 0.9, END: 0.1}) as (server, client):
+        server.lasting_fault = fault
+        with pytest.raises(ValueError, match=f"The server cannot score this answer: .*{cause}"):
+            xstab.explain(TextGenerator("reader", client=client, max_new_tokens=1), X)
+
+
+def test_log_probabilities_that_are_one_place_off_are_refused():
+    with serving(READER) as (server, client):
+        # As llama-cpp-python gives them for a prompt without a start token.
+        server.lasting_fault = lambda logprobs: (
+            logprobs | {name: [*logprobs[name][1:], logprobs[name][-1]] for name in ("token_logprobs", "top_logprobs")}
+        )
+        server.model = lambda text: {"Oslo": 0.9, END: 0.1} if text.endswith((":", "the")) else {END: 1.0}
+        with pytest.raises(ValueError, match="belong to other tokens"):
+            xstab.explain(TextGenerator("reader", client=client), X)
+
+
+def test_one_short_reply_among_good_ones_is_asked_again():
+    with serving(READER) as (server, client):
+        server.faults.extend([None] * 8 + [each(lambda column: column[:-1])])
+        explanation = xstab.explain(TextGenerator("reader", client=client), X)
+    np.testing.assert_allclose(explanation.values, [0, GAIN, 0], atol=1e-9)
+
+
+def test_a_client_cannot_be_asynchronous_or_travel():
+    with serving(READER) as (_, client):
+        with pytest.raises(TypeError, match="max_concurrency"):
+            pickle.dumps(TextGenerator("reader", client=client))
+        with pytest.raises(TypeError, match="client must be"):
+            TextGenerator("reader", client=openai.AsyncOpenAI(base_url=client.base_url, api_key="unused"))
+
+
+def test_duplicates_are_named_and_the_view_escapes_text():
+    x = X | {"passages": ["<b>Tom</b> pays $5.", FACTS[1], "ida  lives in oslo"]}
+    with serving(READER) as (_, client):
+        explanation = xstab.explain(TextGenerator("reader", client=client), x)
+    assert "Passages 1 and 2 are duplicates" in repr(explanation)
+    page = explanation._repr_html_()
+    assert all(part in page for part in ("&lt;b&gt;Tom", ">Oslo<", X["question"], "Duplicates text of passage 1"))
+    assert "<b>" not in page
