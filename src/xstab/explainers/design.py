@@ -102,6 +102,11 @@ class Sampler(Budgeted, Native):
         """The least `n_samples`."""
         raise NotImplementedError
 
+    @staticmethod
+    def maximum(n_features: int) -> int:
+        """The most `n_samples`."""
+        return largest_budget(n_features)
+
     def validate(self, n_features: int) -> None:
         check_budget(self, n_features, min(self.budget(n_features), 2**n_features), self.minimum(n_features))
 
@@ -115,6 +120,10 @@ class Sampler(Budgeted, Native):
         """The same explainer with another `n_samples`."""
         return replace(self, n_samples=n_samples)
 
+    def capped(self, n_samples: int) -> Self:
+        """The same explainer with its default budget lowered to at most `n_samples`."""
+        return self.with_budget(n_samples)
+
     def refined(self, game: Game, n_samples: int, rng: np.random.Generator) -> Design:
         return self.with_budget(n_samples).design_for(game, rng)
 
@@ -122,17 +131,18 @@ class Sampler(Budgeted, Native):
         return ExactDesign(game.n_features)
 
 
-def check_budget(explainer: object, n_features: int, budget: int, minimum: int) -> None:
+def check_budget(explainer: object, n_features: int, budget: int, minimum: int, maximum: int | None = None) -> None:
     """Refuse a budget that cannot determine the scores, or whose masks would not fit in memory."""
     name = type(explainer).__name__
+    maximum = maximum or largest_budget(n_features)
     if budget < minimum:
         raise ValueError(
             f"{name} needs n_samples of at least {minimum} for {n_features} features; got {budget}. "
             "Raise n_samples, or leave it None."
         )
-    if budget > largest_budget(n_features):
+    if budget > maximum:
         raise ValueError(
-            f"{name} takes at most {largest_budget(n_features):,} masks for {n_features} features; "
+            f"{name} takes at most {maximum:,} masks for {n_features} features; "
             f"got {budget:,}. Lower n_samples."
         )
 

@@ -97,6 +97,8 @@ class Design(Protocol):
     masks: np.ndarray
     #: The one background row that each mask is asked against, or None for the average over all.
     rows: np.ndarray | None = None
+    #: The masks' values in the game that the design was made for, if making it took asking for them.
+    clean_values: np.ndarray | None = None
 
     def solve(self, values: np.ndarray) -> Estimate: ...
 
