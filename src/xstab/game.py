@@ -101,23 +101,27 @@ class Game:
 
     def _distinct(self, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The masks to ask, and each given mask's place among them."""
-        if self.predictor.is_random:
-            return masks, np.arange(len(masks))
-        # The cache would catch a repeated mask too, but only after its inputs are built.
-        _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
-        return masks[first], places
+        return (masks, np.arange(len(masks))) if self.predictor.is_random else distinct_masks(masks)
 
-    def _ask(self, masks: np.ndarray, rows: np.ndarray | None) -> Iterator[Answers]:
+    def batches(self, masks: np.ndarray, rows: np.ndarray | None = None) -> Iterator[Batch]:
+        """The model's inputs, a few masks at a time."""
         self.require_background()
         each = self.averaged.rows_per_mask if rows is None else 1
-        step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // self.features.cells_per_input) // each)
+        step = max(1, rows_at_once(self.features) // each)
         for start in range(0, len(masks), step):
             chunk = slice(start, start + step)
             if rows is None:
-                batch = self.averaged.build(masks[chunk])
+                yield self.averaged.build(masks[chunk])
             else:
-                batch = self.features.build_against(masks[chunk], rows[chunk])
-            yield Answers(batch, self.predictor(batch))
+                yield self.features.build_against(masks[chunk], rows[chunk])
+
+    def _ask(self, masks: np.ndarray, rows: np.ndarray | None) -> Iterator[Answers]:
+        return (Answers(batch, self.predictor(batch)) for batch in self.batches(masks, rows))
+
+
+def rows_at_once(features: Features) -> int:
+    """How many model inputs are built together."""
+    return min(_CHUNK_ROWS, _CHUNK_CELLS // features.cells_per_input)
 
 
 def play(games: Sequence[Game], masks: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
@@ -155,6 +159,12 @@ def _averaged_rows(n_rows: int) -> np.ndarray:
 def queries_per_mask(features: Features) -> int:
     """What one mask costs when it is averaged over the background."""
     return min(max(features.rows_per_mask, 1), MAX_AVERAGED_ROWS)
+
+
+def distinct_masks(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each mask once, and each given mask's place among those. The cache would see a repeat only once it is built."""
+    _, first, places = np.unique(mask_keys(masks), return_index=True, return_inverse=True)
+    return masks[first], places
 
 
 def mask_keys(masks: np.ndarray) -> np.ndarray:

@@ -104,9 +104,9 @@ def test_k_above_the_length_certifies_everything():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"max_queries": 10}, ValueError, "max_queries must be at least 49"),
+        ({"max_queries": 10}, ValueError, "max_queries must be at least 50"),
         ({"confidence": 95}, ValueError, r"confidence must be a number in \(0, 1\)"),
-        ({"explainer": xstab.LimeAdapter()}, TypeError, "Use xstab's own"),
+        ({"explainer": xstab.LimeAdapter()}, TypeError, "Leave the explainer out"),
         ({"k": 0}, ValueError, "k must be a whole number"),
     ],
 )

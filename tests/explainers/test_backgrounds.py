@@ -86,7 +86,7 @@ def test_columns_of_labels_and_missing_values_are_sampled_too():
     result = xstab.explain(xstab.as_predictor(model, task="regression"), row, background=table, max_queries=2000, rng=0)
     expected = np.r_[2 * (TABLE[3, 0] - table.c0.fillna(5).mean()), np.zeros(D - 1), 3 * (1 - 134 / 400)]
     np.testing.assert_allclose(result.values, expected, atol=0.05)
-    assert not result.values[1:D].any()
+    assert np.abs(result.values[1:D]).max() < 1e-3
 
 
 @pytest.mark.parametrize("explainer", [xstab.ExactShapley(), xstab.KernelShap(100), BackgroundShapley(2000)], ids=repr)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,14 +14,16 @@ from xstab._utils.checks import one_of, real_number, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.display import html
-from xstab.explainers import Explanation
+from xstab.explainers.background import MAX_SCANNED_ROWS, EveryMaskDesign
+from xstab.explainers.cached_game import CachedGame, OverBudget
 from xstab.explainers.choice import ExplainerLike, as_explainer
 from xstab.explainers.design import fewest_masks_for_errors, largest_budget, solve
-from xstab.explainers.explain import Case
-from xstab.explainers.ledger import Ledger, OverBudget
+from xstab.explainers.explain import Case, as_given
+from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign, Refinable
+from xstab.explainers.whole_tables import ExplainsTables
 from xstab.features import Cutter, Features, Splitter
-from xstab.game import mask_keys
+from xstab.game import MAX_AVERAGED_ROWS, Game, mask_keys, queries_per_mask
 from xstab.metrics.measures import RANKINGS
 
 _MOST_LISTED = 20
@@ -47,6 +50,8 @@ class Certificate:
         claims do not allow for it. It is 0 if every mask was asked.
     n_background : int
         The rows of the background for which the claims hold, or 0 if there is none.
+    advice : str
+        What would settle the undecided features, or why nothing can.
 
     Examples
     --------
@@ -64,6 +69,7 @@ class Certificate:
     confidence: float
     blind_spot: float = 0.0
     n_background: int = 0
+    advice: str = ""
 
     @property
     def converged(self) -> bool:
@@ -79,8 +85,7 @@ class Certificate:
         return "\n".join(self._lines())
 
     def _repr_html_(self) -> str:
-        verdict = html.view(f'<div class="verdict">{html.paragraphs(self._lines())}</div>')
-        return verdict + self.explanation._repr_html_()
+        return html.view(html.paragraphs(self._lines(), "verdict")) + self.explanation._repr_html_()
 
     def _lines(self) -> list[str]:
         lines = [
@@ -89,9 +94,9 @@ class Certificate:
             f"Certain: {self._listed(self.certain)}",
         ]
         if self.undecided:
-            is_sampled = self.explanation.stderr.any()
-            advice = "Raise max_queries to separate them, unless they tie." if is_sampled else "They tie."
-            lines.append(f"Undecided: {self._listed(self.undecided)}. {advice}")
+            lines.append(f"Undecided: {self._listed(self.undecided)}. {self.advice}")
+        if self.explanation.scale:
+            lines.append(f"The ranking is by the scores of {self.explanation.explainer}, in {self.explanation.scale}.")
         if self.blind_spot:
             lines.append(
                 f"A rule of the model that fires on fewer than 1 mask in {round(1 / self.blind_spot):,} could have "
@@ -114,7 +119,7 @@ class Certificate:
         size = np.linalg.norm(self.explanation.values)
         if errors is None or np.isnan(errors).any() or not size:
             return scope
-        return f"{scope} Its own sampling error is {np.linalg.norm(errors) / size:.0%} of the scores."
+        return f"{scope} Its sampling error is {np.linalg.norm(errors) / size:.0%} of the scores."
 
 
 # Gaps below this share of the largest score are a float32 model's rounding, not an order.
@@ -132,7 +137,11 @@ class Claims(NamedTuple):
 
     @property
     def are_complete(self) -> bool:
-        return bool((self.inside | self.outside).all())
+        return not self.undecided.any()
+
+    @property
+    def undecided(self) -> np.ndarray:
+        return ~(self.inside | self.outside)
 
 
 def claims_of(estimate: Estimate, k: int, by: str, risk: float) -> Claims:
@@ -148,11 +157,11 @@ def claims_of(estimate: Estimate, k: int, by: str, risk: float) -> Claims:
     signs = (1, -1) if by == "magnitude" else (1,)
     n_tests = max(k * (d - k), 1) * len(signs)
     reach = -special.stdtrit(min(estimate.dof, 1e9), risk / n_tests)
-    own = np.sign(values)[:, None] if by == "magnitude" else 1
+    positive = np.sign(values)[:, None] if by == "magnitude" else 1
     beats = np.ones((d, d), bool)
     for sign in signs:  # |a| > |b| when a, made positive, exceeds both b and -b.
-        error = np.sqrt((variances - 2 * own * sign * covariance).clip(min=0))
-        beats &= own * values[:, None] - sign * values > reach * error + _TIE * np.abs(values).max()
+        error = np.sqrt((variances - 2 * positive * sign * covariance).clip(min=0))
+        beats &= positive * values[:, None] - sign * values > reach * error + _TIE * np.abs(values).max()
     return Claims(inside=beats.sum(axis=1) >= d - k, outside=beats.sum(axis=0) >= k)
 
 
@@ -179,30 +188,25 @@ def blind_spot(masks: np.ndarray, chance: float, rng: np.random.Generator) -> fl
 
 
 _DEFAULT_MASKS = 4000
-_DEFAULT_ROWS = 100  # What each of those masks may cost, for an explainer that samples the background.
+# For an explainer that samples the background: what each of those masks may cost, and the least for a feature.
+_DEFAULT_ROWS = 100
+_DEFAULT_QUERIES_A_FEATURE = 400
 # A smaller round misses so many rules that it could not end the search.
 _FIRST_MASKS = 256
 _FIRST_MASKS_A_FEATURE = 10
-_MIN_WALKS = 20  # With fewer, errors are estimated too poorly to test with.
+_LEAST_QUERIES_A_FEATURE = 40  # With fewer, the errors of a sampled background are known too poorly to test with.
 _MIN_REPLICATES = 8
 _MAX_ATTEMPTS = 8
 _SPARE_SHARE = 0.02  # Of a round, that may stay unspent.
 
 
-def default_cap(explainer: Explainer, features: Features) -> int:
+def _default_cap(explainer: Explainer, features: Features) -> int:
     d = len(features.names)
     n_masks = max(_DEFAULT_MASKS, min(20 * d, largest_budget(d)))
-    if not explainer.averages_background:
-        return int(max(n_masks * min(features.rows_per_mask, _DEFAULT_ROWS), explainer.cost(features)))
-    own = explainer.budget(d) if getattr(explainer, "n_samples", True) else 0
-    return int(np.fmax(n_masks, own)) * max(features.rows_per_mask, 1)
-
-
-def rounds_for(explainer: Explainer, ledger: Ledger, seed: int) -> Refining | Replicating:
-    if isinstance(explainer, Refinable):
-        return Refining(explainer, ledger, seed)
-    assert isinstance(explainer, OffersDesign)
-    return Replicating(explainer, ledger, seed)
+    named = explainer.budget(d) if getattr(explainer, "n_samples", True) else 0
+    if explainer.averages_background:
+        return int(np.fmax(n_masks, named)) * queries_per_mask(features)
+    return int(np.nanmax([n_masks * min(features.rows_per_mask, _DEFAULT_ROWS), _DEFAULT_QUERIES_A_FEATURE * d, named]))
 
 
 class TooFewQueries(Exception):
@@ -221,76 +225,90 @@ def _doubling(first: int, most: int) -> list[int]:
 class Refining:
     """Each round has a larger budget, and reuses the masks of the earlier ones."""
 
-    def __init__(self, explainer: Refinable, ledger: Ledger, seed: int) -> None:
+    def __init__(self, explainer: Refinable, game: CachedGame, seed: int) -> None:
         self._explainer = explainer
-        self._ledger = ledger
+        self._game = game
         self._seed = seed
-        d = ledger.n_features
-        n_rows = ledger.features.rows_per_mask
-        averages_background = explainer.averages_background
-        self._each = n_rows if averages_background else 1
-        self._n_all = 2**d * n_rows // self._each
-        least = min(self._n_all, fewest_masks_for_errors(d) if averages_background else _MIN_WALKS * 2 * d)
-        most = int(min(ledger.max_queries // self._each, self._n_all, largest_budget(d)))
-        if ledger.max_queries < least * self._each:
-            raise TooFewQueries(least * self._each)
-        first_masks = max(_FIRST_MASKS, _FIRST_MASKS_A_FEATURE * d)
-        first = explainer.n_samples or first_masks * (1 if averages_background else min(n_rows, _DEFAULT_ROWS))
-        self.sizes = _doubling(max(least, first), most)
+        d = game.n_features
+        n_rows = game.features.rows_per_mask
+        first = max(_FIRST_MASKS, _FIRST_MASKS_A_FEATURE * d)
+        if explainer.averages_background:
+            self.unit = queries_per_mask(game.features)
+            self._n_all = 2**d
+            least = min(self._n_all, fewest_masks_for_errors(d))
+            first = explainer.n_samples or first
+        else:
+            self.unit = 1
+            self._n_all = 2**d * n_rows
+            least = min(self._n_all, _LEAST_QUERIES_A_FEATURE * d, explainer.maximum(d))
+            first = explainer.n_samples or first * min(n_rows, _DEFAULT_ROWS)
+            if n_rows <= MAX_SCANNED_ROWS:
+                first = max(first, 2 * n_rows + 2 * d)  # So that every round knows the same rare rows.
+        if game.max_queries < least * self.unit:
+            raise TooFewQueries(least * self.unit)
+        #: The largest size that any cap could buy. A size costs `unit` queries.
+        self.largest: float = min(self._n_all, explainer.maximum(d))
+        self.ends_exact = self.largest == self._n_all
+        self.sizes = _doubling(max(least, first), int(min(game.max_queries // self.unit, self.largest)))
 
     def design(self, size: int) -> Design:
         """About the largest design that keeps the distinct masks of all rounds within `size`.
 
         Repeated masks are free, so samplers that repeat get more samples.
         """
-        d = self._ledger.n_features
+        d = self._game.n_features
         if size == self._n_all:
-            return self._explainer.limit(self._ledger)
+            return self._explainer.limit(self._game)
         best = None
         n_samples = size
         for attempt in range(size):
             try:
-                design = self._explainer.refined(self._ledger, n_samples, stream(self._seed))
-                spare = size - self._ledger.queries_with(design.masks, design.rows) // self._each
+                design = self._explainer.refined(self._game, n_samples, stream(self._seed))
             except OverBudget:  # It chose masks by querying, and did not reuse the earlier ones.
                 n_samples = int(0.75 * n_samples)
                 continue
+            if design.clean_values is not None:
+                return design  # Its queries are spent already.
+            spare = size - self._game.queries_with(design.masks, design.rows) // self.unit
             best = design if spare >= 0 else best
             if best is not None and (spare <= max(_SPARE_SHARE * size, 2 * d) or attempt >= _MAX_ATTEMPTS):
                 break
-            n_samples = min(n_samples + spare, largest_budget(d))
+            n_samples = min(n_samples + spare, self._explainer.maximum(d))
         assert best is not None
         return best
 
 
 class Replicating:
-    """For an explainer whose budget is its own affair: each round averages more runs, with new seeds."""
+    """For an explainer whose budget xstab cannot change: each round averages more runs, with new seeds."""
 
-    def __init__(self, explainer: OffersDesign, ledger: Ledger, seed: int) -> None:
+    ends_exact = False
+
+    def __init__(self, explainer: OffersDesign, game: CachedGame, seed: int) -> None:
         self._explainer = explainer
-        self._ledger = ledger
+        self._game = game
         self._seed = seed
         try:
-            self._runs = [explainer.design_for(ledger, stream(seed))]
+            self._runs = [explainer.design_for(game, stream(seed))]
         except OverBudget:
-            raise TooFewQueries(int(ledger.max_queries) + 1) from None
+            raise TooFewQueries(int(game.max_queries) + 1) from None
         first = self._runs[0]
-        cost = len(first.masks) * (ledger.features.rows_per_mask if first.rows is None else 1)
-        if cost > ledger.max_queries:
-            raise TooFewQueries(cost)
-        most = int(ledger.max_queries // cost)
-        self.sizes = [1] if most < _MIN_REPLICATES or self._repeats() else _doubling(_MIN_REPLICATES, most)
+        self.unit = len(first.masks) * (queries_per_mask(game.features) if first.rows is None else 1)
+        if self.unit > game.max_queries:
+            raise TooFewQueries(self.unit)
+        most = int(game.max_queries // self.unit)
+        repeats = most > 1 and self._repeats()
+        self.largest = 1 if repeats else np.inf
+        self.sizes = [1] if most < _MIN_REPLICATES or repeats else _doubling(_MIN_REPLICATES, most)
 
     def design(self, size: int) -> Design:
-        for run in range(len(self._runs), size):
-            self._runs.append(self._explainer.design_for(self._ledger, stream(self._seed, run)))
+        for number in range(len(self._runs), size):
+            self._runs.append(self._explainer.design_for(self._game, stream(self._seed, number)))
         return self._runs[0] if size == 1 else _Mean(self._runs[:size])
 
     def _repeats(self) -> bool:
         """Whether another seed asks the same, so that the spread of runs says nothing."""
-        first = self._runs[0]
         self.design(2)
-        second = self._runs[1]
+        first, second = self._runs
         return np.array_equal(first.masks, second.masks) and np.array_equal(first.rows, second.rows)  # type: ignore[arg-type]
 
 
@@ -342,14 +360,16 @@ def certify(
     model, x : object
         As in `explain`.
     explainer : explainer, optional
-        Any that offers a design, as xstab's own do. Its `n_samples`, if given, is the size of the first round.
+        `TreeShap`, or any that offers a design, as xstab's samplers do. Its `n_samples`, if given, is the size of the
+        first round.
     k : int
         The size of the top.
     confidence : float
         The chance that no claim, in any round, is false.
     max_queries : int, optional
         The most inputs that the model may evaluate. The default pays for 4,000 masks, or 20 a feature if that is
-        more, against each background row; or against 100 rows, where the background is sampled.
+        more, against each background row. Where the background is sampled it pays for 100 rows, and at least 400
+        queries a feature.
     by : {"value", "magnitude"}
         Rank by signed or by absolute score.
     label, background, split, mask, rng, features : optional
@@ -371,64 +391,141 @@ def certify(
     risk = 1 - real_number("confidence", confidence, 0, 1, strict=True)
     whole_number("k", k)
     if explainer is not None:
-        _require_design(explainer)
+        _require_errors(explainer)
     case = Case(model, x, explainer, background, split, mask, features, max_queries, may_exceed=True)
     k = min(k, len(case.features.names))
     with case.playing(label) as game:
         game.require_background()
-        cap = default_cap(case.explainer, case.features) if max_queries is None else case.queries_left
-        ledger = Ledger.of(game, cap / case.features.rows_per_mask, cap)
-        try:
-            rounds = rounds_for(case.explainer, ledger, seed)
-        except TooFewQueries as error:
-            least = error.args[0] + (max_queries or cap) - cap
-            raise ValueError(f"max_queries must be at least {least:,.0f} for this input; got {max_queries}.") from None
-        design, estimate, claims = _search(rounds, ledger, k, by, risk, seed)
-
-    explanation = case.explanation(ledger, estimate, design)
-    inside, outside = (chosen[case.features.given_order] for chosen in claims)
+        outcome = _outcome(case, game, _Question(k, by, risk), seed)
+    explanation = case.explanation(game, outcome.estimate, outcome.design)
+    inside, open_ = (as_given(case.features, chosen) for chosen in (outcome.claims.inside, outcome.claims.undecided))
     order = np.argsort(-(np.abs(explanation.values) if by == "magnitude" else explanation.values), kind="stable")
+    chance = min(confidence, _CHANCE_TO_SEE_IT)
     return Certificate(
         certain=tuple(order[inside[order]].tolist()),
-        undecided=tuple(order[~inside[order] & ~outside[order]].tolist()),
+        undecided=tuple(order[open_[order]].tolist()),
         explanation=explanation,
         k=k,
         confidence=confidence,
-        blind_spot=_blind_spot(design, min(confidence, _CHANCE_TO_SEE_IT), seed),
+        blind_spot=0.0 if outcome.design is None else _blind_spot(outcome.design, chance, seed),
         n_background=0 if case.features.background is None else case.features.rows_per_mask,
+        advice="" if outcome.claims.are_complete else outcome.advice,
     )
 
 
-def _require_design(explainer: ExplainerLike) -> None:
+def _require_errors(explainer: ExplainerLike) -> None:
     chosen = as_explainer(explainer)
-    if not isinstance(chosen, OffersDesign):
+    if not isinstance(chosen, OffersDesign | ExplainsTables):
         raise TypeError(
-            f"certify needs an explainer's masks and errors, which {chosen.name} does not give. Use xstab's own "
-            "SurrogateShapley, KernelShap, SampleShapley or Lime, or give yours a method design_for(game, rng)."
+            f"certify needs an explainer's masks and errors, which {chosen.name} does not give. Leave the explainer "
+            "out, or use SurrogateShapley, KernelShap, SampleShapley, Lime or a subclass of xstab.explainers.Native."
         )
 
 
-def _search(
-    rounds: Refining | Replicating, ledger: Ledger, k: int, by: str, risk: float, seed: int
-) -> tuple[Design, Estimate, Claims]:
+class _Question(NamedTuple):
+    k: int
+    by: str
+    risk: float
+
+
+class _Outcome(NamedTuple):
+    design: Design | None
+    estimate: Estimate
+    claims: Claims
+    advice: str
+
+
+def _outcome(case: Case, game: Game, question: _Question, seed: int) -> _Outcome:
+    explainer = case.explainer
+    if not isinstance(explainer, OffersDesign):
+        estimate = explainer.explain(game, stream(seed))
+        return _Outcome(None, estimate, claims_of(estimate, *question), _THEY_TIE)
+    has_cap = np.isfinite(case.max_queries)
+    cap = case.queries_left if has_cap else _default_cap(explainer, case.features)
+    checks = case.max_queries - cap if has_cap else case.n_queries
+    cached = CachedGame.of(game, cap / queries_per_mask(case.features), cap)
+    try:
+        rounds = (Refining if isinstance(explainer, Refinable) else Replicating)(explainer, cached, seed)  # type: ignore[arg-type]
+    except TooFewQueries as error:
+        given = f"got {case.max_queries}" if has_cap else f"its default is {cap:,}"
+        raise ValueError(f"max_queries must be at least {error.args[0] + checks:,.0f} here; {given}.") from None
+    design, claims = _search(rounds, cached, question, seed)
+    estimate = cached.estimate(design)
+    if claims.are_complete:
+        return _Outcome(design, estimate, claims, "")
+    return _Outcome(design, estimate, claims, _advice(rounds, cached, design, estimate, question, checks))
+
+
+def _search(rounds: Refining | Replicating, game: CachedGame, question: _Question, seed: int) -> tuple[Design, Claims]:
     """Stop early only when a round, half of whose masks are fresh, comes to the same top k as the one before."""
+    k, by, risk = question
     n_early = len(rounds.sizes) - 1
     # The last round can tell most, so it gets half of the risk.
     risks = [*[risk / 2 / max(n_early, 1)] * n_early, risk / 2 if n_early else risk]
     earlier = None
-    for size, own_risk in zip(rounds.sizes, risks, strict=True):
+    for size, risk_of_round in zip(rounds.sizes, risks, strict=True):
         design = rounds.design(size)
-        estimate = solve(design, ledger(design.masks, design.rows))
-        claims = claims_of(estimate, k, by, own_risk)
+        claims = claims_of(game.estimate(design, with_spread=False), k, by, risk_of_round)
         is_confirmed = claims.are_complete and earlier is not None and np.array_equal(claims, earlier)
         if is_confirmed and _blind_spot(design, _CHANCE_TO_SEE_IT, seed) <= _RAREST_RULE:
             break
         earlier = claims
-    return design, estimate, claims
+    return design, claims
+
+
+_THEY_TIE = "They tie."
+# The gaps are estimates, so the advice pays for a half of each.
+_ADVICE_MARGIN = 4
+_MOST_DOUBLINGS = 12
+
+
+def _advice(
+    rounds: Refining | Replicating,
+    game: CachedGame,
+    design: Design,
+    estimate: Estimate,
+    question: _Question,
+    checks: float,
+) -> str:
+    """A budget is named only if it can be spent, and if the errors would then be small enough."""
+    if not estimate.stderr.any():
+        return _THEY_TIE
+    k, by, risk = question
+    size = rounds.sizes[-1]
+    if design.rows is None and game.features.rows_per_mask > MAX_AVERAGED_ROWS:
+        return (
+            f"This explainer averages over a sample of {MAX_AVERAGED_ROWS:,} background rows, whose error no budget "
+            "lowers. Leave the explainer out, and all rows count."
+        )
+    if np.isnan(estimate.stderr).any():
+        if size == rounds.largest:
+            return "This explainer gives no errors, and asks the same with every seed. Leave the explainer out."
+        return f"Errors take several runs. Pass max_queries={_MIN_REPLICATES * rounds.unit + checks:_.0f} or more."
+
+    def settles(growth: float) -> bool:
+        return claims_of(estimate._replace(factor=estimate.factor / np.sqrt(growth)), k, by, risk / 2).are_complete
+
+    growths = (2.0**n for n in range(_MOST_DOUBLINGS) if size * 2**n <= rounds.largest)
+    needed = size * next(filter(settles, growths), np.inf)
+    wanted = min(_ADVICE_MARGIN * needed, rounds.largest)
+    if rounds.ends_exact and wanted == rounds.largest:
+        return (
+            f"With max_queries={wanted * rounds.unit + checks:_.0f} the scores are exact, and only a tie would remain."
+        )
+    if size < rounds.largest and needed < np.inf:
+        return f"With max_queries={_rounded_up(wanted * rounds.unit + checks):_} they should separate, unless they tie."
+    return "They lie too close for any budget that xstab can spend. Treat them as tied: show all of them or none."
+
+
+def _rounded_up(budget: float) -> int:
+    """To two significant digits."""
+    step = 10 ** max(int(math.log10(budget)) - 1, 0)
+    return math.ceil(budget / step) * step
 
 
 def _blind_spot(design: Design, chance: float, seed: int) -> float:
     n_masks, d = design.masks.shape
-    if design.rows is None and n_masks >= 2**d and len(np.unique(mask_keys(design.masks))) == 2**d:
+    is_whole = design.rows is None and n_masks >= 2**d and len(np.unique(mask_keys(design.masks))) == 2**d
+    if is_whole or isinstance(design, EveryMaskDesign):
         return 0.0
     return blind_spot(design.masks, chance, stream(seed, 0, 0))

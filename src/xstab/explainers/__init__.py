@@ -8,6 +8,7 @@ from xstab.explainers.explanation import Explanation
 from xstab.explainers.gradients import CaptumAdapter
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.lime import Lime
+from xstab.explainers.linear import LinearShap
 from xstab.explainers.protocol import Design, Estimate, Explainer
 from xstab.explainers.sample import SampleShapley
 from xstab.explainers.surrogate import SurrogateShapley
@@ -23,6 +24,7 @@ __all__ = [
     "KernelShap",
     "Lime",
     "LimeAdapter",
+    "LinearShap",
     "Native",
     "SampleShapley",
     "ShapAdapter",

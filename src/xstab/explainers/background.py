@@ -16,7 +16,7 @@ from xstab._utils.checks import whole_number
 from xstab._utils.compiled import one_thread
 from xstab._utils.seeds import as_seed, stream
 from xstab.explainers.controls import Controls, Pairs
-from xstab.explainers.design import MAX_MASKS, ExactDesign, Sampler, check_budget, effective_count
+from xstab.explainers.design import MAX_MASKS, UNSEEN_JUMPS, ExactDesign, Sampler, check_budget, effective_count
 from xstab.explainers.protocol import Design, Estimate
 from xstab.features import Features
 from xstab.game import Game
@@ -36,10 +36,10 @@ _MIN_DRAWS = 4  # Fewer say next to nothing of their own error.
 _MASKS_A_DRAW = 4
 _MIN_SLOTS = 500  # Enough to know the errors to a few percent.
 _MAX_CELLS = 3 * 10**6  # Slots times features.
-_MAX_SCANNED_ROWS = 2**16
+#: Up to this many rows, and half of the budget, the model predicts each background row, which shows the unusual ones.
+MAX_SCANNED_ROWS = 2**16
 _RARE_EVERY = 8  # Rare rows get one draw in this many.
 _FAR_OUT = 5  # Standard deviations. By Chebyshev's inequality, at most 4% of the outputs lie so far out.
-_UNSEEN_JUMPS = 1.5  # With it, a 95% interval around no hit reaches about as far as Poisson's does.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -183,7 +183,7 @@ class _Sample:
         d = game.n_features
         n_rows = game.features.rows_per_mask
         self._nothing_kept = np.full(n_rows, np.nan)
-        is_scanned = n_rows <= min(budget // 2, _MAX_SCANNED_ROWS)
+        is_scanned = n_rows <= min(budget // 2, MAX_SCANNED_ROWS)
         if is_scanned:
             self._ask_rows(np.arange(n_rows))
         self._is_rare = _rare(game.features, self._nothing_kept if is_scanned else None)
@@ -311,7 +311,7 @@ class PairedDesign(Design):
         if len(self._shares) == 1:
             return Estimate(scores, errors.T, dof, baseline=baseline)
         # A combination of values that no draw has met may still move the output as far as any that was seen.
-        unseen = _UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.n_draws * np.eye(d)
+        unseen = UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.n_draws * np.eye(d)
         spread = np.sqrt(self._by_row(by_fold).variance)
         return Estimate(scores, np.hstack([errors.T, unseen]), dof, baseline=baseline, row_spread=spread)
 

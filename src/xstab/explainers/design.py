@@ -4,6 +4,7 @@ An explainer here knows nothing of texts, tables or models. A mask is a Boolean 
 kept, and its value is the explained output.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -22,7 +23,15 @@ def all_masks(n_features: int) -> np.ndarray:
     return np.unpackbits(rows, axis=1, count=n_features, bitorder="little").view(bool)
 
 
-class ExactDesign(Design):
+class SolvesManyGames(ABC):
+    """A design that is faster on many games at once."""
+
+    @abstractmethod
+    def scores_by_game(self, values: np.ndarray) -> np.ndarray:
+        """By (feature, game), from values by (mask, game)."""
+
+
+class ExactDesign(Design, SolvesManyGames):
     def __init__(self, n_features: int) -> None:
         self.masks = all_masks(n_features)
 
@@ -30,7 +39,6 @@ class ExactDesign(Design):
         return Estimate.exact(self.scores_by_game(values[:, None])[:, 0])
 
     def scores_by_game(self, values: np.ndarray) -> np.ndarray:
-        """By (feature, game), from values by (mask, game)."""
         d = self.masks.shape[1]
         weight = (1 / (d * special.comb(d - 1, np.arange(d))))[np.minimum(self.masks.sum(axis=1), d - 1)]
         scores = np.empty((d, values.shape[1]))
@@ -43,7 +51,8 @@ class ExactDesign(Design):
 
 MAX_MASKS = 2**21
 MAX_CELLS = 10**8
-_UNSEEN_STEPS = 1.5  # With it, a 95% interval around no hit reaches about as far as Poisson's does.
+#: How many jumps an error allows for where none was seen. A 95% interval then reaches about as far as Poisson's does.
+UNSEEN_JUMPS = 1.5
 
 
 class Native(Explainer, OffersDesign, Protocol):
@@ -58,10 +67,15 @@ class Native(Explainer, OffersDesign, Protocol):
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         design = self.design_for(game, rng)
-        return solve(design, game(design.masks, design.rows))
+        return solve(design, values_in(game, design))
 
     def is_seedless(self, game: Game) -> bool:
         return self.enumerates and self.budget(game.n_features) >= 2**game.n_features
+
+
+def values_in(game: Game, design: Design) -> np.ndarray:
+    """The values of a design's masks in the game that it was made for."""
+    return game(design.masks, design.rows) if design.clean_values is None else design.clean_values
 
 
 def solve(design: Design, values: np.ndarray) -> Estimate:
@@ -72,8 +86,14 @@ def solve(design: Design, values: np.ndarray) -> Estimate:
 
 def scores_of(design: Design, values: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
     """The scores of `solve` without their errors, for the background's own shares or for `row_weights`."""
-    scores_only = getattr(type(design), "scores_only", Design.scores_only)  # A user's design need not subclass Design.
-    return with_exact_ties(scores_only(design, values, row_weights), np.abs(values).max())
+    return with_exact_ties(design.scores_only(values, row_weights), np.abs(values).max())
+
+
+def scores_by_game(design: Design, values: np.ndarray) -> np.ndarray:
+    """By (feature, game), from values by (mask, game)."""
+    if isinstance(design, SolvesManyGames):
+        return design.scores_by_game(values)
+    return np.transpose([scores_of(design, column) for column in values.T])
 
 
 @dataclass(frozen=True)
@@ -142,8 +162,7 @@ def check_budget(explainer: object, n_features: int, budget: int, minimum: int, 
         )
     if budget > maximum:
         raise ValueError(
-            f"{name} takes at most {maximum:,} masks for {n_features} features; "
-            f"got {budget:,}. Lower n_samples."
+            f"{name} takes at most {maximum:,} masks for {n_features} features; got {budget:,}. Lower n_samples."
         )
 
 
@@ -177,7 +196,7 @@ def unseen_step_variance(deviations: np.ndarray) -> float:
     with a few steps of the size that carries the variance of all features together.
     """
     squares = np.square(deviations / (scale := np.abs(deviations).max() or 1.0))
-    return _UNSEEN_STEPS * scale**2 * np.vdot(squares, squares) / (squares.sum() or 1.0)
+    return UNSEEN_JUMPS * scale**2 * np.vdot(squares, squares) / (squares.sum() or 1.0)
 
 
 def effective_count(squares: np.ndarray) -> float:

@@ -10,10 +10,10 @@ import numpy as np
 from xstab._utils.checks import warn, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Input, Label, Model, TableLike
+from xstab.explainers.cached_game import CachedGame
 from xstab.explainers.choice import ExplainerLike, as_explainer, default_explainer, default_method, within
-from xstab.explainers.design import solve
+from xstab.explainers.design import solve, values_in
 from xstab.explainers.explanation import Explanation
-from xstab.explainers.ledger import Ledger
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign
 from xstab.features import Cutter, Features, Splitter, feature_space
 from xstab.game import MAX_AVERAGED_ROWS, Game
@@ -24,12 +24,13 @@ from xstab.models.querying import Seen
 # A model that samples hard labels shows it best on inputs with features removed. They get a small part of a cap.
 _MAX_PROBES = 24
 _PROBES_SHARE = 0.05
+_SUM_TOLERANCE = 1e-4  # Of two probabilities that a model in single precision means to add up to 1.
 
 
 class Case:
     """Checks the arguments, then the model, and settles on an explainer that keeps within `max_queries`.
 
-    With `may_exceed`, an explainer's own `n_samples` is not held against the cap: the caller sets the budgets.
+    With `may_exceed`, an explainer's `n_samples` is not held against the cap: the caller sets the budgets.
     """
 
     def __init__(
@@ -48,14 +49,8 @@ class Case:
         chosen = None if explainer is None else as_explainer(explainer, x)
         self.max_queries = np.inf if max_queries is None else whole_number("max_queries", max_queries)
         self.predictor = as_predictor(model)
-        space = feature_space(
-            background=background,
-            split=_one_split(split, chosen),
-            mask=mask,
-            features=features,
-            mask_token=self.predictor.mask_token,
-            special_tokens=self.predictor.special_tokens,
-        )
+        split = _one_split(split, chosen)
+        space = feature_space(model=self.predictor, background=background, split=split, mask=mask, features=features)
         self.features = space.of(x)
         if chosen is not None:
             chosen.validate(len(self.features.names))
@@ -69,8 +64,6 @@ class Case:
             chosen = within(chosen, self.features, self.queries_left, self.max_queries, may_exceed=may_exceed)
         self.explainer = chosen
         warn_of_large_background(chosen, self.features)
-        if chosen.averages_background:
-            self.features = Game(self.predictor, self.features, label=0).averaged
 
     @property
     def n_queries(self) -> int:
@@ -85,23 +78,21 @@ class Case:
     @contextmanager
     def playing(self, label: Label) -> Iterator[Game]:
         """The game for an output. Afterwards, warn if the model's answers could not carry an explanation."""
+        (column,) = self.predictor.targets(self.features.original(), label, self._outputs[None])
         with self.predictor.watching() as seen, self.predictor.counting() as spent:
             self._n_played = lambda: spent.n_queries
             seen.add(self._outputs[None])
-            yield Game(self.predictor, self.features, self.predictor.label_index(label, self._outputs))
-        if seen.constant and seen.count > 2:
-            warn("The model's output is constant, whatever is removed from this input, so the scores mean nothing.")
-        if self.predictor.task.has_classes:
-            warn_of_hard_labels(seen)
+            yield Game(self.predictor, self.features, int(column))
+        warn_of_poor_answers(self.predictor, seen)
 
     def explanation(self, game: Game, estimate: Estimate, design: Design | None) -> Explanation:
         """The result, with all the queries so far."""
-        return _explanation(game, self.explainer, estimate, design, self._outputs, self.n_queries)
+        return as_explanation(game, self.explainer, estimate, design, self._outputs, self.n_queries)
 
     def _check_model(self) -> tuple[np.ndarray, int]:
         """The outputs for the whole input, and the queries that they and the check for a random model took."""
         with self.predictor.counting() as spent:
-            self.predictor.verify(_probes(self.features, min(_MAX_PROBES, _PROBES_SHARE * self.max_queries)))
+            self.predictor.verify(probes(self.features, _PROBES_SHARE * self.max_queries))
             outputs = self.predictor(self.features.original())[0]
         return outputs, spent.n_queries
 
@@ -110,17 +101,31 @@ def explain_game(game: Game, explainer: Explainer, rng: np.random.Generator) -> 
     """Explain a game whose model has been checked."""
     with game.predictor.counting() as spent:
         outputs = game.predictor(game.features.original())[0]
-        game, estimate, design = run(game, explainer, rng)
-    return _explanation(game, explainer, estimate, design, outputs, spent.n_queries)
+        estimate, design = run(game, explainer, rng)
+    return as_explanation(game, explainer, estimate, design, outputs, spent.n_queries)
 
 
-def run(game: Game, explainer: Explainer, rng: np.random.Generator) -> tuple[Game, Estimate, Design | None]:
-    """The estimate, with the design and the `Ledger` that it came from if the explainer offers one."""
+def run(game: Game, explainer: Explainer, rng: np.random.Generator) -> tuple[Estimate, Design | None]:
+    """The estimate, with the design that it came from if the explainer offers one."""
     if not isinstance(explainer, OffersDesign):
-        return game, explainer.explain(game, rng), None
-    ledger = Ledger.of(game, explainer.budget(game.n_features))
-    design = explainer.design_for(ledger, rng)
-    return ledger, solve(design, ledger(design.masks, design.rows)), design
+        estimate = explainer.explain(game, rng)
+        if explainer.averages_background and game.features.rows_per_mask > MAX_AVERAGED_ROWS:
+            # It saw a sample of the background, whose error only a design would show.
+            estimate = estimate._replace(factor=np.full((game.n_features, 1), np.nan))
+        return estimate, None
+    if not explainer.averages_background:
+        design = explainer.design_for(game, rng)
+        return solve(design, values_in(game, design)), design
+    cached = CachedGame.of(game, explainer.budget(game.n_features))
+    design = explainer.design_for(cached, rng)
+    return cached.estimate(design), design
+
+
+def warn_of_poor_answers(predictor: Predictor, seen: Seen) -> None:
+    if seen.constant and seen.count > 2:
+        warn("The model's output is constant, whatever is removed from this input, so the scores mean nothing.")
+    if predictor.task.has_classes:
+        warn_of_hard_labels(seen)
 
 
 def warn_of_hard_labels(seen: Seen) -> None:
@@ -135,61 +140,79 @@ def warn_of_large_background(explainer: Explainer, features: Features) -> None:
     if explainer.averages_background and features.rows_per_mask > MAX_AVERAGED_ROWS:
         warn(
             f"background has {features.rows_per_mask:,} rows, and {explainer.name} spends a query a row on every "
-            f"mask; a fixed sample of {MAX_AVERAGED_ROWS:,} is used. The default explainer takes all the rows at "
-            "the cost of a few. To choose the rows yourself, pass fewer: 20 to 100 are usual."
+            f"mask; a fixed sample of {MAX_AVERAGED_ROWS:,} is used. Leave the explainer out: the default takes "
+            "all the rows at the cost of a few. To choose the rows yourself, pass fewer: 20 to 100 are usual."
         )
 
 
 def _one_split(split: Splitter | None, explainer: Explainer | None) -> Splitter | None:
-    own = getattr(explainer, "split", None)
-    if split is not None and own is not None and own != split:
+    theirs = getattr(explainer, "split", None)
+    if split is not None and theirs is not None and theirs != split:
         raise ValueError("split= and the explainer's split_expression differ. Give the words once, as split=.")
-    return split or own
+    return split or theirs
 
 
-def _probes(features: Features, n_probes: float) -> Batch:
-    """The whole input, then some with features removed."""
+def probes(features: Features, most: float = np.inf) -> Batch:
+    """What a model is checked on: the whole input, then some with features removed."""
     whole = features.original()
     d = len(features.names)
-    n_probes = int(min(n_probes, d, rows_within_bytes(whole)))
+    n_probes = int(min(_MAX_PROBES, most, d, rows_within_bytes(whole)))
     if not features.can_remove or n_probes < 2:
         return whole
     masks = np.arange(d) >= np.linspace(0, d, n_probes)[:, None]
     return features.build_against(masks, np.arange(n_probes) % features.rows_per_mask)
 
 
-def _explanation(
+def has_opposite(predictor: Predictor, explainer: Explainer, outputs: np.ndarray) -> bool:
+    """Whether the other of two classes has the same scores with the sign changed. `outputs` are by (input, class)."""
+    is_binary = predictor.task.has_classes and outputs.shape[1] == 2
+    return is_binary and explainer.is_linear and bool(np.abs(outputs.sum(axis=1) - 1).max() < _SUM_TOLERANCE)
+
+
+def as_explanation(
     game: Game, explainer: Explainer, estimate: Estimate, design: Design | None, outputs: np.ndarray, n_queries: int
 ) -> Explanation:
+    """The result, with the features as the user gave them. Masks follow the background's columns instead."""
     features = game.features
-    predictor: Predictor = game.predictor
-    # Masks follow the background's columns, and results those of the user's row.
-    order = features.given_order
-    baseline = estimate.baseline
+    predictor = game.predictor
     background_stderr = np.full(game.n_features, np.nan)
-    if design is not None and isinstance(game, Ledger):
-        baseline = game.baseline() if np.isnan(baseline) else baseline
-        background_stderr = game.background_stderr(design)
-    if estimate.row_spread is not None and features.row_weights is None:
+    if estimate.row_spread is not None and features.row_weights is None:  # Centres of clusters are no sample.
         background_stderr = estimate.row_spread / np.sqrt(features.rows_per_mask)
+    shown = features if features.whole is None else features.whole[0]
+    order = shown.given_order
     return Explanation(
-        features=tuple(features.names[j] for j in order.tolist()),
-        values=estimate.values[order],
-        stderr=estimate.stderr[order],
+        features=tuple(shown.names[j] for j in order.tolist()),
+        values=as_given(features, estimate.values),
+        stderr=as_given(features, estimate.stderr),
         label=game.label,
         label_name=predictor.class_names and predictor.class_names[game.label],
+        prediction=float(outputs[game.label]),
         n_queries=n_queries,
         explainer=explainer.name,
         condition_number=np.nan if design is None else design.condition_number(),
-        text=features.text,
-        spans=features.spans,
-        prediction=float(outputs[game.label]),
-        baseline=baseline,
-        background_stderr=None if features.background is None else background_stderr[order],
+        text=shown.text,
+        spans=shown.spans,
+        baseline=estimate.baseline,
+        background_stderr=None if features.background is None else as_given(features, background_stderr),
         scale=estimate.scale,
-        view=features.view().take(order),
+        view=shown.view().take(order),
         task=predictor.task.name,
+        answer=features.answer,
+        notes=features.notes,
+        unread=tuple(np.flatnonzero(~as_given(features, np.ones(game.n_features, bool))).tolist()),
+        class_names=predictor.class_names,
+        has_opposite=has_opposite(predictor, explainer, outputs[None]),
     )
+
+
+def as_given(features: Features, scores: np.ndarray) -> np.ndarray:
+    """One number for each of a game's features, in the user's order. Those that the model never reads get 0."""
+    if features.whole is None:
+        return scores[features.given_order]
+    whole, places = features.whole
+    padded = np.zeros(len(whole.names), scores.dtype)
+    padded[places] = scores
+    return padded[whole.given_order]
 
 
 def explain(
@@ -215,12 +238,13 @@ def explain(
         A text, a pair of texts, an image, or one row as a Series, a dict, a one-row DataFrame or an array.
     explainer : explainer or callable, optional
         One of xstab's explainers, or a function ``(predict_proba, x, label, rng) -> attributions``. The default
-        gives Shapley values, by a method that suits the kind of model and the size of the background.
+        gives Shapley values, by a method that suits the model. For a tree model that is `TreeShap`, whose scores may
+        be in log-odds: the result's `scale` says so.
     label : int or str, optional
         The class or output, as a column index or a name. The default is the predicted class.
     background : table, optional
         For a row: the rows whose values stand in for a removed column. The default explainer takes all the
-        training rows, and samples them. With any other, each row costs one query a mask.
+        training rows. With any other, each row costs one query a mask.
     split : str or callable, optional
         For a text: a regular expression that matches words, or a function such as ``str.split``.
     mask : str or True, optional
@@ -232,7 +256,7 @@ def explain(
         How the input is cut, such as `xstab.features.Groups` or `xstab.features.Sentences`.
     max_queries : int, optional
         The most inputs that the model may evaluate, whatever the size of the background. It lowers a default
-        budget. An explainer whose own `n_samples` would cost more is refused.
+        budget. An explainer whose `n_samples` would cost more is refused.
 
     Returns
     -------
@@ -248,5 +272,5 @@ def explain(
     generator = stream(as_seed(rng))
     case = Case(model, x, explainer, background, split, mask, features, max_queries)
     with case.playing(label) as game:
-        outcome = run(game, case.explainer, generator)
-    return case.explanation(*outcome)
+        estimate, design = run(game, case.explainer, generator)
+    return case.explanation(game, estimate, design)

@@ -73,6 +73,10 @@ class Explanation:
         What a reader of the scores should know, such as that two passages are the same.
     unread : tuple of int
         The positions of the features that lie beyond the model's window. They score 0.
+    class_names : tuple or None
+        The model's name for each of its classes or outputs.
+    has_opposite : bool
+        Whether the model has one other class, whose scores are these with the sign changed.
 
     Examples
     --------
@@ -101,6 +105,8 @@ class Explanation:
     answer: str | None = None
     notes: tuple[str, ...] = ()
     unread: tuple[int, ...] = ()
+    class_names: tuple[Label, ...] | None = None
+    has_opposite: bool = False
 
     def __post_init__(self) -> None:
         for name, dtype in _ARRAYS.items():
@@ -176,7 +182,7 @@ class Explanation:
     @property
     def probability(self) -> float:
         """`prediction`, if it is a class's probability, and NaN otherwise."""
-        return self.prediction if task_named(self.task).has_classes else np.nan
+        return self.prediction if task_named(self.task).is_probability else np.nan
 
     @property
     def class_title(self) -> str:
@@ -207,9 +213,9 @@ class Explanation:
         return View(self.features) if self.text is None or self.spans is None else TextView.of(self.text, self.spans)
 
     def _title(self) -> str:
-        is_probability = task_named(self.task).has_classes
+        is_probability = task_named(self.task).is_probability
         output = f"p = {self.prediction:.3f}" if is_probability else html.number(self.prediction)
-        scale = f" in {self.scale}" if self.scale else ""
+        scale = f", in {self.scale}" if self.scale else ""
         return f"{self.explainer} for {self.class_title} ({output}){scale}, from {self.n_queries:,} queries"
 
     def _outcome(self) -> str:

@@ -3,12 +3,13 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from xstab._utils.seeds import scramble
-from xstab.explainers.design import ExactDesign, Sampler, effective_count, root_condition
+from xstab.explainers.design import ExactDesign, Sampler, SolvesManyGames, effective_count, root_condition
 from xstab.explainers.protocol import Design, Estimate
 from xstab.game import mask_keys
 
@@ -107,7 +108,7 @@ def _distinct_subsets(
         draws[short] *= 2
 
 
-class KernelDesign(Design):
+class KernelDesign(Design, SolvesManyGames):
     """Rows of `masks`: nothing, everything, the drawn halves, their complements."""
 
     def __init__(self, halves: np.ndarray, weights: np.ndarray, unsampled: np.ndarray) -> None:
@@ -128,7 +129,6 @@ class KernelDesign(Design):
         self._inflation = np.sqrt(unsampled) / np.maximum(1 - leverage, 1e-3) ** 0.75
 
     def scores_by_game(self, values: np.ndarray) -> np.ndarray:
-        """By (feature, game), from values by (mask, game)."""
         return self._projection @ self._targets(values) + (values[1] - values[0]) / self.masks.shape[1]
 
     def solve(self, values: np.ndarray) -> Estimate:
@@ -146,4 +146,8 @@ class KernelDesign(Design):
         return (values[2 : 2 + n] - values[2 + n :]) / 2 - (self._kept - 0.5)[:, None] * (values[1] - values[0])
 
     def condition_number(self) -> float:
+        return self._condition_number
+
+    @cached_property
+    def _condition_number(self) -> float:
         return root_condition(self._gram)

@@ -68,8 +68,6 @@ class Lime(Sampler):
                 f"model. Use n_samples of at least {self.minimum(n_features)}, and better ten times that."
             )
 
-    check = validate
-
     def design(self, n_features: int, rng: np.random.Generator) -> Design:
         self.validate(n_features)
         masks = draw_masks(n_features, self.budget(n_features), rng)

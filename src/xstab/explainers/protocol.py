@@ -119,7 +119,7 @@ class OffersDesign(Protocol):
     """An explainer that can be certified, and that an audit runs without a query for output noise."""
 
     def design_for(self, game: Game, rng: np.random.Generator) -> Design:
-        """The design for a clean game. It may query that game, to choose masks or to fit what all arms share."""
+        """The design for a clean game. It may query that game, to choose masks or to fit what all solves share."""
 
 
 @runtime_checkable
@@ -129,6 +129,15 @@ class Refinable(Explainer, Protocol):
     @property
     def n_samples(self) -> int | None:
         """The budget that the user named, if any."""
+
+    def minimum(self, n_features: int) -> int:
+        """The least budget."""
+
+    def maximum(self, n_features: int) -> int:
+        """The largest budget."""
+
+    def capped(self, n_samples: int) -> Explainer:
+        """The same explainer with its default budget lowered to at most `n_samples`."""
 
     def with_budget(self, n_samples: int) -> Explainer:
         """The same explainer with another budget."""

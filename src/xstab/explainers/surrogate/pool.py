@@ -23,6 +23,9 @@ class Pool(KernelDesign):
     def solve(self, values: np.ndarray) -> Estimate:
         return super().solve(values[self._halves_first])
 
+    def scores_by_game(self, values: np.ndarray) -> np.ndarray:
+        return super().scores_by_game(values[self._halves_first])
+
     def influence(self) -> np.ndarray:
         """How the scores move with each mask's value, by (feature, mask); 0 for nothing and for everything."""
         influence = np.zeros(self.masks.shape[::-1])
