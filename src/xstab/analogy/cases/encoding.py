@@ -55,7 +55,7 @@ class Column:
         """Learn a column from the reference table."""
         name = values.name
         title = f"column {name}" if isinstance(name, int | np.integer) else str(name)
-        present = values.dropna()
+        present = values.dropna() if values.hasnans else values
         if not nominal and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
             return cls(name, title, "level", {level: i for i, level in enumerate(values.dtype.categories)})
         holds = "category" if nominal or present.empty else _TYPES.get(infer_dtype(present), "category")
@@ -74,10 +74,10 @@ class Column:
 
     def numbers(self, values: pd.Series) -> np.ndarray:
         """Values in the column's units, seconds for times and codes for labels; NaN where missing."""
-        known = values.notna().to_numpy()
+        known = pd.notna(values.array)
         numbers = np.full(len(values), np.nan)
         if known.any():
-            numbers[known] = self._read(values[known])
+            numbers[known] = self._read(values if known.all() else values[known])
         if np.isinf(numbers).any():
             raise ValueError(f"{self.title} holds infinity. Replace it by a finite or a missing value.")
         return numbers
@@ -268,9 +268,10 @@ class Encoding:
 
     def numbers_of(self, rows: pd.DataFrame) -> np.ndarray:
         """Aligned rows as `numbers`."""
-        numbers = np.column_stack([column.numbers(rows[column.name]) for column in self.columns])
-        for column, values in zip(self.columns, numbers.T, strict=True):
-            if problem := self._outside_domain(column, rows[column.name], values):
+        given = [rows[column.name] for column in self.columns]
+        numbers = np.column_stack(list(map(Column.numbers, self.columns, given)))
+        for column, cells, values in zip(self.columns, given, numbers.T, strict=True):
+            if problem := self._outside_domain(column, cells, values):
                 raise ValueError(f"{column.title} {problem}")
         return numbers
 

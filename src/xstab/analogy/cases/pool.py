@@ -97,10 +97,12 @@ class RowPool:
 
 
 def _joined(known: Cells, new: Cells) -> Cells:
+    if isinstance(known, np.ndarray) and known.dtype == new.dtype:
+        return np.concatenate([known, new])
     if isinstance(known, pd.Categorical):
         # The new rows may bring a new label.
         known = known.set_categories(pd.Categorical(new).categories)
-    both = pd.concat([pd.Series(cells, dtype=cells.dtype) for cells in (known, new)], ignore_index=True)
+    both = pd.concat([pd.Series(cells, dtype=cells.dtype, copy=False) for cells in (known, new)], ignore_index=True)
     return columns_of(both.to_frame())[0]
 
 

@@ -210,7 +210,7 @@ class ReasonSearch:
     def support(self, sides: tuple[Side, Side], columns: tuple[int, ...], chosen: list[int]) -> Support:
         """Measure a pattern on the table's rows, except the `chosen` ones."""
         values = self._values(columns)
-        counted = ~np.isin(self.rows, chosen)
+        counted = np.all([self.rows != row for row in chosen], axis=0)
         a, b = (self.rows[side.holds(values) & counted] for side in sides)
         return measure_support(self.contrast.tally(self.known, a, b), self._base_rate, chosen_here=True)
 
