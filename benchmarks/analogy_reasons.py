@@ -6,23 +6,26 @@ Every reason is checked here afresh, by editing the rows with pandas and asking 
 """
 
 import argparse
+import re
 import resource
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from analogy_tables import MODELS, TABLES, fitted, load
+from matplotlib.figure import Figure
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
 
 from xstab import XstabWarning, explain_by_analogy
-from xstab.analogy import Reason
+from xstab.analogy import Reason, Reasons
 
 NOISE_COLUMNS = 10
 DEFAULT_COLUMNS = 3
@@ -32,6 +35,14 @@ MONKS_RULES = {
     "monks1": {"head_shape", "body_shape", "jacket_color"},
     "monks3": {"body_shape", "holding", "jacket_color"},
 }
+CHANGEABLE = {
+    "german_credit": ["duration_months", "amount", "savings", "installment_rate", "other_debtors"],
+    "telco": ["Contract", "PaymentMethod", "PaperlessBilling", "TechSupport", "OnlineSecurity", "MonthlyCharges"],
+}
+FIRST_CUSTOMER = 73_100_001
+NUMBER = r"\d[\d,]*(?:\.\d+)?"
+# Numbers that are nobody's values: counts of pairs and of cases, shares, and the digits of labels and tags.
+COUNTS = r"Of [\d,]+ known|\d+%|\b[A-Za-z]+\d+"
 # Queries on one split or one shuffle share its luck, so there are many of those with a few queries each.
 QUERIES_A_DRAW = 4
 
@@ -39,10 +50,10 @@ Row = dict[str, object]
 
 
 def holds(reason: Reason, query: pd.DataFrame, X: pd.DataFrame, model: Pipeline) -> bool:
-    """Whether the query with c's values gets c's class, and b with a's values gets a's."""
+    """Whether the query gets c's class with c's values, true or as printed, and b gets a's with a's."""
     a, b, c = (X.iloc[[row]] for row in (reason.a, reason.b, reason.c))
-    for target, donor in ((query, c), (b, a)):
-        mixed = target.assign(**{name: donor[name].to_numpy() for name in reason.columns})
+    for target, donor, printed in ((query, c, {}), (query, c, reason.counterfactual), (b, a, {})):
+        mixed = target.assign(**{name: donor[name].to_numpy() for name in reason.columns} | printed)
         before, after, wanted = model.predict(pd.concat([target, mixed, donor]))
         if not before != after == wanted:
             return False
@@ -67,58 +78,89 @@ def split_and_fit(args: argparse.Namespace, name: str) -> tuple[pd.DataFrame, pd
 
 
 def verified(args: argparse.Namespace) -> Iterator[Row]:
-    """Held-out rows are explained by the training rows. Targets: 95% confirmed, with two columns on average."""
+    """Held-out rows are explained by the training rows. Target: a reason for 95% of those that a full scan turns."""
     for name in args.tables:
-        known, new, y_known, model = split_and_fit(args, name)
-        asked = list(rows_of(new, args.queries))
-        answers = [explain_by_analogy(query, known, y_known, model=model) for query in asked]
-        best = [(found[0], query) for found, query in zip(answers, asked, strict=True) if found]
-        confirmed = sum(holds(reason, query, known, model) for reason, query in best)
-        wider = [
-            holds(reason, query, known, model)
-            for found, query in zip(answers, asked, strict=True)
-            if not found
-            for reason in explain_by_analogy(query, known, y_known, model=model, max_columns=MORE_COLUMNS)[:1]
-        ]
-        yield {
-            "table": name,
-            "queries": len(asked),
-            "confirmed": confirmed / len(asked),
-            "refuted": len(best) - confirmed,
-            "columns": np.mean([len(reason.columns) for reason, _ in best]),
-            "general": np.mean([reason.support.general for reason, _ in best]),
-            f"confirmed_up_to_{MORE_COLUMNS}_columns": (confirmed + sum(wider)) / len(asked),
-        }
+        yield answered(args, name, only=None)
 
 
-def missed(args: argparse.Namespace) -> Iterator[Row]:
-    """Of the queries above that get no reason, how many does a full scan of all rows and columns turn?"""
-    for name in args.tables:
-        known, new, y_known, model = split_and_fit(args, name)
-        classes = model.predict(known)
-        turned = [
-            any_turns(query, known[(classes == y_known) & (classes != model.predict(query))], model)
-            for query in rows_of(new, args.queries)
-            if not explain_by_analogy(query, known, y_known, model=model)
-        ]
-        yield {"table": name, "unanswered": len(turned), "turned_by_a_scan": sum(turned)}
+def changeable(args: argparse.Namespace) -> Iterator[Row]:
+    """The same, with only the columns that a customer can change. Target: no other is named."""
+    for name, only in CHANGEABLE.items():
+        yield answered(args, name, only)
 
 
-def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, model: Pipeline) -> bool:
-    """Whether the values of any rival, in any three columns, change the query's class."""
+def answered(args: argparse.Namespace, name: str, only: list[str] | None) -> Row:
+    known, new, y_known, model = split_and_fit(args, name)
+    ask = partial(explain_by_analogy, X=known, y=y_known, model=model, only=only)
+    answers = [(ask(query), query) for query in rows_of(new, args.queries)]
+    reasons = [(reason, query) for found, query in answers for reason in found]
+    unanswered = [query for found, query in answers if not found]
+    classes = model.predict(known)
+    allowed = only or list(known)
+    return {
+        "table": name,
+        "queries": len(answers),
+        "answered": len(answers) - len(unanswered),
+        "missed": sum(
+            any_turns(query, known[(classes == y_known) & (classes != model.predict(query))], model, allowed)
+            for query in unanswered
+        ),
+        f"answered_with_{MORE_COLUMNS}_columns": sum(
+            bool(ask(query, max_columns=MORE_COLUMNS)) for query in unanswered
+        ),
+        "columns": np.mean([len(found[0].columns) for found, _ in answers if found]),
+        "reasons": len(reasons),
+        "refuted": sum(not holds(reason, query, known, model) for reason, query in reasons),
+        "naming_another": sum(not set(reason.columns) <= set(allowed) for reason, _ in reasons),
+        "best_hides_a_value": sum(
+            len(found[0].counterfactual) < len(found[0].columns) for found, _ in answers if found
+        ),
+    }
+
+
+def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, model: Pipeline, allowed: list[str]) -> bool:
+    """Whether the values of any rival, in up to three of the allowed columns, change the query's class."""
     # The pipeline encodes each column by itself, so rows can be mixed after encoding, which is much quicker.
     encode = model[0].transform
-    own = encode(query)
+    encoded = encode(query)
     theirs = encode(rivals)
     copies = query.iloc[[0] * len(rivals)]
-    spans = [(encode(copies.assign(**{name: rivals[name].to_numpy()})) != own).any(axis=0) for name in query]
-    masks = np.array([np.any(chosen, axis=0) for chosen in combinations(spans, DEFAULT_COLUMNS)])
+    spans = [(encode(copies.assign(**{name: rivals[name].to_numpy()})) != encoded).any(axis=0) for name in allowed]
+    sets = (chosen for size in range(1, DEFAULT_COLUMNS + 1) for chosen in combinations(spans, size))
+    masks = np.array([np.any(chosen, axis=0) for chosen in sets])
     outcome = model.predict(query)
     for start in range(0, len(masks), MASKS_A_CALL):
-        mixed = np.where(masks[start : start + MASKS_A_CALL, None], theirs, own)
-        if (model[-1].predict(np.vstack(mixed)) != outcome).any():
+        mixed = np.vstack(np.where(masks[start : start + MASKS_A_CALL, None], theirs, encoded))
+        if (model[-1].predict(pd.DataFrame(mixed).drop_duplicates().to_numpy()) != outcome).any():
             return True
     return False
+
+
+def anonymous(args: argparse.Namespace) -> Iterator[Row]:
+    """Tables with an index of customer numbers. Target: nothing shown has a label, or a value of one row alone."""
+    for name in CHANGEABLE:
+        known, new, y_known, model = split_and_fit(args, name)
+        known.index = y_known.index = pd.RangeIndex(len(known)) + FIRST_CUSTOMER
+        counts = dict.fromkeys(["default", "identify"], 0)
+        for query in rows_of(new, args.queries):
+            for wording in counts:
+                found = explain_by_analogy(query, known, y_known, model=model, identify=wording == "identify")
+                counts[wording] += leaks(found, query, known)
+        yield {"table": name, "queries": args.queries, **{f"leaks_{wording}": n for wording, n in counts.items()}}
+
+
+def leaks(found: Reasons, query: pd.DataFrame, known: pd.DataFrame) -> bool:
+    """Whether a sentence, finding, view or plot has a label, or one row's value in a column that a reason names."""
+    texts = [repr(found), *(f"{reason} {reason.finding}" for reason in found)]
+    for result in (found, *found):
+        texts.append(re.sub("<style>.*?</style>", "", result._repr_html_(), flags=re.DOTALL))
+        texts += [text.get_text() for text in result.plot(Figure().subplots()).texts]
+    shown = re.sub(COUNTS, "", " ".join(texts))
+    numbers = {float(number.replace(",", "")) for number in re.findall(NUMBER, shown)}
+    named = [known[name].dropna() for name in {name for reason in found for name in reason.columns}]
+    common = {value for column in named for value in (*column[column.duplicated()], *query[column.name])}
+    private = {*known.index, *(value for column in named for value in column)} - common
+    return any(value in shown if isinstance(value, str) else value in numbers for value in private)
 
 
 def noise(args: argparse.Namespace) -> Iterator[Row]:
@@ -230,13 +272,13 @@ def peak_megabytes() -> float:
 
 # Speed comes first, because the peak of memory is that of the whole process.
 PARTS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
-    part.__name__: part for part in (speed, verified, missed, noise, monks, support, shuffled)
+    part.__name__: part for part in (speed, verified, changeable, anonymous, noise, monks, support, shuffled)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="see docs/customers.md")
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="see docs/reasons-by-analogy.md")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--model", choices=MODELS, default="boosting")

@@ -1,4 +1,4 @@
-"""The paper's own illustrations, on 172 mathematics journals."""
+"""The paper's illustrations, on 172 mathematics journals."""
 
 from dataclasses import replace
 from itertools import product

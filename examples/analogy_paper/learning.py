@@ -102,7 +102,7 @@ def ranking(data: Path) -> pd.DataFrame:
 
 
 def feature_selection(data: Path) -> pd.DataFrame:
-    """Section 3.3 through scikit-learn's own selector, which sees the training table only."""
+    """Section 3.3 through scikit-learn's selector, which sees the training table only."""
     tasks = {
         "MONK's 1, accuracy": (AnalogicalClassifier(kind="nominal"), 3, load_monks(data, 1)),
         "NBA teams, 1 - ranking loss": (AnalogicalRanker(), 5, load_ranking(data, *RANKINGS[-1])),
