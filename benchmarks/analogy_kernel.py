@@ -48,12 +48,12 @@ def main() -> None:
     for X in (load_diabetes().data, np.random.default_rng(0).normal(size=(2_000, 8))):
         table = AnalogyTable(X)
         expected = table.find_analogies(X[0], k=10)
-        vector = min(cpu_seconds(table, X[0]) for _ in range(2))
+        fast = min(cpu_seconds(table, X[0]) for _ in range(2))
         with mock.patch.object(scan, "advance", plain):
             assert table.find_analogies(X[0], k=10) == expected
             other = cpu_seconds(table, X[0])
         print(
-            f"{X.shape[0]:,} x {X.shape[1]}: {vector:.3f} s of CPU; plain loops {other:.3f} s, {other / vector:.1f} times"
+            f"{X.shape[0]:,} x {X.shape[1]}: {fast:.3f} s of CPU; plain loops {other:.3f} s, {other / fast:.1f} times"
         )
 
 

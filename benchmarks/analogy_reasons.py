@@ -36,7 +36,7 @@ MONKS_RULES = {
     "monks3": {"body_shape", "holding", "jacket_color"},
 }
 CHANGEABLE = {
-    "german_credit": ["duration_months", "amount", "savings", "installment_rate", "other_debtors"],
+    "german_credit": ["duration_months", "amount", "savings", "instalment_rate", "other_debtors"],
     "telco": ["Contract", "PaymentMethod", "PaperlessBilling", "TechSupport", "OnlineSecurity", "MonthlyCharges"],
 }
 FIRST_CUSTOMER = 73_100_001

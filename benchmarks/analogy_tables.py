@@ -1,4 +1,4 @@
-"""The tables and the model on which `explain_by_analogy` is measured. docs/reasons-by-analogy.md says what DIR holds."""
+"""The tables and models that measure `explain_by_analogy`. docs/reasons-by-analogy.md says what DIR holds."""
 
 from pathlib import Path
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 from itertools import combinations, product
 
 import numpy as np
@@ -36,7 +37,8 @@ def loans(n=300, seed=0):
 
 def risk(rows):
     """Age and city play no part."""
-    odds = (rows.months - 30) / 12 - (rows.income - 55_000) / 20_000 + 1.5 * (rows.account == "overdrawn") - 0.51
+    overdrawn = (rows.account == "overdrawn").to_numpy(float)
+    odds = (rows.months - 30) / 12 - (rows.income - 55_000) / 20_000 + 1.5 * overdrawn - 0.51
     return 1 / (1 + np.exp(-odds.to_numpy(float)))
 
 
@@ -386,7 +388,40 @@ def test_any_container_dtype_or_column_order_gives_the_same_reasons():
     )
     assert [(r.a, r.b, r.c, r.support) for r in from_array] == [(r.a, r.b, r.c, r.support) for r in expected]
     polars = pytest.importorskip("polars")
-    assert explain_by_analogy(LONG, polars.DataFrame(X.to_dict("list")), model=risk) == expected
+
+    def takes_polars(rows):
+        return risk(pd.DataFrame(rows.to_dict(as_series=False)))
+
+    assert explain_by_analogy(LONG, polars.DataFrame(X.to_dict("list")), model=takes_polars) == expected
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "options", "groups"),
+    [
+        ("lightgbm", "LGBMRanker", {"verbose": -1, "n_jobs": 1}, {"group": [30] * 10}),
+        ("xgboost", "XGBRanker", {"n_jobs": 1}, {"qid": np.arange(300) // 30}),
+        (
+            "catboost",
+            "CatBoostRanker",
+            {"verbose": 0, "thread_count": 1, "allow_writing_files": False},
+            {"group_id": np.arange(300) // 30},
+        ),
+    ],
+)
+def test_a_ranker_is_explained_by_its_score(package, name, options, groups):
+    table = X[["months", "income", "age"]]
+    grades = pd.qcut(table.income, 4, labels=False)
+    ranker = getattr(pytest.importorskip(package), name)(n_estimators=15, **options).fit(table, grades, **groups)
+    scores = ranker.predict(table)
+    best, worst = (table.iloc[row] for row in (scores.argmax(), scores.argmin()))
+    for y in (None, grades):
+        found = explain_by_analogy(best, table, y, model=ranker)
+        assert found.label == pytest.approx(scores.max())
+        assert found[0].columns == ("income",)
+        assert found[0].sentence.startswith("The ranking score of this case is ")
+    preference = explain_preference(best, worst, table, model=ranker)
+    assert preference == explain_preference(best, worst, table, scores=scores)
+    assert preference.reasons()[0].columns == ("income",)
 
 
 @pytest.mark.parametrize(
@@ -406,6 +441,16 @@ def test_every_column_type_can_decide(values, turns, words):
     assert found[0].columns == ("x",)
     assert words in found[0].sentence
     drawn(found)
+
+
+def test_pyarrows_strings_are_not_taken_for_numbers():
+    arrow = pytest.importorskip("pyarrow")
+    expected = explain_by_analogy(LONG, X, REFUSED, label=True)
+    for dtype in (pd.ArrowDtype(arrow.string()), "string[pyarrow]"):
+        with warnings.catch_warnings(action="error", category=XstabWarning):
+            assert (
+                explain_by_analogy(LONG, X.astype({"account": dtype, "city": dtype}), REFUSED, label=True) == expected
+            )
 
 
 def test_an_identifier_is_pointed_out_and_never_named():

@@ -19,7 +19,7 @@ from xstab._utils.checks import is_from, real_number, warn
 from xstab._utils.tables import Table, as_table
 from xstab._utils.types import Model, TableLike
 from xstab.analogy.cases.encoding import Encoding, refuse_texts
-from xstab.analogy.cases.outcomes import Classes, Decisions, Ordering, as_scores, one_per_row
+from xstab.analogy.cases.outcomes import Classes, Classifier, Ordering, as_scores, one_per_row
 from xstab.analogy.cases.relevance import weights_of_outcomes
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
 from xstab.analogy.preferences import KnownPreferences, known_preferences
@@ -536,7 +536,7 @@ def surrogate_fidelity(
     table = Encoding(X)
     train = table.for_model()
     test = table.for_model(table.layout.align(X_test, "X_test"))
-    decide = Decisions(model)
+    decide = Classifier(model).decide
     taught = np.asarray(decide(train))
     wanted = np.asarray(decide(test))
     surrogate = AnalogicalClassifier() if surrogate is None else clone(surrogate)

@@ -12,7 +12,7 @@ import pandas as pd
 from xstab._utils.checks import warn
 from xstab._utils.types import Input, Model, TableLike
 from xstab.analogy.cases.encoding import Encoding
-from xstab.analogy.cases.outcomes import Amounts, as_scores, model_scores, one_per_row
+from xstab.analogy.cases.outcomes import Amounts, as_scores, one_per_row
 from xstab.analogy.cases.pool import RowPool
 from xstab.analogy.cases.relevance import weights_of_model, weights_of_outcomes
 from xstab.analogy.options import as_k
@@ -466,8 +466,9 @@ def explain_preference(
 def _scores_of_rows(model: Model, encoding: Encoding, items: pd.DataFrame) -> np.ndarray:
     """The model's scores for the table. It is also asked whether it agrees with the preference."""
     encoding.numbers_of(items)  # Its errors name the column, which the model's would not.
-    scores = model_scores(model, encoding.for_model())
-    first, second = model_scores(model, encoding.for_model(items))
+    amounts = Amounts(model)
+    scores = amounts.outcomes(encoding.for_model())
+    first, second = amounts.outcomes(encoding.for_model(items))
     if first <= second:
         warn(f"The model does not prefer c to d; it scores them {first:.6g} and {second:.6g}. Swap them.")
     return scores

@@ -240,6 +240,9 @@ class Encoding:
         if len(table) > MAX_ROWS:
             raise ValueError(f"X has {len(table):,} rows; analogies take at most {MAX_ROWS:,}. Sample it.")
         self.frame = pd.DataFrame(table).copy()
+        # They say which container the table came in. Left on the frame, pandas would copy them at every step.
+        self._attrs = dict(getattr(table, "attrs", {}))
+        self.frame.attrs = {}
         self.layout = Layout(self.frame.columns, named=isinstance(table, pd.DataFrame))
         self.learns_weights = isinstance(weights, str) and weights == "auto"
         self.weights = as_weights(None if self.learns_weights else weights, self.frame.columns)
@@ -308,8 +311,11 @@ class Encoding:
         return conform(rows, self.frame)
 
     def contained(self, rows: pd.DataFrame) -> Table:
-        """Conformed rows in the container that the user gave: a frame or an array."""
-        return rows if self.layout.named else rows.to_numpy()
+        """A new frame of conformed rows, ready to reach a model in the container that the user gave."""
+        if not self.layout.named:
+            return rows.to_numpy()
+        rows.attrs = self._attrs
+        return rows
 
     def for_model(self, rows: pd.DataFrame | None = None) -> Table:
         """Aligned rows, or by default a copy of the table, as a model was fitted on them."""

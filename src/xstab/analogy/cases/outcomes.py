@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
@@ -14,7 +14,9 @@ import pandas as pd
 from xstab._utils.checks import one_of
 from xstab._utils.tables import Table, as_table, check_same_order, is_frame
 from xstab._utils.types import Label, Model
-from xstab.models import as_predictor
+from xstab.analogy.cases.encoding import Encoding
+from xstab.models.tasks import Classification, MultiLabel, Regression
+from xstab.models.wrap import as_classifier, as_predictor
 
 #: A search keeps a table with an entry for each two classes, and is repeated for each rival class.
 MAX_CLASSES = 256
@@ -27,7 +29,6 @@ Ordering: TypeAlias = bool | Sequence[Label] | None
 #: One of `PATTERNS`, or the classes of a, b and c.
 Pattern: TypeAlias = str | Sequence[Label]
 
-_SEVERAL_OUTPUTS = "model has several outputs, but analogies explain one class a row. Pass one output's model."
 _ROUNDING = 1e-4  # How far two probabilities in single precision may be from a sum of 1.
 
 
@@ -156,28 +157,40 @@ def _ladder(ordered: Sequence[Label], names: list[Label]) -> list[Label]:
     return ladder
 
 
-class Decisions:
-    """A callable from rows to the model's class labels, or to column numbers if it has none."""
+class Classifier:
+    """A model's decisions, as its class labels, or as column numbers if it has none."""
 
     def __init__(self, model: Model) -> None:
-        self._classifier = _EstimatorClassifier(_owner(model)) if _decides(model) else _PredictorClassifier(model)
-        self.names = self._classifier.names
+        predictor = as_classifier(model)
+        if predictor.declared_task is None:
+            predictor = as_predictor(predictor, task="classification", class_names=predictor.class_names)
+        if not predictor.task.has_classes:
+            raise ValueError(
+                "model predicts amounts, but this needs classes. Use explain_by_analogy or explain_preference."
+            )
+        if isinstance(predictor.task, MultiLabel):
+            raise ValueError(
+                "model has several outputs, but analogies explain one class a row. Pass one output's model."
+            )
+        self.predictor = predictor
+        self.names: list[Label] = list(predictor.class_names or ())
 
-    def __call__(self, rows: Table) -> list[Label]:
-        return self._classifier.decide(rows)
+    def decide(self, rows: Table) -> list[Label]:
+        columns = self.predictor.decide(rows).tolist()
+        return [self.names[column] for column in columns] if self.names else columns
 
     def scores(self, rows: Table) -> np.ndarray:
         """A column for each class, higher where it is likelier: probabilities if the model has them."""
-        return self._classifier.scores(rows)
+        return self.predictor.afresh(rows)
 
-    def classes_beside(self, labels: pd.Series, row: Table) -> list[Label]:
-        """The model's classes, checked to be called as in `labels`. `row` is any input."""
+    def classes_beside(self, labels: pd.Series, encoding: Encoding) -> list[Label]:
+        """The model's classes, checked to be called as in `labels`."""
         seen = labels.drop_duplicates().tolist()
         if self.names:
             if seen and not set(seen) & set(self.names):
                 raise ValueError(f"y has the classes {seen}, but the model has {self.names}. Use the same in both.")
             return self.names
-        columns: list[Label] = list(range(self.scores(row).shape[1]))
+        columns: list[Label] = list(range(self.scores(encoding.for_model(encoding.frame.iloc[:1])).shape[1]))
         if not set(seen) <= set(columns):
             raise ValueError(
                 f"y has the classes {seen}, but the model only has the columns {columns}. "
@@ -186,139 +199,80 @@ class Decisions:
         return columns
 
 
-class _EstimatorClassifier:
-    """An estimator's `predict` may apply a threshold of its given, or be all that it has."""
-
-    def __init__(self, estimator: Model) -> None:
-        classes = estimator.classes_  # type: ignore[attr-defined]
-        if np.ndim(classes[0]):
-            raise ValueError(_SEVERAL_OUTPUTS)
-        self.names: list[Label] = np.asarray(classes).tolist()
-        self._predict = _method(estimator, "predict")
-        self._score = _method(estimator, "predict_proba", "decision_function", "predict")
-        self._is_graded = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
-
-    def decide(self, rows: Table) -> list[Label]:
-        labels = np.asarray(self._predict(rows))
-        if labels.shape not in ((len(rows),), (len(rows), 1)):
-            raise ValueError(
-                f"model must predict one class a row; sent {len(rows)} rows, got shape {labels.shape}. "
-                "Explain one output at a time."
-            )
-        return labels.ravel().tolist()
-
-    def scores(self, rows: Table) -> np.ndarray:
-        if self._is_graded:
-            scores = np.asarray(self._score(rows), float)
-            if scores.ndim == 1:
-                return np.column_stack([-scores, scores])  # The margin of the second class.
-            if scores.shape[1] == len(self.names):  # A one-against-one SVM scores pairs of classes.
-                return scores
-        return np.equal.outer(np.array(self.decide(rows), object), np.array(self.names, object)).astype(float)
-
-
-class _PredictorClassifier:
-    """Anything else that gives probabilities."""
-
-    def __init__(self, model: Model) -> None:
-        self.scores = as_predictor(model)
-        if not self.scores.task.has_classes:
-            raise ValueError(
-                "model predicts amounts, but this needs classes. Use explain_by_analogy or explain_preference."
-            )
-        self.names: list[Label] = list(self.scores.class_names or ())
-
-    def decide(self, rows: Table) -> list[Label]:
-        columns = self.scores.task.decide(self.scores(rows))
-        if columns.ndim > 1:
-            raise ValueError(_SEVERAL_OUTPUTS)
-        return [self.names[column] for column in columns] if self.names else columns.tolist()
-
-
 def predicts_amounts(model: Model) -> bool | None:
-    """Whether the model is a regressor; None if it does not say, as a plain function does not."""
-    if _decides(model):
-        return False
-    task = as_predictor(model).columns.declared_task
+    """Whether the model is a regressor, ranker or the like; None if it does not say, as a plain function does not."""
+    task = as_classifier(model).declared_task
     return None if task is None else not task.has_classes
 
 
-def model_scores(model: Model, rows: Table) -> np.ndarray:
-    """A regressor's or ranker's predictions, a binary classifier's scores, or a function's values."""
-    scores = np.asarray(_method(model, "predict_proba", "decision_function", "predict")(rows))
-    # Two columns that do not sum to 1 are two outputs, and neither is the score.
-    if scores.shape == (len(rows), 2) and np.allclose(scores.sum(axis=1), 1, atol=_ROUNDING):
-        scores = scores[:, 1]
-    if scores.ndim > 1 and scores.shape[1:] != (1,):
-        raise ValueError(
-            f"model must give one score a row; got shape {scores.shape}. "
-            "Pass a function that picks one column or weighs the columns."
-        )
-    return as_scores(scores, "The model's score", pd.RangeIndex(len(rows)))
+class Outcomes(Protocol):
+    """A model's answers as floats, whether they are classes or amounts."""
 
-
-def _owner(model: Model) -> Model:
-    return getattr(model, "__self__", model)
-
-
-def _decides(model: Model) -> bool:
-    return hasattr(_owner(model), "classes_") and hasattr(_owner(model), "predict")
-
-
-def _method(model: Model, *names: str) -> Callable[[Table], object]:
-    """The first of these methods that the model has, or the model itself. It gets its columns as it was fitted."""
-    method = next((getattr(model, name) for name in names if hasattr(model, name)), model)
-    if not callable(method):
-        raise TypeError(f"model must be a function or have predict; got a {type(model).__name__}.")
-    # The predictor's bare function, since its checks are for probabilities.
-    return as_predictor(method).function if hasattr(method, "__self__") else method
-
-
-class Reader(Protocol):
     def outcomes(self, rows: Table) -> np.ndarray:
         """Each row's class code or amount."""
 
     def scores(self, rows: Table) -> np.ndarray:
         """Graded outputs: a column for each class, or one for the amount."""
 
-    def like(self, model: Model) -> Reader:
-        """Read another model in the same terms."""
+    def like(self, model: Model) -> Outcomes:
+        """The answers of another model, in the same terms."""
 
 
 @dataclass(frozen=True)
-class ClassCodes(Reader):
-    decisions: Decisions
+class ClassCodes(Outcomes):
+    classifier: Classifier
     classes: Classes
 
     def outcomes(self, rows: Table) -> np.ndarray:
-        labels = self.decisions(rows)
+        labels = self.classifier.decide(rows)
         codes = {label: self.classes.code(label, "The model's prediction") for label in set(labels)}
         return np.array([codes[label] for label in labels], float)
 
     def scores(self, rows: Table) -> np.ndarray:
-        given = self.decisions.scores(rows)
-        names = self.decisions.names or range(given.shape[1])
+        given = self.classifier.scores(rows)
+        names = self.classifier.names or range(given.shape[1])
         # A class that the model never saw gets the lowest score of the row.
         scores = np.repeat(given.min(axis=1, keepdims=True), len(self.classes.names), axis=1)
         scores[:, [self.classes.code(name, "Each class of the model") for name in names]] = given
         return scores
 
-    def like(self, model: Model) -> Reader:
-        return ClassCodes(Decisions(model), self.classes)
+    def like(self, model: Model) -> Outcomes:
+        return ClassCodes(Classifier(model), self.classes)
 
 
-@dataclass(frozen=True)
-class Amounts(Reader):
-    model: Model
+class Amounts(Outcomes):
+    """A regressor's or ranker's predictions, a binary classifier's scores, or a function's values."""
+
+    def __init__(self, model: Model) -> None:
+        is_classifier = hasattr(model, "classes_") or hasattr(model, "predict_proba")
+        predictor = as_classifier(model) if is_classifier else as_predictor(getattr(model, "predict", model))
+        self._predictor = predictor if predictor.declared_task else as_predictor(predictor, task="regression")
+
+    @property
+    def predicts_y(self) -> bool:
+        """Whether the amounts are on the scale of the labels, which a ranking or an anomaly score is not."""
+        return self._predictor.task.has_classes or isinstance(self._predictor.task, Regression)
+
+    @property
+    def noun(self) -> str:
+        """What the amount is called, as in "ranking score"."""
+        return "predicted value" if self.predicts_y else self._predictor.task.output_noun
 
     def outcomes(self, rows: Table) -> np.ndarray:
-        amounts = model_scores(self.model, rows)
-        if not np.isfinite(amounts).all():
-            raise ValueError("The model predicts infinity for a row, or for a mixture of two rows. Bound its output.")
-        return amounts
+        return self.scores(rows)[:, 0]
 
     def scores(self, rows: Table) -> np.ndarray:
-        return self.outcomes(rows)[:, None]
+        scores = self._predictor.afresh(rows)
+        # Two columns that are not those of two classes are two outputs, and neither is the score.
+        sum_to_one = np.allclose(scores.sum(axis=1), 1, atol=_ROUNDING)
+        if scores.shape[1] == 2 and (sum_to_one or self._predictor.task == Classification()):
+            return scores[:, 1:]
+        if scores.shape[1] != 1:
+            raise ValueError(
+                f"model must give one score a row; got shape {scores.shape}. "
+                "Pass a function that picks one column or weighs the columns."
+            )
+        return scores
 
-    def like(self, model: Model) -> Reader:
+    def like(self, model: Model) -> Outcomes:
         return Amounts(model)

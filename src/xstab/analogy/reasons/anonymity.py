@@ -166,7 +166,7 @@ class Anonymiser:
             if not low <= number <= high:
                 continue
             if is_time:
-                cell = exact.cell + pd.Timedelta(seconds=round(number - exact.number, 6))  # type: ignore[operator]
+                cell = exact.cell + pd.Timedelta(seconds=round(number - exact.number, 6))
             else:
                 cell = int(number) if number.is_integer() else number
             yield Printed(cell, number, step, cost)
@@ -192,7 +192,7 @@ class Anonymiser:
     def _passes(self, model: UserModel, tried: list[tuple[Trial, tuple[Printed, ...]]]) -> np.ndarray:
         rows, partners, targets = np.array([trial[:3] for trial, _ in tried]).T
         edits = [dict(zip(trial.columns, (value.cell for value in choice), strict=True)) for trial, choice in tried]
-        reached = model.reader.outcomes(self._pool.edited(targets, edits))
+        reached = model.answers.outcomes(self._pool.edited(targets, edits))
         contrast = self._search.contrast
         of_row, of_partner = model.predicted[rows], model.predicted[partners]
         turns = contrast.accounts(of_partner, of_row, reached)

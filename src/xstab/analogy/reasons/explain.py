@@ -16,7 +16,7 @@ from xstab.analogy.cases.outcomes import (
     Amounts,
     ClassCodes,
     Classes,
-    Decisions,
+    Classifier,
     Ordering,
     as_scores,
     one_per_row,
@@ -99,11 +99,10 @@ class Question:
             model, shown = self._surrogate(classes.codes, len(classes.names), actual)
             y = shown
         else:
-            decisions = Decisions(self.model)
+            classifier = Classifier(self.model)
             labels = pd.Series([], dtype=object) if self.y is None else self.y
-            first_row = self.pool.encoding.for_model(self.pool.encoding.frame.iloc[:1])
-            classes = Classes(labels, self.ordered, decisions.classes_beside(labels, first_row))
-            model = UserModel(self.pool, ClassCodes(decisions, classes))
+            classes = Classes(labels, self.ordered, classifier.classes_beside(labels, self.pool.encoding))
+            model = UserModel(self.pool, ClassCodes(classifier, classes))
             shown = model.predicted
             y = None if self.y is None else np.concatenate([classes.codes, shown[self._query :]])
         actual = int(shown[self._query])
@@ -152,10 +151,11 @@ class Question:
             y = shown
             noun = self.outcome or "value"
         else:
-            model = UserModel(self.pool, Amounts(self.model))
+            amounts = Amounts(self.model)
+            model = UserModel(self.pool, amounts)
             shown = model.predicted
-            y = None if known is None else np.concatenate([known, shown[self._query :]])
-            noun = f"predicted {self.outcome or 'value'}"
+            y = np.concatenate([known, shown[self._query :]]) if known is not None and amounts.predicts_y else None
+            noun = f"predicted {self.outcome}" if self.outcome else amounts.noun
         actual = float(shown[self._query])
         other = self._other_amount(shown, actual)
         if other == actual:
@@ -235,9 +235,9 @@ def explain_by_analogy(
         The known cases in their original units: numbers, Booleans, categories, dates and missing values.
     y : array-like, optional
         Their classes or amounts. By default, the model's predictions. With both, support counts `y`, and only
-        rows on which the two agree are shown.
+        rows on which the two agree are shown. A ranker's score is on another scale, so it takes the place of `y`.
     model : object, optional
-        A classifier or regressor, or anything that `as_predictor` takes. Give `y`, `model` or both.
+        A classifier, regressor or ranker, or anything that `as_predictor` takes. Give `y`, `model` or both.
     versus : class, number or row, optional
         The other class, the other amount, or the very row to compare with (a Series, dict or one-row frame). By
         default the class of the nearest rows that have another, the next class up if they are ordered, or the

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from xstab._utils.types import Model
-from xstab.analogy.cases.outcomes import Reader
+from xstab.analogy.cases.outcomes import Outcomes
 from xstab.analogy.cases.pool import RowPool
 from xstab.analogy.cases.relevance import SurrogateForest, model_relevance
 from xstab.analogy.reasons.contrasts import Contrast
@@ -27,7 +27,7 @@ _COLUMNS_SCANNED = 6
 _VALUES_SCANNED = 1_000
 # It takes in more columns while the sets of one size stay within this many mixtures, so a small table is scanned whole.
 _MIXTURES_SCANNED = 6_000
-# The first round tries the rows most like the query, since a reader accepts those best. It adds a few whose values
+# The first round tries the rows most like the query, since a answers accepts those best. It adds a few whose values
 # promise a reason in one column, or in two.
 _NEAREST = 24
 _PROMISING_AT_FIRST = 8
@@ -77,13 +77,13 @@ class OutcomeModel(Protocol):
 class UserModel(OutcomeModel):
     verifies = True
 
-    def __init__(self, pool: RowPool, reader: Reader) -> None:
+    def __init__(self, pool: RowPool, answers: Outcomes) -> None:
         self._pool = pool
-        self.reader = reader
+        self.answers = answers
 
     @cached_property
     def relevance(self) -> np.ndarray:
-        return model_relevance(self._pool, self.reader.scores)
+        return model_relevance(self._pool, self.answers.scores)
 
     @property
     def may_read(self) -> np.ndarray:
@@ -94,16 +94,16 @@ class UserModel(OutcomeModel):
         return self._pool.for_each_row(self.outcomes)
 
     def outcomes(self, sources: np.ndarray) -> np.ndarray:
-        return self._pool.ask(self.reader.outcomes, sources)
+        return self._pool.ask(self.answers.outcomes, sources)
 
     def scores(self, sources: np.ndarray) -> np.ndarray:
-        return self._pool.ask(self.reader.scores, sources)
+        return self._pool.ask(self.answers.scores, sources)
 
     def resampled(self, rows: np.ndarray) -> OutcomeModel:
         return self
 
     def retrained(self, model: Model) -> OutcomeModel:
-        return UserModel(self._pool, self.reader.like(model))
+        return UserModel(self._pool, self.answers.like(model))
 
 
 class SurrogateModel(OutcomeModel):
@@ -279,7 +279,7 @@ class SwapSearch:
         values = self.pool.numbers
         for f in columns:
             donors = donors[_differs(values[donors, f], values[query, f])]
-        keys = pd.DataFrame(np.column_stack([values[np.ix_(donors, columns)], self.model.predicted[donors]]))
+        keys = pd.DataFrame(np.column_stack([values[np.ix_(donors, np.array(columns))], self.model.predicted[donors]]))
         return donors[~keys.duplicated().to_numpy()]
 
     def _differing(self, donor: int, query: int) -> list[int]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from xstab._utils.types import Label
 from xstab.analogy.cases.encoding import Column, Encoding
@@ -155,7 +156,7 @@ class Comparison:
         frame = pd.DataFrame(self.cells.T, degrees.index, list("abcd"), copy=True).infer_objects()
         return frame.assign(degree=self.degrees.copy()).rename_axis("feature")
 
-    def to_html(self) -> str:
+    def to_html(self) -> Markup:
         rows = [
             [column.title, *map(show, cells), f"{degree:.3f}" if weight else "not counted"]
             for column, cells, degree, weight in zip(

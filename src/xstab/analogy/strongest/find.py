@@ -14,7 +14,7 @@ from xstab._utils.checks import one_of, warn, whole_number
 from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.analogy.cases.encoding import Encoding
-from xstab.analogy.cases.outcomes import Classes, Decisions, Ordering, Pattern, one_per_row
+from xstab.analogy.cases.outcomes import Classes, Classifier, Ordering, Pattern, one_per_row
 from xstab.analogy.cases.relevance import weights_of_model, weights_of_outcomes
 from xstab.analogy.options import MAX_WORK, as_k, as_threads, as_work
 from xstab.analogy.proportions import Weights
@@ -127,7 +127,7 @@ class AnalogyTable:
         categorical: Collection[Hashable] | None = None,
     ) -> None:
         self._encoding = Encoding(X, kind=kind, scale=scale, weights=weights, categorical=categorical)
-        self._decide = None if model is None else Decisions(model)
+        self._classifier = None if model is None else Classifier(model)
         self._classes = self._read_classes(y, ordered)
         if self._encoding.learns_weights:
             self._encoding.weights = self._learnt_weights()
@@ -257,21 +257,20 @@ class AnalogyTable:
 
     def _read_classes(self, y: object, ordered: Ordering) -> Classes | None:
         encoding = self._encoding
-        if y is None and self._decide is not None:
-            y = self._decide(encoding.for_model())
+        if y is None and self._classifier is not None:
+            y = self._classifier.decide(encoding.for_model())
         if y is None:
             if ordered is not None and ordered is not False:
                 raise ValueError("ordered describes classes, but the table has none. Pass y or model.")
             return None
         labels = one_per_row(y, "y", encoding.frame.index)
-        if self._decide is None:
+        if self._classifier is None:
             return Classes(labels, ordered)
-        first_row = encoding.for_model(encoding.frame.iloc[:1])
-        return Classes(labels, ordered, self._decide.classes_beside(labels, first_row))
+        return Classes(labels, ordered, self._classifier.classes_beside(labels, encoding))
 
     def _learnt_weights(self) -> np.ndarray:
-        if self._decide is not None:
-            return weights_of_model(self._encoding, self._decide.scores)
+        if self._classifier is not None:
+            return weights_of_model(self._encoding, self._classifier.scores)
         if self._classes is None:
             raise ValueError('weights="auto" learns from classes, but the table has none. Pass y or model.')
         return weights_of_outcomes(self._encoding, self._classes.codes, len(self._classes.names))
@@ -281,8 +280,10 @@ class AnalogyTable:
             return None
         if label is not None:
             return self._classes.code(label, "label")
-        if self._decide is not None:
-            return self._classes.code(self._decide(self._encoding.for_model(row))[0], "The model's prediction")
+        if self._classifier is not None:
+            return self._classes.code(
+                self._classifier.decide(self._encoding.for_model(row))[0], "The model's prediction"
+            )
         codes = np.unique(self._classes.codes[(self._encoding.points == point).all(axis=1)])
         return int(codes[0]) if len(codes) == 1 else None
 
