@@ -146,7 +146,7 @@ def test_any_form_of_explanation_is_read(explanation):
 def test_the_class_is_the_one_that_the_explanation_states():
     explanation = xstab.explain(additive, TEXT, label=0)
     result = faithfulness(additive, TEXT, explanation, rng=0)
-    assert (result.target, result.normalized_aopc) == ("class 0", pytest.approx(1))
+    assert (result.target, result.normalized_aopc) == ("one minus the score", pytest.approx(1))
     with pytest.raises(ValueError, match="different classes"):
         faithfulness(additive, TEXT, explanation, label=1)
 

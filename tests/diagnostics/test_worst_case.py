@@ -54,7 +54,7 @@ def test_enumeration_equals_a_plain_loop(measure):
     text = "w0 w1 w2 w3"
     before = exact(model, text)
     afters = [exact(model, edited) for edited in all_edits(text, 2)]
-    kept = [after.values for after in afters if after.label == before.label]
+    kept = [after.values for after in afters if (after.prediction > 0.5) == (before.prediction > 0.5)]
     result = worst_case(model, text, xstab.ExactShapley(), candidates=candidates, measure=measure, rng=0)
 
     assert result.exhaustive
@@ -263,3 +263,18 @@ def test_the_space_counts_and_lists_the_same_sets():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         worst_case(planted(0), TEXT, **options)
+
+
+def test_the_prediction_that_must_hold_is_the_one_that_the_model_decides():
+    class Strict:
+        classes_ = np.array([0, 1])
+
+        def predict_proba(self, texts):
+            p = np.array([0.6 + 0.3 * ("good" in text) + 0.05 * ("film" in text) for text in texts])
+            return np.c_[1 - p, p]
+
+        def predict(self, texts):
+            return (self.predict_proba(texts)[:, 1] > 0.8).astype(int)
+
+    result = worst_case(Strict(), "good film", candidates={"good": ["fine"], "film": ["movie"]})
+    assert (result.x, result.n_flipped) == ("good movie", 2)

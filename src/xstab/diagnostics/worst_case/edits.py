@@ -12,6 +12,7 @@ import numpy as np
 
 from xstab._utils.checks import is_from
 from xstab.features import Features
+from xstab.features.input_noise import as_input_noise
 from xstab.features.text import each_word
 from xstab.game import Game
 
@@ -239,19 +240,17 @@ def edits_for(
         if level is None:
             return Replacements(features, contents, max_edits or _FEW_EDITS)
 
-    noise = features.default_noise([features])
+    noise = as_input_noise(features.default_noise([features]))
     # A noise whose level is a size keeps an edit small by that. Other edits are small by being few.
-    level_is_size = getattr(noise, "level_power", 1) == 1
+    level_is_size = noise.level_power == 1
     if level is not None and not level_is_size:
         raise ValueError("level limits how far a number may move, and this input has none. Use max_edits instead.")
+    level = level or noise.default_level(game.predictor)
     if level is None:
-        if not hasattr(noise, "default_level"):
-            raise ValueError(f"The input's noise, {noise!r}, has no default level. Pass level= or candidates=.")
-        level = noise.default_level(game.predictor)
-    if hasattr(noise, "neighbours"):
-        near = noise.neighbours(features, level, game.predictor)
+        raise ValueError(f"The input's noise, {noise.name}, has no default level. Pass level= or candidates=.")
+    if (near := noise.neighbours(features, level, game.predictor)) is not None:
         contents = [[*given, *more] for given, more in zip(contents, near, strict=True)]
         return Replacements(features, contents, max_edits or (game.n_features if level_is_size else _FEW_EDITS))
     if candidates is not None or max_edits is not None:
-        raise ValueError(f"The input's noise, {noise!r}, moves all of it at once. Leave out max_edits and candidates.")
+        raise ValueError(f"The input's noise, {noise.name}, moves all of it at once. Leave out max_edits and candidates.")
     return Draws(lambda i: features.like(noise(game.predictor, features.x, level, np.random.default_rng([seed, i]))[1]))

@@ -19,7 +19,7 @@ from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics import rowwise
 from xstab.metrics.comparison import Discrepancy, discrepancy, measure_many
-from xstab.models.batches import join
+from xstab.models.batches import Batch, join
 
 # The guide's regression grows with the cube of the sets explained, and by then it has little left to learn.
 _MOST_GUIDED = 300
@@ -73,12 +73,15 @@ class KeepsPrediction:
             n_rows = 1 if game.predictor.task.has_classes else _REFERENCE_ROWS
             rows = np.unique(np.linspace(0, features.rows_per_mask - 1, n_rows).astype(int))
             batches.append(features.build_against(np.zeros((len(rows), game.n_features), bool), rows))
-        self._before = game.predictor(join(batches))
+        self._before = self._decided(join(batches))
 
     def __call__(self, edited: Features) -> bool:
         after = self._before.copy()
-        after[0] = self._predictor(edited.original())[0]
+        after[0] = self._decided(edited.original())[0]
         return not self._predictor.task.changed(self._before, after)[0]
+
+    def _decided(self, batch: Batch) -> np.ndarray:
+        return self._predictor.as_decided(batch, self._predictor(batch))
 
 
 class Search:
