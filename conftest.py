@@ -4,7 +4,7 @@ import doctest
 
 import pytest
 
-EXTRAS = {"captum", "dask", "lime", "PIL", "sentencex", "shap", "skimage", "torch", "transformers"}
+EXTRAS = {"captum", "dask", "lime", "openai", "PIL", "sentencex", "shap", "skimage", "torch", "transformers"}
 
 
 def skip_if_extra(error):

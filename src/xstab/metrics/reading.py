@@ -78,7 +78,7 @@ def of_class(source: PeerObject, scores: Scores, explained: Class) -> dict[Class
     """`scores` with what an `Explanation` or `Explanations` says of their class and scale."""
     task = task_of(source)
     opposite = None
-    if getattr(source, "has_opposite", False) and explained.column is not None:
+    if source.has_opposite and explained.column is not None:
         other = 1 - explained.column
         opposite = Class.of(other, source.class_names and source.class_names[other])
     scale = source.scale or (PROBABILITY if task.has_classes else None)

@@ -167,6 +167,10 @@ def _stated_label(explanation: Attributions, case: Case) -> Label:
 
 def _scores(game: Game, explanation: Attributions) -> tuple[np.ndarray, str | None]:
     """One score for each of the game's features, and their units if the explanation states them."""
+    if game.features.whole is not None:  # The explanation covers the words beyond the window too.
+        whole, places = game.features.whole
+        scores, scale = _scores(Game(game.predictor, whole, game.label), explanation)
+        return scores[places], scale
     try:
         theirs = placed(game, explanation)
     except ValueError as error:

@@ -252,5 +252,7 @@ def edits_for(
         contents = [[*given, *more] for given, more in zip(contents, near, strict=True)]
         return Replacements(features, contents, max_edits or (game.n_features if level_is_size else _FEW_EDITS))
     if candidates is not None or max_edits is not None:
-        raise ValueError(f"The input's noise, {noise.name}, moves all of it at once. Leave out max_edits and candidates.")
+        raise ValueError(
+            f"The input's noise, {noise.name}, moves all of it at once. Leave out max_edits and candidates."
+        )
     return Draws(lambda i: features.like(noise(game.predictor, features.x, level, np.random.default_rng([seed, i]))[1]))
