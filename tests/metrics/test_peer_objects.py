@@ -127,17 +127,16 @@ def test_a_slice_of_shap_values_remembers_its_class(output_names, class_names):
     assert agree(discrepancy(one, tokens[0, :, 1]), 2)
     assert agree(discrepancy(one, tokens[0][:, 1]), 2)
     for other in (tokens[0, :, 0], tokens[0][:, 0], tokens[..., 0][0]):
+        assert agree(discrepancy(one, other), 2)
         with pytest.raises(ValueError, match="different classes"):
-            discrepancy(one, other)
+            discrepancy(tokens[0, :, 1], other)
 
 
 def test_class_names_come_before_columns():
     names = ["bad", "fine"]
     assert agree(discrepancy(ours("not fun", 1, names), shap_of(["not fun"], names)[0][:, ::-1]), 2)
-    with pytest.raises(ValueError, match="different classes"):
-        discrepancy(ours("not fun", 0), shap_of(["not fun"], names), label="fine")
-    with pytest.raises(ValueError, match="different classes"):
-        discrepancy(ours("not fun", 0, names), shap_of(["not fun"], names, outputs=[1]))
+    assert agree(discrepancy(ours("not fun", 0), shap_of(["not fun"], names), label="fine"), 2)
+    assert agree(discrepancy(ours("not fun", 0, names), shap_of(["not fun"], names, outputs=[1])), 2)
 
 
 def test_lime_bags_and_positions():
@@ -249,7 +248,7 @@ def test_what_shaps_single_output_adds_up_to_settles_its_sign_and_scale(label):
     result = discrepancy(xstab.explain(model, NUMBERS[:1], TREE, label=label), theirs)
     assert result.relative_l2 < 1e-6
     assert ["negated" in note for note in result.notes] == [True] * (label == 0)
-    in_probability = xstab.explain(model, NUMBERS[:1], background=NUMBERS[:9], label=label)
+    in_probability = xstab.explain(model, NUMBERS[:1], xstab.KernelShap(), background=NUMBERS[:9], label=label)
     assert "log-odds against probability" in discrepancy(theirs, in_probability).notes[-1]
 
 

@@ -13,7 +13,7 @@ from xstab.display import html
 from xstab.metrics import measures, rowwise
 from xstab.metrics.alignment import Alignment, align, with_names_restored
 from xstab.metrics.reading import ambiguous, is_our_batch, is_ours, read, task_of
-from xstab.metrics.scores import UNSTATED, Class, Scores, choose, different_classes, identified, notes_on
+from xstab.metrics.scores import UNSTATED, Class, PeerObject, Scores, choose, different_classes, identified, notes_on
 
 OTHER_CLASS = "One side predicts or explains another class. Both are compared for the same one."
 
@@ -21,7 +21,7 @@ OTHER_CLASS = "One side predicts or explains another class. Both are compared fo
 class Side(NamedTuple):
     """What the user gave, and its scores for each class that it covers."""
 
-    source: Attributions
+    source: PeerObject
     covered: Mapping[Class, Scores]
 
 
@@ -72,6 +72,8 @@ def paired(first: Side, second: Side, label: Label, *, columns_may_differ: bool 
     alignment = align(a, b, columns_may_differ=columns_may_differ)
     notes = [*notes_a, *notes_b, *notes_on(a, b), *_alignment_notes(alignment, a, b)]
     notes += _class_notes(one, other, label)
+    if len({side.source.answer for side in (first, second) if is_ours(side.source)} - {None}) > 1:
+        notes.append("The two sides explain different generated answers.")
     title = _title((one, other), has_classes)
     return Pair(*alignment.scores(a, b), alignment.names(a, b), alignment.rule, notes, title)
 

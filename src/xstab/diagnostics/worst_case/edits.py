@@ -240,7 +240,9 @@ def edits_for(
         if level is None:
             return Replacements(features, contents, max_edits or _FEW_EDITS)
 
-    noise = as_input_noise(features.default_noise([features]))
+    if (default_noise := features.default_noise([features])) is None:
+        raise ValueError("This kind of input has no noise to edit it with. Pass candidates=, and leave level out.")
+    noise = as_input_noise(default_noise)
     # A noise whose level is a size keeps an edit small by that. Other edits are small by being few.
     level_is_size = noise.level_power == 1
     if level is not None and not level_is_size:
