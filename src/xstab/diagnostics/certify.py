@@ -14,11 +14,11 @@ from xstab._utils.checks import one_of, real_number, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.display import html
-from xstab.explainers.background import MAX_SCANNED_ROWS, EveryMaskDesign
+from xstab.explainers.background import MAX_SCANNED_ROWS, QUERIES_A_SCANNED_ROW, EveryMaskDesign
 from xstab.explainers.cached_game import CachedGame, OverBudget
 from xstab.explainers.choice import ExplainerLike, as_explainer
 from xstab.explainers.design import fewest_masks_for_errors, largest_budget, solve
-from xstab.explainers.explain import Case, as_given
+from xstab.explainers.explain import Case, with_unread
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign, Refinable
 from xstab.explainers.whole_tables import ExplainsTables
@@ -243,7 +243,7 @@ class Refining:
             least = min(self._n_all, _LEAST_QUERIES_A_FEATURE * d, explainer.maximum(d))
             first = explainer.n_samples or first * min(n_rows, _DEFAULT_ROWS)
             if n_rows <= MAX_SCANNED_ROWS:
-                first = max(first, 2 * n_rows + 2 * d)  # So that every round knows the same rare rows.
+                first = max(first, QUERIES_A_SCANNED_ROW * n_rows)  # So that every round knows the same rare rows.
         if game.max_queries < least * self.unit:
             raise TooFewQueries(least * self.unit)
         #: The largest size that any cap could buy. A size costs `unit` queries.
@@ -398,13 +398,15 @@ def certify(
         game.require_background()
         outcome = _outcome(case, game, _Question(k, by, risk), seed)
     explanation = case.explanation(game, outcome.estimate, outcome.design)
-    inside, open_ = (as_given(case.features, chosen) for chosen in (outcome.claims.inside, outcome.claims.undecided))
+    inside = outcome.claims.inside[game.features.given_order]
+    undecided = outcome.claims.undecided[game.features.given_order]
     order = np.argsort(-(np.abs(explanation.values) if by == "magnitude" else explanation.values), kind="stable")
+    positions = order if game.features.whole is None else game.features.whole[1][order]
     chance = min(confidence, _CHANCE_TO_SEE_IT)
     return Certificate(
-        certain=tuple(order[inside[order]].tolist()),
-        undecided=tuple(order[open_[order]].tolist()),
-        explanation=explanation,
+        certain=tuple(positions[inside[order]].tolist()),
+        undecided=tuple(positions[undecided[order]].tolist()),
+        explanation=with_unread(explanation, game.features),
         k=k,
         confidence=confidence,
         blind_spot=0.0 if outcome.design is None else _blind_spot(outcome.design, chance, seed),

@@ -36,8 +36,9 @@ _MIN_DRAWS = 4  # Fewer say next to nothing of their own error.
 _MASKS_A_DRAW = 4
 _MIN_SLOTS = 500  # Enough to know the errors to a few percent.
 _MAX_CELLS = 3 * 10**6  # Slots times features.
-#: Up to this many rows, and half of the budget, the model predicts each background row, which shows the unusual ones.
+#: The model first predicts each background row, which shows the unusual ones, if these two allow it.
 MAX_SCANNED_ROWS = 2**16
+QUERIES_A_SCANNED_ROW = 5
 _RARE_EVERY = 8  # Rare rows get one draw in this many.
 _FAR_OUT = 5  # Standard deviations. By Chebyshev's inequality, at most 4% of the outputs lie so far out.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -183,7 +184,7 @@ class _Sample:
         d = game.n_features
         n_rows = game.features.rows_per_mask
         self._nothing_kept = np.full(n_rows, np.nan)
-        is_scanned = n_rows <= min(budget // 2, MAX_SCANNED_ROWS)
+        is_scanned = n_rows <= min(budget // QUERIES_A_SCANNED_ROW, MAX_SCANNED_ROWS)
         if is_scanned:
             self._ask_rows(np.arange(n_rows))
         self._is_rare = _rare(game.features, self._nothing_kept if is_scanned else None)

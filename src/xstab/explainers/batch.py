@@ -13,7 +13,14 @@ from xstab._utils.types import Label
 from xstab.explainers.cached_game import Jackknife
 from xstab.explainers.choice import default_explainer
 from xstab.explainers.design import Native
-from xstab.explainers.explain import as_explanation, probes, run, warn_of_large_background, warn_of_poor_answers
+from xstab.explainers.explain import (
+    as_explanation,
+    probes,
+    run,
+    warn_of_large_background,
+    warn_of_poor_answers,
+    with_unread,
+)
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer
 from xstab.features import Features
@@ -59,7 +66,8 @@ def explain_inputs(
         results = (_together if _shares_masks(chosen, predictor) else _apart)([games[i] for i in alike], chosen, seed)
         for place, (estimate, design, n_queries) in zip(alike, results, strict=True):
             n_queries += 0 if found else checks.n_queries
-            found[place] = as_explanation(games[place], chosen, estimate, design, outputs[place], n_queries)
+            explanation = as_explanation(games[place], chosen, estimate, design, outputs[place], n_queries)
+            found[place] = with_unread(explanation, inputs[place])
     return [found[place] for place in range(len(games))]
 
 

@@ -21,6 +21,10 @@ from xstab.features import Features
 _MIN_DRAWS = 40  # With fewer, the controls' weights would fit the noise.
 _DRAWS_A_TERM = 16  # The fit's noise then adds about a sixteenth to the variance.
 _MAX_TERMS_A_COLUMN = 10
+# With so many draws a feature, a row is best fitted by itself. Past the second, more would save next to nothing.
+_LEAST_DRAWS_AN_EFFECT = 3
+_MOST_DRAWS_AN_EFFECT = 30
+_RIDGE = 1e-6
 # Draws times terms. Between these, the fit gets about as much arithmetic as the masks take.
 _FITTED_CELLS = (5 * 10**5, 4 * 10**7)
 # The terms are all but orthogonal, so each step cuts the distance to the least-squares fit about threefold.
@@ -53,7 +57,7 @@ class Pairs:
     def rows(self) -> np.ndarray:
         return np.resize(self.slot_rows, self.n_draws)
 
-    def centred(self, draws: slice, fold: int) -> np.ndarray:
+    def centred(self, draws: slice | np.ndarray, fold: int) -> np.ndarray:
         return self.halves[draws, fold] - self.kept[draws, fold, None].astype(np.float32)
 
     def blocks(self) -> Iterator[tuple[slice, slice]]:
@@ -84,7 +88,7 @@ class Controls:
     def __init__(self, pairs: Pairs, features: Features, seen_rows: np.ndarray, rng: np.random.Generator) -> None:
         self.pairs = pairs
         d = pairs.halves.shape[2]
-        self._terms = _Terms(features, seen_rows, pairs) if pairs.n_draws >= _MIN_DRAWS and d > 1 else None
+        self._regression = _regression_for(pairs, features, seen_rows)
         n_slots = len(pairs.slot_rows)
         n_orders = 1 + pairs.n_draws // (_DRAWS_AN_ORDER * n_slots)
         places = np.arange(2 * n_slots * d, dtype=np.int32).reshape(2, n_slots, d)
@@ -98,7 +102,7 @@ class Controls:
         gaps = pairs.gaps(whole, nothing, values)
         scores = np.empty((2, len(pairs.slot_rows), d))
         scores[:] = (whole - nothing[pairs.slot_rows, None]) / d
-        if self._terms is not None and gaps.any():
+        if self._regression is not None and gaps.any():
             controls = [self._by_size(whole - nothing), self._linear(gaps)]
             outputs = np.r_[whole, nothing, values.ravel()]
             if outputs.min() >= 0 and outputs.max() <= 1:
@@ -149,9 +153,11 @@ class Controls:
 
     def _fit(self, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Effects by (fold, slot, feature) that sum to 0, each fold's from the other, and the gaps that they give."""
-        assert self._terms is not None
+        assert self._regression is not None
         pairs = self.pairs
-        effects = np.stack([self._terms.effects(gaps, 1 - fold)[pairs.slot_rows] for fold in (0, 1)])
+        unit = np.abs(gaps).max() or 1.0  # The fit is in single precision, whose range is narrow.
+        by_row = np.stack([self._regression.effects(gaps / unit, 1 - fold) for fold in (0, 1)], dtype=float)
+        effects = _centred(unit * by_row).take(pairs.slot_rows, axis=1)
         fitted = np.empty_like(gaps)
         for draws, slots in pairs.blocks():
             fitted[draws] = np.einsum("ifj,fij->if", pairs.halves[draws], effects[:, slots])
@@ -195,10 +201,37 @@ def _weights(controls: list[_Control], gaps: np.ndarray, pairs: Pairs) -> list[n
     return np.split(weights, np.cumsum([len(control.factors) for control in controls[:-1]]))
 
 
-class _Terms:
-    """Each feature's basis functions of the background's values, and the regression of the gaps on them."""
+def _regression_for(pairs: Pairs, features: Features, seen_rows: np.ndarray) -> _ByRow | _ByValue | None:
+    d = pairs.halves.shape[2]
+    if pairs.n_draws < _MIN_DRAWS or d == 1:
+        return None
+    a_row = min(np.bincount(pairs.rows).min(), _FITTED_CELLS[1] // (d * len(seen_rows)), _MOST_DRAWS_AN_EFFECT * d)
+    return _ByRow(pairs, a_row) if a_row >= _LEAST_DRAWS_AN_EFFECT * d else _ByValue(pairs, features, seen_rows)
 
-    def __init__(self, features: Features, seen_rows: np.ndarray, pairs: Pairs) -> None:
+
+class _ByRow:
+    """A regression of the gaps for each background row by itself, on the first `n_draws` of its draws."""
+
+    def __init__(self, pairs: Pairs, n_draws: int) -> None:
+        counts = np.bincount(pairs.rows)
+        self._draws = np.argsort(pairs.rows, kind="stable")[(counts.cumsum() - counts)[:, None] + np.arange(n_draws)]
+        self._scales = np.sqrt(pairs.weights[self._draws], dtype=np.float32)
+        self._matrices = [pairs.centred(self._draws, fold) * self._scales[..., [fold]] for fold in (0, 1)]
+        d = pairs.halves.shape[2]
+        # Centred masks say nothing of the effects' sum, so the first term fixes it. The second bounds a poor draw.
+        fixed = n_draws * (1 / d + _RIDGE * np.eye(d))
+        self._inverses = [np.linalg.inv(matrix.swapaxes(1, 2) @ matrix + fixed) for matrix in self._matrices]
+
+    def effects(self, gaps: np.ndarray, fold: int) -> np.ndarray:
+        """By (row seen, feature), from one fold's gaps."""
+        targets = (gaps[self._draws, fold] * self._scales[..., fold]).astype(np.float32)
+        return (targets[:, None] @ self._matrices[fold] @ self._inverses[fold])[:, 0]
+
+
+class _ByValue:
+    """One regression of the gaps for all rows, on basis functions of each feature's values in the background."""
+
+    def __init__(self, pairs: Pairs, features: Features, seen_rows: np.ndarray) -> None:
         d = pairs.halves.shape[2]
         columns = _columns(features, seen_rows) or [[] for _ in range(d)]
         n_cells = int(np.clip(2 * pairs.n_draws * d, *_FITTED_CELLS))
@@ -219,12 +252,11 @@ class _Terms:
             matrix *= basis[pairs.rows[self._fitted]]
 
     def effects(self, gaps: np.ndarray, fold: int) -> np.ndarray:
-        """By (row seen, feature), from one fold's gaps. A row's effects sum to 0."""
-        targets = gaps[self._fitted, fold] * self._scales[:, fold]
-        unit = np.abs(targets).max() or 1.0
-        fit = lsqr(self._matrices[fold], (targets / unit).astype(np.float32), atol=0, btol=0, iter_lim=_N_STEPS)[0]
+        """By (row seen, feature), from one fold's gaps."""
+        targets = (gaps[self._fitted, fold] * self._scales[:, fold]).astype(np.float32)
+        fit = lsqr(self._matrices[fold], targets, atol=0, btol=0, iter_lim=_N_STEPS)[0]
         by_feature = sparse.csr_array((fit.astype(np.float32), np.arange(len(fit)), self._bounds))
-        return _centred(unit * (by_feature @ self._basis).T)
+        return (by_feature @ self._basis).T
 
 
 def _columns(features: Features, rows: np.ndarray) -> list[list[np.ndarray]] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -178,41 +179,49 @@ def as_explanation(
     background_stderr = np.full(game.n_features, np.nan)
     if estimate.row_spread is not None and features.row_weights is None:  # Centres of clusters are no sample.
         background_stderr = estimate.row_spread / np.sqrt(features.rows_per_mask)
-    shown = features if features.whole is None else features.whole[0]
-    order = shown.given_order
+    order = features.given_order
     return Explanation(
-        features=tuple(shown.names[j] for j in order.tolist()),
-        values=as_given(features, estimate.values),
-        stderr=as_given(features, estimate.stderr),
+        features=tuple(features.names[j] for j in order.tolist()),
+        values=estimate.values[order],
+        stderr=estimate.stderr[order],
         label=game.label,
         label_name=predictor.class_names and predictor.class_names[game.label],
         prediction=float(outputs[game.label]),
         n_queries=n_queries,
         explainer=explainer.name,
         condition_number=np.nan if design is None else design.condition_number(),
-        text=shown.text,
-        spans=shown.spans,
+        text=features.text,
+        spans=features.spans,
         baseline=estimate.baseline,
-        background_stderr=None if features.background is None else as_given(features, background_stderr),
+        background_stderr=None if features.background is None else background_stderr[order],
         scale=estimate.scale,
-        view=shown.view().take(order),
+        view=features.view().take(order),
         task=predictor.task.name,
         answer=features.answer,
         notes=features.notes,
-        unread=tuple(np.flatnonzero(~as_given(features, np.ones(game.n_features, bool))).tolist()),
         class_names=predictor.class_names,
         has_opposite=has_opposite(predictor, explainer, outputs[None]),
     )
 
 
-def as_given(features: Features, scores: np.ndarray) -> np.ndarray:
-    """One number for each of a game's features, in the user's order. Those that the model never reads get 0."""
+def with_unread(explanation: Explanation, features: Features) -> Explanation:
+    """For an input that the model reads only in part: the scores of all its features, which are 0 if unread."""
     if features.whole is None:
-        return scores[features.given_order]
+        return explanation
     whole, places = features.whole
-    padded = np.zeros(len(whole.names), scores.dtype)
-    padded[places] = scores
-    return padded[whole.given_order]
+    values, stderr = np.zeros((2, len(whole.names)))
+    values[places] = explanation.values
+    stderr[places] = explanation.stderr
+    return replace(
+        explanation,
+        features=whole.names,
+        values=values,
+        stderr=stderr,
+        text=whole.text,
+        spans=whole.spans,
+        view=whole.view(),
+        unread=tuple(np.setdiff1d(np.arange(len(values)), places).tolist()),
+    )
 
 
 def explain(
@@ -273,4 +282,4 @@ def explain(
     case = Case(model, x, explainer, background, split, mask, features, max_queries)
     with case.playing(label) as game:
         estimate, design = run(game, case.explainer, generator)
-    return case.explanation(game, estimate, design)
+    return with_unread(case.explanation(game, estimate, design), game.features)

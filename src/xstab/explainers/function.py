@@ -173,7 +173,7 @@ class FunctionExplainer(Explainer):
         return self.function
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
-        x = _in_order(self.given, game.features)
+        x = game.features.x if game.features.whole else _in_order(self.given, game.features)
         extras = {"frame": game.features.original()} if _requires_frame(self.function) else {}
         # A gradient method uses the torch module directly, so eval mode and embedding noise stay on throughout.
         with with_module_held(game.predictor) as predictor:
