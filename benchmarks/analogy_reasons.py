@@ -129,9 +129,14 @@ def any_turns(query: pd.DataFrame, rivals: pd.DataFrame, model: Pipeline, allowe
     sets = (chosen for size in range(1, DEFAULT_COLUMNS + 1) for chosen in combinations(spans, size))
     masks = np.array([np.any(chosen, axis=0) for chosen in sets])
     outcome = model.predict(query)
+    # Rivals with the same values in a set of columns have the same sum of them with random weights.
+    weights = np.random.default_rng(0).random(theirs.shape[1])
     for start in range(0, len(masks), MASKS_A_CALL):
-        mixed = np.vstack(np.where(masks[start : start + MASKS_A_CALL, None], theirs, encoded))
-        if (model[-1].predict(pd.DataFrame(mixed).drop_duplicates().to_numpy()) != outcome).any():
+        mixed = [
+            np.where(mask, theirs[np.unique(theirs[:, mask] @ weights[mask], return_index=True)[1]], encoded)
+            for mask in masks[start : start + MASKS_A_CALL]
+        ]
+        if (model[-1].predict(np.vstack(mixed)) != outcome).any():
             return True
     return False
 

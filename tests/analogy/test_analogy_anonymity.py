@@ -145,10 +145,17 @@ def test_values_that_are_common_alone_but_rare_together_are_not_all_given():
     assert len(found[0].counterfactual) == 1
 
 
-def test_rows_with_one_index_label_count_as_one_person():
-    monthly = pd.concat([X.assign(month=month) for month in range(4)])
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        pd.concat([X.assign(month=month) for month in range(4)]),
+        pd.concat([X.assign(month=0)] * 4, ignore_index=True),
+    ],
+    ids=["one index label", "oversampled"],
+)
+def test_the_rows_of_one_person_count_once(repeated):
     query = QUERIES[0].assign(month=0)
-    found = explain_by_analogy(query, monthly, model=risk, only="income")
+    found = explain_by_analogy(query, repeated, model=risk, only="income")
     assert found
     assert not leaks(found, X, query)
 

@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import TypeGuard
 
@@ -23,8 +24,7 @@ _CENTS = 2
 _PLAIN_FROM = 1e-4  # Smaller numbers get an exponent, as Python gives them.
 _SINGLE_PRECISION = 1e-7
 _NUMBER = re.compile(r"\d[\d,]*\.?\d*(?:e[-+]?\d+)?")
-# In a template: a symbol such as € just before the value, and the first plural after it.
-_CURRENCY = re.compile(r"[^\w\s(\[{]\{")
+# The first plural after the value in a template.
 _PLURAL = re.compile(r"(\}.*?)\b(people|children|feet|[a-z]{2,}[^\Wsui]s)\b")
 _IRREGULAR = {"people": "person", "children": "child", "feet": "foot", "series": "series", "calories": "calorie"}
 
@@ -106,9 +106,9 @@ def _worded(name: Name, cell: object, plain: str) -> str:
     """As the name words it, but "1 month" and "-€5" for the templates "{} months" and "€{}"."""
     if not isinstance(name.values, str) or not _is_number(cell):
         return name.worded(cell, plain)
-    if cell < 0 and _CURRENCY.match(name.values):
+    if cell < 0 and unicodedata.category(name.values[0]) == "Sc":  # A currency's symbol.
         return "-" + _worded(name, -cell, plain.removeprefix("-"))
-    if cell == 1 and "{:." not in name.values:
+    if _NUMBER.findall(name.worded(cell, plain))[:1] == ["1"]:
         name = name._replace(values=_PLURAL.sub(lambda found: found[1] + _singular(found[2]), name.values, count=1))
     return name.worded(cell, plain)
 

@@ -21,6 +21,8 @@ from xstab.display.names import Name
 
 #: The k of k-anonymity. Of two people who fit, each could recognise the other.
 FEWEST_PEOPLE = 3
+# Among this many different rows, copies may well come from oversampling. Among fewer, many people are simply alike.
+_VARIED_ROWS = 100
 # Those who fit are sought among this many of the nearest. Too few found only makes a value coarser.
 _PEOPLE_SEARCHED = 1_000
 # Rounding steps run from this share of the pair's difference up to all of it.
@@ -110,8 +112,10 @@ class Anonymiser:
 
     @cached_property
     def _people(self) -> np.ndarray:
-        """One row for each label of the index, since rows with one label may be one person's."""
-        return np.flatnonzero(~self._pool.encoding.frame.index.duplicated())
+        """One row a person. Rows with one index label may be one person's, and so may copies of a row."""
+        rows = np.flatnonzero(~self._pool.encoding.frame.index.duplicated())
+        distinct = rows[~pd.Index(self._pool.kinds[rows]).duplicated()]
+        return distinct if len(distinct) >= _VARIED_ROWS else rows
 
     def _exact(self, trial: Trial) -> tuple[Printed, ...]:
         return exact_values(self._search, trial.row, trial.columns)

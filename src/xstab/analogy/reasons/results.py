@@ -316,6 +316,11 @@ class Reasons(Ranked[Reason]):
         """Draw the best reason, or the nearest cases if there is none, and return the axes."""
         return self[0].plot(ax) if self else self.nearest.plot(ax)
 
+    def _in_other_columns(self) -> list[Reason]:
+        """The best reason in each other set of columns. Those in the same columns would only repeat each other."""
+        firsts = {item.columns: item for item in reversed(self)}
+        return [item for item in self[1:] if firsts[item.columns] is item]
+
     def _absence(self) -> str:
         return f"{self.finding} Check that the result is not empty before you take a reason from it."
 
@@ -327,13 +332,11 @@ class Reasons(Ranked[Reason]):
         if not self:
             return f"{wrapped(self.finding)}\n\n{self.nearest!r}"
         parts = [wrapped(self[0].sentence, self.finding)]
-        # Reasons in the same columns would only repeat each other.
-        firsts = {item.columns: item for item in reversed(self)}
-        if others := [bullet(item._gist()) for item in self[1:] if firsts[item.columns] is item]:
+        if others := [bullet(item._gist()) for item in self._in_other_columns()]:
             parts.append("\n".join(["Reasons in other columns", *others]))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         if not self:
             return html.view(html.paragraphs([self.finding], "verdict")) + self.nearest._repr_html_()
-        return self[0]._view(others=self[1:])
+        return self[0]._view(others=self._in_other_columns())

@@ -155,26 +155,22 @@ class ReasonSearch:
             return Obstacle.NO_SIGNAL
         if isinstance(self._counterparts, Obstacle):
             return self._counterparts
-        max_columns = self.limits.max_columns
         tried: list[Candidate] = []
         chosen: list[FoundReason] = []
-        for donors in self._swaps.rounds(self.query, self._counterparts, max_columns):
-            candidates = self._candidates(self._swaps.deciding(self.query, donors, max_columns))
+        for donors in self._swaps.rounds(self.query, self._counterparts, self.limits.max_columns):
+            candidates = self._candidates(self._swaps.deciding(self.query, donors, self.limits.max_columns))
             tried += candidates
             chosen = _choose(chosen + self._with_pairs(candidates), self.limits.k)
-            if chosen and (chosen[0].candidate.general or self._outcomes_are_noise):
-                break
-        # What only a few rows give is no evidence if it comes from a surrogate.
-        if not chosen and self.model.verifies:
-            for swaps in self._swaps.scanned(self.query, self._counterparts, max_columns):
-                candidates = self._candidates(swaps)
-                tried += candidates
-                if chosen := self._with_pairs(candidates):
-                    break
-            chosen = chosen or self._with_any_pair(tried)
-        if not chosen:
+            if chosen and chosen[0].candidate.general:
+                return chosen
+            if chosen and self._outcomes_are_noise:
+                return Obstacle.NO_SIGNAL
+        if chosen:
+            return chosen
+        if not self.model.verifies:  # From a surrogate, what only a few rows give is no evidence.
             return Obstacle.NO_PAIR if tried else Obstacle.TOO_MANY_COLUMNS
-        return Obstacle.NO_SIGNAL if not chosen[0].candidate.general and self._outcomes_are_noise else chosen
+        rare = self._rare_reasons(self._counterparts, tried)
+        return rare if isinstance(rare, Obstacle) or not self._outcomes_are_noise else Obstacle.NO_SIGNAL
 
     @cached_property
     def withheld(self) -> list[int]:
@@ -304,10 +300,18 @@ class ReasonSearch:
         # The columns may barely turn the query, and so fail on the rows most like it. Others may be nearer a turn.
         return _choose(reasons or self._with_spread_pairs(candidates[:_SWAPS_A_ROUND], _PAIRS_AT_LAST, MIN_LIKENESS), k)
 
-    def _with_any_pair(self, candidates: list[Candidate]) -> list[FoundReason]:
-        """The last resort: pairs whose differences point the same way, whatever their size."""
-        best = sorted(candidates, key=lambda candidate: -candidate.merit)[:_SWAPS_WEIGHED]
-        return _choose(self._with_spread_pairs(best, _PAIRS_IN_ALL // max(len(best), 1), ANY_LIKENESS), self.limits.k)
+    def _rare_reasons(self, counterparts: np.ndarray, unpaired: list[Candidate]) -> list[FoundReason] | Obstacle:
+        """Scan for reasons that only a few rows give. At last, take pairs whose differences only point alike."""
+        for swaps in self._swaps.scanned(self.query, counterparts, self.limits.max_columns):
+            candidates = self._candidates(swaps)
+            if reasons := self._with_pairs(candidates):
+                return reasons
+            unpaired = unpaired + candidates
+        if not unpaired:
+            return Obstacle.TOO_MANY_COLUMNS
+        best = sorted(unpaired, key=lambda candidate: -candidate.merit)[:_SWAPS_WEIGHED]
+        reasons = self._with_spread_pairs(best, _PAIRS_IN_ALL // len(best), ANY_LIKENESS)
+        return _choose(reasons, self.limits.k) or Obstacle.NO_PAIR
 
     def _with_spread_pairs(self, candidates: list[Candidate], count: int, least_likeness: float) -> list[FoundReason]:
         return self._tested({each: self._pairs.spread(each.swap, count, least_likeness) for each in candidates})

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -113,20 +114,17 @@ class Writer(ABC):
             columns += " of those allowed"
             remedies.append("allowing more columns")
         finding = f"There is no good analogy for {self._new_names[0]}: {obstacle.value.format(columns=columns)}."
-        return (
-            f"{finding} Try {' or '.join(remedies)}." if remedies and obstacle is Obstacle.TOO_MANY_COLUMNS else finding
-        )
+        if obstacle is Obstacle.TOO_MANY_COLUMNS and remedies:
+            return f"{finding} Try {' or '.join(remedies)}."
+        return finding
 
     def _notes(self) -> list[str]:
         """What the analyst must know of the columns that a reason may not name."""
         titles = [self._names[f].title for f in self._search.withheld]
-        if not titles:
-            return []
-        alone = f"{titles[0]} alone" if len(titles) == 1 else f"each of {listed(titles)} alone"
-        left_out = (
-            "A column that no reason may name matters" if len(titles) == 1 else "Columns that no reason may name matter"
-        )
-        return [f"{left_out}: {alone} {self._contrast.effect_alone(self._search.model.verifies)}."]
+        effect = self._contrast.effect_alone(self._search.model.verifies)
+        if len(titles) > 1:
+            return [f"Excluded columns matter: each of {listed(titles)} alone {effect}."]
+        return [f"An excluded column matters: {title} alone {effect}." for title in titles]
 
     def _reason(self, found: FoundReason, values: list[tuple[Printed, ...]], preface: list[str]) -> Reason:
         search = self._search
@@ -138,9 +136,7 @@ class Writer(ABC):
         text = self._text(found, strips, values)
         columns = tuple(encoding.columns[f] for f in deciding)
         cells = [list(cells.take(found.rows)) for cells in self._pool.cells]
-        given = [
-            (column.name, of_c.cell) for column, of_c in zip(columns, values[2], strict=True) if not of_c.is_hidden
-        ]
+        of_c = {column.name: value for column, value in zip(columns, values[2], strict=True) if not value.is_hidden}
         views = Views(
             question=text.statement,
             check=text.check if search.model.verifies else _UNCHECKED,
@@ -159,7 +155,7 @@ class Writer(ABC):
             support=search.support(found.candidate.sides, deciding, [a, b, c]),
             labels=tuple(map(self._contrast.label, search.shown[found.rows].tolist())),
             sentence=" ".join([*preface, f"{text.statement}.", self._cause(strips), text.second_pair]),
-            counterfactual={name: cell.item() if isinstance(cell, np.generic) else cell for name, cell in given},
+            counterfactual={name: _as_python(value.cell) for name, value in of_c.items()},
             _views=views,
             _pattern=Pattern(encoding.layout, columns, found.candidate.sides, self._contrast.elsewhere()),
         )
@@ -269,10 +265,8 @@ class AnonymousWriter(Writer):
 
     def _strip(self, f: int, values: Sequence[Printed]) -> Strip:
         title = self._names[f].title
-        texts = tuple(
-            self._hidden(f, value, values[i ^ 1]) if value.is_hidden else f"about {text}" if value.is_rounded else text
-            for i, (value, text) in enumerate(zip(values, self._worded(f, values), strict=True))
-        )
+        a, b, c, query = values
+        texts = tuple(map(partial(self._qualified, f), self._worded(f, values), values, (b, a, query, c)))
         if not self._has_scale(f, values):
             return Strip(title, _LABEL_PLACES, texts, ends=())
         numbers = [*np.nanquantile(self._pool.numbers[:, f], _USUAL_RANGE), *(value.number for value in values)]
@@ -283,8 +277,10 @@ class AnonymousWriter(Writer):
         cells = [None if value.is_hidden else value.cell for value in values]
         return worded_values(self._names[f], cells, in_full=cells[:3])
 
-    def _hidden(self, f: int, value: Printed, partner: Printed) -> str:
-        """All that is said of a hidden value: on which side of its partner's it lies."""
+    def _qualified(self, f: int, text: str, value: Printed, partner: Printed) -> str:
+        """A rounded value says that it is. A hidden one tells only on which side of its partner it lies."""
+        if not value.is_hidden:
+            return f"about {text}" if value.is_rounded else text
         column = self._pool.encoding.columns[f]
         if column.holds == "category" or np.isnan(value.number - partner.number):
             return "another value"
@@ -299,15 +295,7 @@ class AnonymousWriter(Writer):
         c = self._counterpart(found)
         of_a, of_b, of_c, of_query = self._search.shown[found.rows].tolist()
         amount = None if self._search.n_classes else self._anonymiser.amount(found.candidate.swap.donor)
-        changes = [
-            f"{strip.title} were as in the other {noun}" if value.is_hidden else f"{strip.title} were {worded[2]}"
-            for strip, value, worded in zip(
-                strips,
-                values[2],
-                map(self._worded, found.candidate.swap.columns, zip(*values, strict=True)),
-                strict=True,
-            )
-        ]
+        changes = list(map(self._change, found.candidate.swap.columns, zip(*values, strict=True)))
         would = contrast.anonymous_would(of_c)
         result = contrast.anonymous_second_result(of_b, of_a)
         captions = (
@@ -325,6 +313,11 @@ class AnonymousWriter(Writer):
             ),
             cases=tuple(map(_captioned, (f"a fourth {noun}", f"a third {noun}", c, query), captions)),
         )
+
+    def _change(self, f: int, values: Sequence[Printed]) -> str:
+        """What the model's test did to the query in one column."""
+        of_c = f"as in the other {self._noun or 'case'}" if values[2].is_hidden else self._worded(f, values)[2]
+        return f"{self._names[f].title} were {of_c}"
 
     def _counterpart(self, found: FoundReason) -> str:
         if self._search.counterpart is not None:
@@ -345,6 +338,10 @@ class AnonymousWriter(Writer):
 
 def _places(values: Sequence[Printed], low: float, high: float) -> tuple[float, ...]:
     return tuple(float((value.number - low) / (high - low)) for value in values)
+
+
+def _as_python(cell: object) -> object:
+    return cell.item() if isinstance(cell, np.generic) else cell
 
 
 def _captioned(name: str, caption: str) -> str:
