@@ -1,1 +1,1 @@
-"""What an audit measures, and the verdict that follows from it."""
+"""The audit. From its arguments to the verdict, read run, settings, sampling, estimate and verdict, in that order."""

@@ -1,177 +1,159 @@
-"""Run the explainers on the clean and the perturbed games of one draw, with as few queries as they allow."""
+"""Run the explainers on many clean and perturbed games, with as few queries as they allow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from xstab.audit.plan import OUTPUT_DRAWS, Request
-from xstab.audit.records import INPUT
 from xstab.explainers.design import scores_of, solve
-from xstab.explainers.protocol import Design, Estimate, Explainer, ExplainsBatches, OffersDesign
+from xstab.explainers.protocol import Design, Explainer, ExplainsBatches, OffersDesign
+from xstab.explainers.whole_tables import ExplainsTables
 from xstab.game import Game, mask_keys, play, queries_per_mask
-from xstab.noise.sources.protocol import blaming_the_noise
 
 
-@dataclass
-class Facts:
-    """What the first clean run showed about one explainer on one input."""
+class Request(NamedTuple):
+    """One explanation to make."""
 
-    scores: np.ndarray
-    scale: str | None = None
-    #: How many inputs it asked the model for, or None if that cannot be told.
-    n_queries: int | None = None
+    game: Game
+    #: The place of its clean game, whose masks it shares under the same `seed`.
+    input: int
+    seed: int
+    #: What to run the explanation inside, so that an error can say where the game came from.
+    context: Callable[[], AbstractContextManager[None]] = nullcontext
+    #: Whether the game differs only in the model's answers, so that an explainer that asks for none cannot see it.
+    needs_queries: bool = False
+
+
+class Cost(NamedTuple):
+    """What one clean explanation took."""
+
+    samples: float
+    queries: float
     condition_number: float = np.nan
 
 
-@dataclass
-class Sheet:
-    """One input's games for one draw, and the scores that `fill` writes."""
+class Explained:
+    """One explainer's scores on the games of some inputs that have equally many features.
 
-    game: Game
-    seeds: tuple[int, ...]
-    requests: Sequence[Request]
-    rng_for: Callable[[int], np.random.Generator]
-    #: By explainer. `fill` adds those that are missing.
-    facts: dict[int, Facts]
-    noise_name: str
-    #: By (explainer, seed, feature): for the clean game, then for each request.
-    scores: list[np.ndarray] = field(default_factory=list)
+    Attributes
+    ----------
+    costs : dict
+        By input, for those whose clean game was explained.
+    scale : str or None
+        The units of the scores, once a clean game was explained.
+    """
 
-    def game_of(self, slot: int) -> Game:
-        return self.requests[slot - 1].perturbation.game if slot else self.game
+    def __init__(
+        self, explainer: Explainer, games: Sequence[Game], rng_for: Callable[[int, int], np.random.Generator]
+    ) -> None:
+        self.costs: dict[int, Cost] = {}
+        self.scale: str | None = None
+        self._explainer = explainer
+        self._games = games
+        self._rng_for = rng_for
+        self.is_seedless = [not game.predictor.is_random and explainer.is_seedless(game) for game in games]
 
-    def seeds_of(self, slot: int) -> tuple[int, ...]:
-        return self.requests[slot - 1].seeds if slot else self.seeds
+    def scores(self, requests: Sequence[Request]) -> np.ndarray:
+        """By (request, feature), for clean games and then perturbed ones. One run of a seedless explainer stands for all seeds."""
+        places: dict[tuple[int, int], int] = {}
+        distinct: list[Request] = []
+        order = []
+        for request in requests:
+            seed = 0 if self.is_seedless[request.input] else request.seed
+            order.append(places.setdefault((id(request.game), seed), len(distinct)))
+            if order[-1] == len(distinct):
+                distinct.append(request if seed == request.seed else request._replace(seed=seed))
+        scores = np.full((len(distinct), self._games[0].n_features), np.nan)
+        if isinstance(self._explainer, ExplainsTables):
+            self._by_table(self._explainer, distinct, scores)
+        elif isinstance(self._explainer, OffersDesign):
+            self._by_design(self._explainer, distinct, scores)
+        else:
+            self._by_call(distinct, scores)
+        return scores[order]
 
-    def source_of(self, slot: int) -> str | None:
-        return self.requests[slot - 1].arm.source if slot else None
+    def _by_table(self, explainer: ExplainsTables, requests: Sequence[Request], scores: np.ndarray) -> None:
+        """One call for each model and background."""
+        tables = defaultdict(list)
+        for i, request in enumerate(requests):
+            if not request.needs_queries:
+                tables[request.game.predictor, id(request.game.features.background)].append(i)
+        for members in tables.values():
+            games = [requests[i].game for i in members]
+            first = games[0]
+            first.require_background()
+            rows = first.features.originals([game.features for game in games])
+            labels = np.array([game.label for game in games])
+            found = explainer.explain_table(first.predictor, first.features, rows, labels)
+            scores[members] = found.values
+            if first.predictor is self._games[0].predictor:
+                self.scale = found.scale
+            elif self.costs and found.scale != self.scale:
+                raise ValueError(
+                    f"{self._explainer.name} scores the model in {self.scale or 'its output'}, but a retrained or "
+                    f"perturbed one in {found.scale or 'its output'}, so the two cannot be compared. Pass "
+                    "xstab.explainers.BackgroundShapley(), which explains the output of any model."
+                )
+            self.costs = self.costs or dict.fromkeys(range(len(self._games)), Cost(np.nan, 0))
 
-    def blaming(self, slot: int) -> AbstractContextManager[None]:
-        return blaming_the_noise(self.noise_name) if self.source_of(slot) == INPUT else nullcontext()
+    def _by_design(self, explainer: OffersDesign, requests: Sequence[Request], scores: np.ndarray) -> None:
+        """All games of an input and a seed share one design. Those that one set of queries serves are played together."""
+        by_seed = defaultdict(list)
+        for i, request in enumerate(requests):
+            by_seed[request.input, request.seed].append(i)
+        for (place, seed), members in by_seed.items():
+            clean = self._games[place]
+            design = explainer.design_for(clean, self._rng_for(place, seed))
+            together = defaultdict(list)
+            for i in members:
+                game = requests[i].game
+                asked = game.shortcut.game if game.shortcut else game
+                # Such a design names rows of the clean background, which a background of another size lacks.
+                if design.rows is None or asked.features.rows_per_mask == clean.features.rows_per_mask:
+                    together[asked].append(i)
+            for group in together.values():
+                games = [requests[i].game for i in group]
+                with requests[group[0]].context():
+                    played = play(games, design.masks, design.rows)
+                for i, game, values in zip(group, games, played, strict=True):
+                    # A design that names its rows has their values apart, and so is the one to give them other shares.
+                    row_weights = game.shortcut.row_weights if game.shortcut and design.rows is not None else None
+                    scores[i] = scores_of(design, values, row_weights)
+                    if game is clean and place not in self.costs:
+                        self.scale = solve(design, values).scale
+                        self.costs[place] = self._cost_of(design, clean)
 
+    def _cost_of(self, design: Design, game: Game) -> Cost:
+        budget = self._explainer.budget(game.n_features)
+        if design.rows is not None:  # Its budget may be only a cap.
+            return Cost(len(design.rows), len(design.rows), design.condition_number())
+        n_queries = len(np.unique(mask_keys(design.masks))) * queries_per_mask(game.features)
+        return Cost(float(np.minimum(budget, len(design.masks))), n_queries, design.condition_number())
 
-class _Cell(NamedTuple):
-    """One explanation to make, and the places among its game's seeds that it fills."""
-
-    sheet: Sheet
-    explainer: int
-    slot: int
-    seed: int
-    places: slice
-
-    @property
-    def game(self) -> Game:
-        return self.sheet.game_of(self.slot)
-
-    def write(self, scores: np.ndarray) -> None:
-        self.sheet.scores[self.slot][self.explainer, self.places] = scores
-
-
-def fill(sheets: Sequence[Sheet], explainers: Sequence[Explainer]) -> None:
-    """Write every sheet's scores. They stay NaN where a perturbation cannot reach an explainer."""
-    designing = {e: explainer for e, explainer in enumerate(explainers) if isinstance(explainer, OffersDesign)}
-    for sheet in sheets:
-        sizes = [len(sheet.seeds_of(slot)) for slot in range(1 + len(sheet.requests))]
-        sheet.scores = [np.full((len(explainers), size, sheet.game.n_features), np.nan) for size in sizes]
-        cells = [cell for e in designing for cell in _cells(sheet, e, explainers[e])]
-        _solve_designs(sheet, cells, designing)
-    for e, explainer in enumerate(explainers):
-        if e not in designing:
-            _run_opaque(explainer, [cell for sheet in sheets for cell in _cells(sheet, e, explainer)])
-
-
-def _cells(sheet: Sheet, e: int, explainer: Explainer) -> list[_Cell]:
-    """One run of a seedless explainer stands for all seeds, and on the clean game for all draws."""
-    slots = range(len(sheet.scores))
-    if sheet.game.predictor.is_random or not explainer.is_seedless(sheet.game):
-        return [
-            _Cell(sheet, e, slot, seed, slice(place, place + 1))
-            for slot in slots
-            for place, seed in enumerate(sheet.seeds_of(slot))
-        ]
-    if e in sheet.facts:
-        sheet.scores[0][e] = sheet.facts[e].scores
-        slots = slots[1:]
-    return [_Cell(sheet, e, slot, sheet.seeds[0], slice(None)) for slot in slots]
-
-
-def _solve_designs(sheet: Sheet, cells: Sequence[_Cell], explainers: Mapping[int, OffersDesign]) -> None:
-    designs = {
-        (e, seed): explainers[e].design_for(sheet.game, sheet.rng_for(seed))
-        for e, seed in dict.fromkeys((cell.explainer, cell.seed) for cell in cells)
-    }
-    # Games that one set of queries serves are played together, on all their explainers' and seeds' masks at once.
-    together: dict[tuple[Game, bool], list[_Cell]] = defaultdict(list)
-    for cell in cells:
-        asked = cell.game.shortcut.game if cell.game.shortcut else cell.game
-        samples_rows = designs[cell.explainer, cell.seed].rows is not None
-        # Such a design names rows of the clean background, which a background of another size lacks.
-        if not samples_rows or asked.features.rows_per_mask == sheet.game.features.rows_per_mask:
-            together[asked, samples_rows].append(cell)
-    for group in sorted(together.values(), key=lambda group: group[0].slot):
-        with sheet.blaming(group[0].slot):
-            values = _play_together(group, designs)
-        for cell, own in zip(group, values, strict=True):
-            design = designs[cell.explainer, cell.seed]
-            shortcut = cell.game.shortcut
-            # A design that names its rows has their values apart, and so is the one to give them other shares.
-            row_weights = shortcut.row_weights if shortcut and design.rows is not None else None
-            cell.write(scores_of(design, own, row_weights))
-            if cell.slot == 0 and cell.explainer not in sheet.facts:
-                estimate = solve(design, own)
-                cost = _cost(design, sheet.game)
-                sheet.facts[cell.explainer] = Facts(estimate.values, estimate.scale, cost, design.condition_number())
-
-
-def _play_together(cells: Sequence[_Cell], designs: dict[tuple[int, int], Design]) -> list[np.ndarray]:
-    """The values of each cell's masks in its game."""
-    games = list(dict.fromkeys(cell.game for cell in cells))
-    keys = list(dict.fromkeys((cell.explainer, cell.seed) for cell in cells))
-    used = [designs[key] for key in keys]
-    rows = [design.rows for design in used if design.rows is not None]
-    values = play(games, np.concatenate([design.masks for design in used]), np.concatenate(rows) if rows else None)
-    ends = np.cumsum([len(design.masks) for design in used])
-    parts = dict(zip(keys, np.split(values, ends[:-1], axis=1), strict=True))
-    return [parts[cell.explainer, cell.seed][games.index(cell.game)] for cell in cells]
-
-
-def _cost(design: Design, game: Game) -> int:
-    if design.rows is not None:
-        return len(design.rows)
-    return len(np.unique(mask_keys(design.masks))) * queries_per_mask(game.features)
-
-
-def _run_opaque(explainer: Explainer, cells: Sequence[_Cell]) -> None:
-    """An adapter or a function queries the model as it pleases. The clean runs show whether it does at all."""
-    clean = [cell for cell in cells if cell.slot == 0]
-    for cell, (estimate, n_queries) in zip(clean, _explain(explainer, clean), strict=True):
-        cell.write(estimate.values)
-        cell.sheet.facts.setdefault(cell.explainer, Facts(estimate.values, estimate.scale, n_queries))
-    reached = [cell for cell in cells if cell.slot and _is_reached(cell)]
-    for cell, (estimate, _) in zip(reached, _explain(explainer, reached), strict=True):
-        cell.write(estimate.values)
-
-
-def _is_reached(cell: _Cell) -> bool:
-    return cell.sheet.source_of(cell.slot) not in OUTPUT_DRAWS or cell.sheet.facts[cell.explainer].n_queries != 0
-
-
-def _explain(explainer: Explainer, cells: Sequence[_Cell]) -> list[tuple[Estimate, int]]:
-    """Each cell's estimate, and how many inputs it asked the audited model for."""
-    groups = [cells] if isinstance(explainer, ExplainsBatches) else [[cell] for cell in cells]
-    results = []
-    for group in filter(None, groups):
-        sheet = group[0].sheet
-        games = [cell.game for cell in group]
-        rngs = [cell.sheet.rng_for(cell.seed) for cell in group]
-        with sheet.game.predictor.watching() as asked, sheet.blaming(group[0].slot):
-            if isinstance(explainer, ExplainsBatches):
-                estimates = explainer.explain_many(games, rngs)
-            else:
-                estimates = [explainer.explain(games[0], rngs[0])]
-        results += [(estimate, asked.count // len(group)) for estimate in estimates]
-    return results
+    def _by_call(self, requests: Sequence[Request], scores: np.ndarray) -> None:
+        """An adapter or a function queries the model as it pleases, so its queries are counted."""
+        explainer = self._explainer
+        groups = defaultdict(list)
+        for i, request in enumerate(requests):
+            is_clean = request.game is self._games[request.input]
+            batch = request.context if isinstance(explainer, ExplainsBatches) else i
+            groups[is_clean, request.needs_queries, batch].append(i)
+        for (is_clean, needs_queries, _), members in groups.items():
+            chosen = [requests[i] for i in members]
+            if needs_queries and not self.costs[chosen[0].input].queries:
+                continue
+            games = [request.game for request in chosen]
+            rngs = [self._rng_for(request.input, request.seed) for request in chosen]
+            with self._games[0].predictor.watching() as asked, chosen[0].context():
+                if isinstance(explainer, ExplainsBatches):
+                    estimates = explainer.explain_many(games, rngs)
+                else:
+                    estimates = [explainer.explain(games[0], rngs[0])]
+            scores[members] = [estimate.values for estimate in estimates]
+            if is_clean:
+                self.scale = estimates[0].scale
+                cost = Cost(explainer.budget(games[0].n_features), asked.count // len(games))
+                for request in chosen:
+                    self.costs.setdefault(request.input, cost)

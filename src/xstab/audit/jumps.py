@@ -1,60 +1,106 @@
-"""What the screened draws say about the change, where the few explained ones met too many jumps or too few."""
+"""A cheap search for the rare jumps of a model, which a few explained draws would miss.
+
+In a tree most draws of the noise change nothing, and a few change much. How far a draw moves the model's answers on
+some masks costs a small part of an explanation, and shows which is which. It only decides what gets explained: every
+figure comes from explanations.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xstab.audit.intervals import Bounded, excess_within, interval_of_product, sum_interval
-from xstab.audit.parts import Parts, Squares
+from xstab.game import Game
+from xstab.models.batches import join
+from xstab.noise.sources.input import InputSource
+from xstab.noise.sources.protocol import Perturbation
 
-# The mean of a squared normal variable over its median.
-_MEAN_OVER_MEDIAN = 2.2
-# A mean gauge this many times what its median predicts is mostly made of jumps.
-_JUMPY = 2
-# The squared change per gauge differs over tenfold between the jumps of one model, so two of them leave this doubt.
-_DOUBT_OF_TWO = 16
-
-
-class Screen(NamedTuple):
-    """One input's gauges."""
-
-    every: np.ndarray
-    explained: np.ndarray
+# Games asked in one call, which bounds the memory.
+_GAMES_AT_ONCE = 64
+# Shifts below this share of the answers are round-off.
+_ROUND_OFF = 1e-10
+# At 2% a step, a walk covers two thirds of each column's spread, and so crosses most splits of a tree near its root.
+_WALK_STEPS = 32
 
 
-def screens_of(inputs: Sequence[Parts]) -> list[Screen]:
-    return [Screen(part.screen, part.screen[: part.own.size.shape[1]]) for part in inputs if part.screen is not None]
+class Stratum(NamedTuple):
+    """The draw to explain, and how many draws it stands for."""
+
+    draw: int
+    count: float
 
 
-def bounds_from_screen(inputs: Sequence[Parts], own: Squares, *, by_draw: bool) -> tuple[float, float]:
-    """How far down and up the interval of the squared change must reach. Without a screen they bind nothing."""
-    screens = screens_of(inputs)
-    if all(len(screen.every) <= len(screen.explained) for screen in screens):
-        return np.inf, 0.0
-    gauges = np.array([screen.every for screen in screens])
-    explained = np.array([screen.explained for screen in screens])
-    each = gauges / gauges.shape[1]
-    gauge = (each.sum(), *sum_interval(each.ravel(), excess_within(each), max(each.size - len(each), 1)))
-    seen = explained.mean(axis=1).sum()
-    usual = _MEAN_OVER_MEDIAN * np.median(gauges, axis=1).sum()
-    is_jumpy = gauge[0] > _JUMPY * usual
-    if not seen and (is_jumpy or not usual):
-        return np.inf, np.inf if gauge[2] else 0.0
+class Sketch:
+    """A model's answers on a few masks of one input, each against one background row."""
 
-    if is_jumpy:
-        # One input of a large audit has too few draws to be judged by more than its estimate.
-        _, low, high = np.divide(interval_of_product(gauge, _doubt(explained)) if by_draw else gauge, seen)
-    else:
-        low = gauge[1] / seen if seen else 1.0
-        # One draw's gauge is rough. Without jumps, the median says more about the explained draws than their own.
-        high = gauge[2] / max(seen, usual)
-    lasting = max(own.lasting.sum(), 0.0)
-    return own.sampling.sum() + lasting * low, own.sampling.sum() + lasting * high
+    def __init__(self, game: Game, n_masks: int, rng: np.random.Generator) -> None:
+        # Masks of every size count alike in a Shapley value. The whole input shows a rule that needs every feature.
+        kept = np.linspace(1, 0, n_masks, endpoint=False)[:, None]
+        self._masks = rng.random((n_masks, game.n_features)) < kept
+        self._rows = rng.permutation(max(n_masks, game.features.rows_per_mask))[:n_masks] % game.features.rows_per_mask
+        self._game = game
+        self.clean = game(self._masks, self._rows)
+
+    def __call__(self, games: Sequence[Game]) -> np.ndarray:
+        """By (game, mask). Those on the clean model share calls, since a call can cost more than its rows."""
+        predictor = self._game.predictor
+        values = np.empty((len(games), len(self._masks)))
+        shared = [i for i, game in enumerate(games) if game.predictor is predictor]
+        for start in range(0, len(shared), _GAMES_AT_ONCE):
+            members = shared[start : start + _GAMES_AT_ONCE]
+            batch = join([games[i].features.build_against(self._masks, self._rows) for i in members])
+            values[members] = predictor(batch)[:, self._game.label].reshape(len(members), -1)
+        for i, game in enumerate(games):
+            if game.predictor is not predictor:
+                values[i] = game(self._masks, self._rows)
+        return values
+
+    def squared(self, shifts: np.ndarray) -> np.ndarray:
+        """The mean square of each row of shifts in the answers."""
+        return np.mean(np.where(np.abs(shifts) > _ROUND_OFF * np.abs(self.clean).max(), shifts, 0) ** 2, axis=1)
 
 
-def _doubt(explained: np.ndarray) -> Bounded:
-    """How far the change per gauge of all jumps may lie from that of the explained ones, as factors."""
-    n_jumps = np.sqrt(explained).sum() ** 2 / explained.sum()
-    factor = _DOUBT_OF_TWO ** (2 / n_jumps)
-    return 1.0, 1 / factor, factor
+def strata(sketch: Sketch, draws: Sequence[Sequence[Perturbation]], n_strata: int) -> list[Stratum]:
+    """Sort draws by how far they move the model, cut them into strata, and take the first of each.
+
+    The strata are equal in the sum of their draws' squared shifts plus the mean of those. So a jump stands for itself
+    alone, while calm draws are still sampled. The weighted mean of any figure is unbiased, however poor the sketch.
+    """
+    branches = [branch for draw in draws for branch in draw]
+    squared = sketch.squared(sketch([branch.game for branch in branches]) - sketch.clean)
+    owners = np.repeat(np.arange(len(draws)), [len(draw) for draw in draws])
+    shifts = np.bincount(owners, squared * [branch.chance for branch in branches])
+    order = np.argsort(-shifts, kind="stable")
+    sizes = shifts[order] + (shifts.mean() or 1.0)
+    middles = sizes.cumsum() - sizes / 2
+    numbers = (middles / sizes.sum() * n_strata).astype(int)
+    members = [order[numbers == number] for number in np.unique(numbers)]
+    return sorted(Stratum(int(stratum.min()), len(stratum)) for stratum in members)
+
+
+class Step(NamedTuple):
+    """Three successive games of a walk, whose second difference is the jump between two of them."""
+
+    size: float
+    games: Sequence[Game]
+    #: The chance that the noise moves the input at all.
+    chance: float
+
+
+def largest_step(sketch: Sketch, game: Game, source: InputSource, level: float, seed: int) -> Step | None:
+    """Walk from the input by one draw of the noise, again and again, and find where the model is least smooth.
+
+    Equal moves shift a smooth model's scores equally, so its second differences vanish. Those of a step do not.
+    """
+    games = [game]
+    chance = 1.0
+    for _ in range(_WALK_STEPS):
+        (branches,) = source.perturbations(games[-1], [level], seed)
+        first = branches[0]
+        if first.edited is not None or first.game.predictor is not game.predictor:
+            return None  # Such a noise leads to no other input like this one.
+        games.append(first.game)
+        chance = min(chance, sum(branch.chance for branch in branches))
+    sizes = chance * sketch.squared(np.diff(sketch(games), n=2, axis=0))
+    start = int(sizes.argmax())
+    return Step(sizes[start], games[start : start + 3], chance) if sizes[start] else None

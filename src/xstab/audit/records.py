@@ -1,218 +1,229 @@
-"""What an audit measured, as plain data. Every verdict, table and plot is derived from these."""
+"""What an audit measured, as arrays over inputs. Every verdict, table and plot is derived from these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from xstab.metrics.comparison import MEASURES
+from xstab.display.views import View
 
 RESEED, INPUT, OUTPUT, SHARED_OUTPUT = "reseed", "input", "output (independent)", "output (shared)"
 BACKGROUND, RETRAINING, MODEL_SAMPLING = "background", "retraining", "model sampling"
+#: Why an input with scores counts in no figure. Each is the verdict if it holds for all inputs.
+CONSTANT, MEMORY = "constant", "memory"
+#: Enough inputs to hide the cost of a call to NumPy or to a tree explainer, and few enough to keep the memory flat.
+BLOCK_SIZE = 2000
 
 
-class Arm(NamedTuple):
+class Phase(IntEnum):
+    PILOT = 0
+    SAMPLE = 1
+    #: Further runs of the same draws, which show whose fault a change is.
+    BLAME = 2
+
+
+class Condition(NamedTuple):
     """One source at one level. A source without levels has the level 0."""
 
     source: str
     level: float = 0.0
 
 
-@dataclass(frozen=True)
-class SourceNote:
-    """A source that `Audit.sources` lists beside the seed and the input noise."""
-
-    name: str
-    #: What to do if it moves the scores too far, as a sentence.
-    remedy: str
-    #: Whether draw i is the same for every input, as a retrained model is. Intervals must then cover the draws too.
-    shares_draws: bool
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What an audit was asked to do, and the levels and draws that it chose. It is `Audit.settings`."""
-
-    explainers: tuple[str, ...]
-    #: Whether each explainer becomes exact at a budget of 2 ** features.
-    enumerates: tuple[bool, ...]
-    input_noise: str
-    input_levels: tuple[float, ...]
-    output_levels: tuple[float, ...]
-    clip: bool
-    #: Seeds for each input.
-    repeats: int
-    k: int
-    by: str
-    tolerance: float
-    seed: int
-    #: What came before the inputs, such as choosing the levels, cost and warned of.
-    n_queries: int
-    warnings: tuple[str, ...]
-    #: The input level of the verdict. None takes the strongest that flips at most 5% of labels.
-    level: float | None = None
-    #: Each input level in words, such as "noise of 2% of each column's spread". Empty if the noise has no words.
-    level_words: tuple[str, ...] = ()
-    sources: tuple[SourceNote, ...] = ()
-    task: str = "classification"
-    #: The model in a few words. Another name for the same model makes no other audit.
-    model: str = field(default="", compare=False)
-    n_background: int = 0
-    #: The class that the user fixed, as text, or None for each input's predicted class.
-    label: str | None = None
-    xstab_version: str = "0.1.0"
-    #: Small changes grow as ``level ** (1 / level_power)``.
-    level_power: float = 1.0
-    #: What output variances are measured in the square of: 1, or for regression the predictions' spread.
-    output_unit: float = 1.0
-    #: How many of the seeds also serve the curves, which is every arm that the verdict cannot be taken at.
-    curve_repeats: int | None = None
-    #: How many draws over all inputs estimate each input level's flip rate.
-    flip_draws: int = 100
-    #: The level at which draws were screened for rare jumps, and how many for each input.
-    screen_level: float | None = None
-    screen_draws: int = 0
-    #: How many draws for each input were previewed at `level`, those that were explained included.
-    preview_draws: int = 0
-    #: Whether the model's own Shapley values were computed beside explainers that do not follow the game.
-    has_reference: bool = False
-    #: Whether `repeats` grew until the verdict was settled, rather than being the user's.
-    draws_in_rounds: bool = False
-
-    @property
-    def arms(self) -> list[Arm]:
-        """Each (source, level) that is compared with the clean run."""
-        inputs = [Arm(INPUT, level) for level in self.input_levels]
-        outputs = [Arm(source, level) for source in (OUTPUT, SHARED_OUTPUT) for level in self.output_levels]
-        return [Arm(RESEED), *inputs, *outputs, *(Arm(source.name) for source in self.sources)]
-
-    @property
-    def draws(self) -> list[np.ndarray]:
-        """The seeds that share each draw of the noise: two a draw, and three for one if `repeats` is odd."""
-        return np.array_split(np.arange(self.repeats), self.repeats // 2)
-
-
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Perturbed explanations of one input. Run r is compared with the clean run of ``seeds[r]``."""
+    """Perturbed explanations. Each is compared with the clean one of its input and seed."""
 
-    scores: np.ndarray  # (explainer, run, feature); all NaN where the source cannot reach an explainer
-    seeds: np.ndarray  # (run,)
-    draws: np.ndarray  # (run,), which draw of the source
-    #: A rare edit is forced, and weighted by its chance. Within one seed of one draw the weights sum to at most 1,
-    #: and the rest is the chance that nothing changes.
-    weights: np.ndarray  # (run,)
-    #: Features that were replaced outright. Their scores should move, so they are not judged.
-    edited: np.ndarray  # (run, feature)
+    #: The input's place in its block.
+    inputs: np.ndarray
+    #: Places in `Settings.conditions`.
+    conditions: np.ndarray
+    draws: np.ndarray
+    #: How many draws this one stands for: the size of its stratum.
+    counts: np.ndarray
+    #: A rare edit is forced, and its branch of the draw is weighted by its chance. What the branches leave of 1 is
+    #: the chance that nothing changes.
+    branches: np.ndarray
+    chances: np.ndarray
+    seeds: np.ndarray
+    #: By (run, feature): those that were replaced outright. Their scores should move, so they are not judged.
+    edited: np.ndarray
+    #: By (run, explainer, feature). All are NaN where the source cannot reach an explainer.
+    scores: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, chosen: np.ndarray) -> Runs:
+        return Runs(*(getattr(self, column.name)[chosen] for column in fields(self)))
+
+    @staticmethod
+    def joined(parts: Sequence[Runs]) -> Runs:
+        return Runs(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Runs)))
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The explanations of some inputs. A score is NaN where an explainer left a feature out."""
+
+    #: By (input, explainer, seed, feature).
+    clean: np.ndarray
+    runs: Runs
 
     def __post_init__(self) -> None:
-        _make_read_only(self)
+        self.clean.setflags(write=False)
+        self.runs.scores.setflags(write=False)
 
-    def judged(self, clean: np.ndarray) -> np.ndarray:
-        """The scores, with the `clean` ones in place of those of edited features."""
-        return np.where(self.edited, clean[:, self.seeds], self.scores)
+    def under(self, condition: int) -> Runs:
+        return self.runs.take(np.flatnonzero(self.runs.conditions == condition))
 
-    @classmethod
-    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
-        return cls(
-            np.concatenate([part.scores for part in parts], axis=1),
-            np.concatenate([part.seeds for part in parts]),
-            np.concatenate([part.draws for part in parts]),
-            np.concatenate([part.weights for part in parts]),
-            np.concatenate([part.edited for part in parts]),
-        )
+    def before_and_after(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        """The two sides of each comparison, by (run, explainer, feature). Edited features keep their clean scores."""
+        before = self.clean[runs.inputs, :, runs.seeds]
+        return before, np.where(runs.edited[:, None], before, runs.scores)
 
+    def take(self, places: np.ndarray) -> Scores:
+        """Those of the inputs at some rising `places`."""
+        runs = self.runs.take(np.isin(self.runs.inputs, places))
+        return Scores(self.clean[places], replace(runs, inputs=np.searchsorted(places, runs.inputs)))
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """What one arm did to one input."""
-
-    #: By the measure's name, one mean over runs for each explainer.
-    measures: dict[str, np.ndarray]
-    flip_rate: float = np.nan
-    accuracy: float = np.nan
-    #: Not kept for output noise, nor for a new seed, whose runs are the clean ones.
-    runs: Runs | None = None
-    #: The model's own Shapley values in the same runs.
-    reference: Runs | None = None
-    #: For many more draws than were explained, a cheap gauge of how far each moves the model.
-    screen: np.ndarray | None = None  # (draw,)
-    #: For more draws than were explained, the part of each squared change that a few masks show.
-    preview: np.ndarray | None = None  # (explainer, draw)
+    @staticmethod
+    def joined(parts: Sequence[Scores]) -> Scores:
+        starts = np.cumsum([0, *(len(part.clean) for part in parts[:-1])])
+        runs = [replace(part.runs, inputs=part.runs.inputs + start) for part, start in zip(parts, starts, strict=True)]
+        return Scores(np.concatenate([part.clean for part in parts]), Runs.joined(runs))
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
-    """Everything about one input, in `Audit.records`. Scores are NaN where an explainer left a feature out."""
+class Case:
+    """One audited input, without its scores."""
 
     position: int
-    features: tuple[str, ...]
-    text: str | None
-    spans: np.ndarray | None
+    #: The explained column of the outputs, with its name and its value.
     label: int
     label_name: object
-    constant: bool
-    clean: np.ndarray  # (explainer, seed, feature)
-    #: In the order of `Settings.arms`.
-    outcomes: dict[Arm, Outcome]
-    budgets: np.ndarray  # (explainer,)
-    condition_numbers: np.ndarray  # (explainer,)
-    n_queries: int
-    warnings: tuple[str, ...]
+    prediction: float
+    #: How to draw the input: `xstab.display.views.View.to_plain()`.
+    view: dict[str, object]
+    text: str | None = None
     #: The input's index label and its segment, as text.
     name: str | None = None
     segment: str | None = None
-    prediction: float = np.nan
-    #: How to draw the input: `xstab.display.views.View.to_plain()`.
-    view: dict[str, object] | None = None
-    #: The units of each explainer's scores; None for those of the model's output.
-    scales: tuple[str | None, ...] = ()
-    #: The queries that one clean explanation takes, for each explainer.
-    explainer_queries: np.ndarray | None = None
-    #: By name, one value for each explainer. Names that start with ``random_`` are those of random rankings.
-    faithfulness: dict[str, np.ndarray] = field(default_factory=dict)
-    #: The model's own Shapley values, on the clean input. See `Settings.has_reference`.
-    reference_clean: np.ndarray | None = None  # (1, seed, feature)
-    follows_game: tuple[bool, ...] = ()
+    #: `CONSTANT` or `MEMORY` if it counts in no figure.
+    excluded: str = ""
     #: Whether the input noise changed the input or the model at all, and the features that it cannot change.
-    perturbed: bool | None = None
+    is_perturbed: bool = True
     unperturbed: tuple[str, ...] = ()
-    #: `Settings.arms`, which repeats an arm where two matched levels are equal. Empty stands for those of `outcomes`.
-    arms: tuple[Arm, ...] = ()
-
-    def __post_init__(self) -> None:
-        _make_read_only(self)
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    n_queries: int = 0
 
     @property
-    def _in_order(self) -> list[Outcome]:
-        return [self.outcomes[arm] for arm in self.arms or self.outcomes]
+    def constant(self) -> bool:
+        """Whether the model's output is the same whatever is removed."""
+        return self.excluded == CONSTANT
+
+    @cached_property
+    def drawing(self) -> View:
+        return View.from_plain(self.view)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Record(Case):
+    """One input in `Audit.records`. A score is NaN where an explainer left a feature out.
+
+    Attributes
+    ----------
+    position, name, segment
+        Where the input stands among those given, its index label, and its segment.
+    features : tuple of str
+    text : str or None
+    label, label_name, prediction
+        The explained column of the outputs, its name, and its value.
+    clean : ndarray
+        The scores by (explainer, seed, feature).
+    perturbed : dict
+        For each (source, level) that was run, the scores by (explainer, run, feature).
+    explainer_queries : ndarray
+        The queries that one clean explanation took, for each explainer.
+    faithfulness : dict
+        By the measure's name, one value for each explainer.
+    n_queries : int
+    """
+
+    features: tuple[str, ...]
+    clean: np.ndarray
+    perturbed: dict[Condition, np.ndarray]
+    explainer_queries: np.ndarray
+    faithfulness: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """All that was measured on some inputs that have the same features. Each array's first axis is the input."""
+
+    features: tuple[str, ...]
+    cases: tuple[Case, ...]
+    scores: Scores
+    #: The units of each explainer's scores; None for those of the model's output.
+    scales: tuple[str | None, ...]
+    #: Of one clean explanation, by (input, explainer): "samples", "queries" and "condition_number".
+    costs: dict[str, np.ndarray]
+    #: By (input, condition): how often the prediction changes, is right, and whatever the kind of input adds.
+    rates: dict[str, np.ndarray]
+    #: By (input, condition): whether any run moved the model's output for the whole input.
+    moved: np.ndarray
+    #: By (input, explainer). Names that start with ``random_`` are those of random rankings.
+    faithfulness: dict[str, np.ndarray]
+    #: The model's Shapley values in the same runs of the input noise, as one explainer.
+    reference: Scores | None = None
+    #: By (input, explainer, condition). Formats 1 and 2 kept these in place of the scores under output noise.
+    stored_measures: dict[str, np.ndarray] = field(default_factory=dict)
+    phase: int = Phase.PILOT
+
+    def __len__(self) -> int:
+        return len(self.cases)
 
     @property
-    def measures(self) -> np.ndarray:
-        """By (explainer, arm, measure)."""
-        by_arm = [[outcome.measures[name] for name in MEASURES] for outcome in self._in_order]
-        return np.moveaxis(np.array(by_arm), 2, 0)
+    def positions(self) -> list[int]:
+        return [case.position for case in self.cases]
 
-    @property
-    def flip_rates(self) -> np.ndarray:
-        return np.array([outcome.flip_rate for outcome in self._in_order])
+    def take(self, places: Iterable[int]) -> Block:
+        """The inputs at some rising `places`."""
+        chosen = np.fromiter(places, int)
+        if len(chosen) == len(self):
+            return self
+        tables = {name: {key: rows[chosen] for key, rows in getattr(self, name).items()} for name in _TABLES}
+        return replace(
+            self,
+            cases=tuple(self.cases[i] for i in chosen),
+            scores=self.scores.take(chosen),
+            moved=self.moved[chosen],
+            reference=self.reference and self.reference.take(chosen),
+            **tables,  # type: ignore[arg-type]
+        )
 
-    @property
-    def accuracies(self) -> np.ndarray:
-        return np.array([outcome.accuracy for outcome in self._in_order])
+    def records(self, conditions: Sequence[Condition]) -> Iterator[Record]:
+        runs = self.scores.runs
+        by_input = np.split(np.argsort(runs.inputs, kind="stable"), np.bincount(runs.inputs, None, len(self)).cumsum())
+        for i, (case, places) in enumerate(zip(self.cases, by_input, strict=False)):
+            under = runs.conditions[places]
+            yield Record(
+                **{fact.name: getattr(case, fact.name) for fact in fields(Case)},
+                features=self.features,
+                clean=self.scores.clean[i],
+                perturbed={conditions[c]: runs.scores[places[under == c]].swapaxes(0, 1) for c in np.unique(under)},
+                explainer_queries=self.costs["queries"][i].copy(),
+                faithfulness={name: rows[i].copy() for name, rows in self.faithfulness.items()},
+            )
 
-    @property
-    def noisy(self) -> np.ndarray:
-        """Scores under input noise, by (explainer, input level, seed, feature). NaN for a seed that was not run."""
-        levels = [outcome.runs for arm, outcome in self.outcomes.items() if arm.source == INPUT]
-        scores = np.full((len(self.clean), len(levels), *self.clean.shape[1:]), np.nan)
-        for i, runs in enumerate(levels):
-            if runs is None:  # Level 0.
-                scores[:, i] = self.clean
-            else:
-                scores[:, i, runs.seeds] = runs.scores
-        return scores
+
+_TABLES = ("costs", "rates", "faithfulness", "stored_measures")
 
 
 @dataclass(frozen=True)
@@ -224,10 +235,34 @@ class Omission:
     skipped: bool
 
 
-def _make_read_only(data: Runs | Record) -> None:
-    for value in vars(data).values():
-        if isinstance(value, np.ndarray):
-            value.setflags(write=False)
+def merged(blocks: Iterable[Block]) -> tuple[Block, ...]:
+    """The same inputs in as few blocks as their shapes and `BLOCK_SIZE` allow."""
+
+    def layout(block: Block) -> tuple[object, ...]:
+        shapes = block.scores.clean.shape[1:], block.reference and block.reference.clean.shape[1:]
+        tables = [list(getattr(block, name)) for name in _TABLES]
+        return block.positions[0] // BLOCK_SIZE, block.features, block.scales, block.phase, shapes, tables
+
+    return tuple(_joined(list(alike)) for _, alike in groupby(blocks, layout))
+
+
+def _joined(blocks: Sequence[Block]) -> Block:
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    tables = {
+        name: {key: np.concatenate([getattr(block, name)[key] for block in blocks]) for key in getattr(first, name)}
+        for name in _TABLES
+    }
+    references = [block.reference for block in blocks if block.reference]
+    return replace(
+        first,
+        cases=tuple(case for block in blocks for case in block.cases),
+        scores=Scores.joined([block.scores for block in blocks]),
+        moved=np.concatenate([block.moved for block in blocks]),
+        reference=Scores.joined(references) if references else None,
+        **tables,  # type: ignore[arg-type]
+    )
 
 
 def mean_of_known(values: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -1,29 +1,47 @@
-"""Run a stability audit."""
+"""Run a stability audit: a pilot, one sized sample, and then, if the seed or the noise is too much, the blame."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xstab._utils.checks import holding_warnings, warn
-from xstab._utils.seeds import Rng
-from xstab._utils.types import Label, Model, TableLike
-from xstab.audit.arguments import Arguments, Checked
-from xstab.audit.plan import Job, Plan
-from xstab.audit.preparing import Preparation
-from xstab.audit.records import Omission, Record
-from xstab.audit.result import Audit
-from xstab.audit.rounds import next_settings
-from xstab.audit.storage.checkpoint import Checkpoint, open_checkpoint
-from xstab.audit.workers import run_all
-from xstab.explainers import SurrogateShapley
-from xstab.explainers.choice import ExplainerLike
-from xstab.features import Cutter, Splitter
-from xstab.features.protocol import InputNoise
-from xstab.features.space import feature_space
-from xstab.models import as_predictor
-from xstab.noise import Source
+import numpy as np
+import pandas as pd
 
-_BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}<{remaining}"}
+from xstab._utils.checks import holding_warnings, real_number, warn
+from xstab._utils.seeds import Rng, as_seed
+from xstab._utils.types import Label, Model, TableLike
+from xstab.audit import sampling
+from xstab.audit.estimate import Estimates
+from xstab.audit.records import INPUT, RESEED, Condition, Omission, Phase, merged
+from xstab.audit.result import Audit
+from xstab.audit.settings import (
+    Experiment,
+    Job,
+    Settings,
+    checked_explainers,
+    checked_sources,
+    set_up,
+    with_levels,
+    with_pilot,
+)
+from xstab.audit.storage.checkpoint import Checkpoint, open_checkpoint
+from xstab.audit.storage.identity import Call
+from xstab.audit.verdict import Judge
+from xstab.audit.workers import run_all
+from xstab.explainers.choice import ExplainerLike
+from xstab.features import Cutter, Splitter, feature_space
+from xstab.features.input_noise import InputNoise, NoiseFunction, as_input_noise
+from xstab.models import as_predictor
+from xstab.noise.calibration import checked_levels
+from xstab.noise.probes import Probes, one_for_each_input
+from xstab.noise.sources.builtin import Retraining, built_in_sources
+from xstab.noise.sources.protocol import Source
+
+# The most queries that the sample may add: some minutes of a random forest.
+_MOST_QUERIES = 40_000_000
+# Scores of one method differ by less between releases and machines.
+_SAME_SCORES = 1e-4
 
 
 def audit(
@@ -33,7 +51,7 @@ def audit(
     *,
     y: object = None,
     background: TableLike = None,
-    input_noise: InputNoise | None = None,
+    input_noise: InputNoise | NoiseFunction | None = None,
     input_levels: Sequence[float] | str | None = None,
     output_levels: Sequence[float] | str | None = None,
     repeats: int | None = None,
@@ -52,12 +70,12 @@ def audit(
     label: Label = None,
     retrained: Sequence[Model] | None = None,
     segments: object = None,
-    sources: Sequence[Source] = (),
+    sources: Sequence[Source | str] = (),
 ) -> Audit:
     """Find out whether explanations can be trusted, what moves them, and what to do about it.
 
-    Each input is explained again with a new seed, under slight noise on the input, under noise on the model's
-    output, against another background, and with each retrained model.
+    Each input is explained again with a new seed, under slight noise, against another background, and with each
+    retrained model. One verdict covers them all. Noise on the model's output is tried too, for the curves.
 
     Parameters
     ----------
@@ -70,7 +88,8 @@ def audit(
         As in `explain`. Several are audited side by side, and ranked.
     y : sequence, optional
         True labels, as the model's class names or as column indices. They add accuracy to the table, and the
-        curves then run over calibrated levels, with input and output noise matched by accuracy.
+        curves then run over calibrated levels, with input and output noise matched by accuracy. The verdict is
+        the same without them.
     background : table, optional
         As in `explain`.
     input_noise : callable, optional
@@ -83,8 +102,8 @@ def audit(
     output_levels : sequence of float or "paper", optional
         Variances of output noise. By default each has the effect of the input level beside it.
     repeats : int, optional
-        Seeds for each input, from 2 to 10,000. Every two share a draw of the noise. By default, draws are added in
-        rounds until the verdict is settled or a cap is met.
+        Seeds for each input, from 2 to 10,000. Every two share a draw of the noise, and nothing is added, so
+        the cost is known. By default, a pilot searches for rare jumps and then sizes the sample.
     k : int
         How many top features to compare.
     by : {"value", "magnitude"}
@@ -110,16 +129,16 @@ def audit(
         As in `explain`.
     level : float, optional
         The input level of the verdict. The default is the one that the noise declares, such as 2% of each column's
-        spread. If it declares none, or `input_levels` is given, it is the strongest level that flips at most 5% of
-        the labels.
+        spread. If it declares none, it is the strongest level that flips at most 2% of the labels.
     label : int or str, optional
         The class or output to explain for every input. The default is each input's predicted class.
     retrained : list of fitted models, optional
         Other fits of the model, such as `xstab.noise.refit` makes, or last month's version.
     segments : sequence, optional
         A group for each input, by which `Audit.sources` can be split.
-    sources : list of xstab.noise.Source
-        Further sources of instability, of your own.
+    sources : list of xstab.noise.Source or str
+        Further sources of instability. If any are names, such as ``"retraining"``, the built-in sources that are
+        not named stay untested. A new seed and the input noise are always tried.
 
     Returns
     -------
@@ -133,111 +152,190 @@ def audit(
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> model = LogisticRegression(max_iter=500).fit(X, y)
     >>> report = audit(model, X[::30], background=X, rng=0)
-    >>> report.verdict, report.level_words
-    ('stable', "noise of 2% of each column's spread")
+    >>> report.level_words, report.untested
+    ("noise of 2% of each column's spread", ('retraining',))
     """
     predictor = as_predictor(model)
-    space = feature_space(
-        background=background,
-        split=split,
-        mask=mask,
-        features=features,
-        mask_token=predictor.mask_token,
-        special_tokens=predictor.special_tokens,
-    )
-    given = Arguments(
-        predictor=predictor,
-        space=space,
-        inputs=inputs,
-        explainer=explainer,
-        y=y,
-        input_noise=input_noise,
-        input_levels=input_levels,
-        output_levels=output_levels,
-        repeats=repeats,
+    space = feature_space(model=predictor, background=background, split=split, mask=mask, features=features)
+    levels = checked_levels("input", input_levels), checked_levels("output", output_levels)
+    settings = Settings(
         k=k,
         by=by,
         clip=clip,
         tolerance=tolerance,
-        level=level,
-        label=label,
-        retrained=retrained,
-        segments=segments,
-        sources=sources,
-        rng=rng,
+        seed=as_seed(rng),
+        level=0.0 if level is None else real_number("level", level, strict=True),
+        input_levels=levels[0] or (),
+        output_levels=levels[1] or (),
+        repeats=2 if repeats is None else repeats,
+        is_sized=repeats is None,
+        label=None if label is None else str(label),
     )
-    result = _carry_out(Checked(given), checkpoint, n_jobs, progress)
+    explainers = checked_explainers(explainer)
+    noise = None if input_noise is None else as_input_noise(input_noise)
+    retraining = Retraining(retrained, predictor)
+    all_sources, left_out = checked_sources(sources, built_in_sources(retraining))
+    xs = space.inputs(inputs)
+    names = space.labels(inputs)
+    truths = one_for_each_input("y", y, inputs, len(xs), allows_rows=True)
+    groups = _as_text(one_for_each_input("segments", segments, inputs, len(xs)))
+    is_calibrated = isinstance(input_levels, str) and levels[0] is None
+    # Everything that decides the results, by the name under which a checkpoint reports a difference.
+    arguments = {
+        "y": truths,
+        "explainer": explainer,
+        "input_noise": input_noise,
+        "levels": levels,
+        "input_levels": "calibrated" if is_calibrated else None,
+        "repeats": repeats,
+        "k": settings.k,
+        "by": by,
+        "clip": clip,
+        "tolerance": settings.tolerance,
+        "rng": None if rng is None else settings.seed,
+        "level": settings.level or None,
+        "label": label,
+        "retrained": retraining.predictors or None,
+        "segments": groups,
+        "sources": sources or None,
+        "index": names,
+    }
+
+    with holding_warnings() as warnings, predictor.counting() as probing:
+        probes = Probes(predictor, xs, space, truths, settings.seed)
+        experiment = set_up(
+            settings,
+            probes,
+            space,
+            explainers=explainers,
+            noise=noise,
+            sources=all_sources,
+            left_out=left_out,
+            label=label,
+            n_inputs=len(xs),
+        )
+    columns = [[None] * len(xs) if column is None else column for column in (probes.truths, names, groups)]
+    jobs = [Job(position, *facts) for position, facts in enumerate(zip(xs, *columns, strict=True))]
+    with open_checkpoint(checkpoint, Call(arguments, predictor, xs, space)) as store:
+        if not _can_resume(store, experiment, jobs):
+            with holding_warnings() as more_warnings, predictor.counting() as calibrating:
+                settings = with_levels(
+                    experiment,
+                    probes,
+                    chooses_input_levels=levels[0] is None,
+                    chooses_output_levels=levels[1] is None,
+                    # True labels ask for the paper's curves, which follow the accuracy down.
+                    calibrates=is_calibrated or y is not None,
+                )
+            n_queries = probing.n_queries + calibrating.n_queries
+            store.start(replace(settings, n_queries=n_queries, warnings=tuple(sorted(warnings | more_warnings))))
+        elif store.settings.phase == Phase.PILOT:  # An earlier release planned its pilot otherwise.
+            store.settings = with_pilot(
+                store.settings, experiment.effort, len(xs), can_remove=probes.features[0].can_remove
+            )
+        result = _carry_out(experiment, jobs, store, n_jobs, progress)
     for message in result.warnings:
         warn(message)
     return result
 
 
 def _carry_out(
-    arguments: Checked, checkpoint: str | os.PathLike[str] | None, n_jobs: int | None, progress: bool
+    experiment: Experiment, jobs: Sequence[Job], store: Checkpoint, n_jobs: int | None, progress: bool
 ) -> Audit:
-    predictor = arguments.predictor
-    with holding_warnings() as warnings, predictor.counting() as probing:
-        preparation = Preparation(arguments)
-    with open_checkpoint(checkpoint, arguments.identity(), predictor, arguments.xs, arguments.given.space) as store:
-        settings = store.settings
-        if settings is None:
-            with holding_warnings() as later_warnings, predictor.counting() as spent:
-                settings = preparation.settings()
-                settings = replace(settings, n_queries=probing.n_queries + spent.n_queries)
-            settings = replace(settings, warnings=tuple(sorted(warnings | later_warnings)))
-            store.start(settings)
-        # A checkpoint of the first release goes on with that release's default, and its records lack what rounds need.
-        is_first_release = settings.xstab_version == "0.1.0"
-        plan = preparation.plan(settings, store.space, SurrogateShapley() if is_first_release else None)
-        jobs = preparation.jobs()
-        omissions: dict[int, Omission] = {}
-        title = "Auditing"
-        while True:
-            result = _run_round(plan, jobs, omissions, store, n_jobs, title if progress else None)
-            following = next_settings(
-                result,
-                preparation.effort(settings.level),
-                may_draw=arguments.repeats is None,
-                can_remove=preparation.can_remove and not is_first_release,
-            )
-            if following is None:
-                return result
-            store.update(following)
-            plan = replace(plan, settings=following)
-            title = "Auditing further, to settle the verdict"
-
-
-def _run_round(
-    plan: Plan,
-    jobs: Sequence[Job],
-    omissions: dict[int, Omission],
-    store: Checkpoint,
-    n_jobs: int | None,
-    title: str | None,
-) -> Audit:
-    """Bring every record up to the plan. An input that fails joins `omissions`, and is not tried again."""
-    from tqdm import tqdm
-
-    earlier = {record.position: record for record in store.records}
-    pending = [
-        job._replace(earlier=earlier.get(job.position))
-        for job in jobs
-        if job.position not in omissions and not plan.is_finished(earlier.get(job.position))
-    ]
-    errors: list[Exception] = []
-    with tqdm(desc=title, total=len(pending), disable=title is None, **_BAR) as bar:
-
-        def tick(work: float) -> None:
-            bar.update(min(work, len(pending) - bar.n))
-
-        for n_done, outcome in enumerate(run_all(plan, pending, n_jobs, tick, errors), 1):
-            if isinstance(outcome, Record):
-                store.add(outcome)
+    """Each phase is planned from the results so far. An input that fails is left out, and not tried again."""
+    omissions: dict[int, Omission] = {}
+    planned = [note.name for note in store.settings.sources]  # An earlier release may have had fewer.
+    experiment = replace(experiment, sources=[source for source in experiment.sources if source.name in planned])
+    for phase in Phase:
+        experiment = replace(experiment, settings=store.settings)
+        if store.settings.phase < phase:
+            estimates = Estimates(store.settings, merged(store.blocks(without=omissions)))
+            if phase == Phase.SAMPLE:
+                store.update(_with_sample(experiment, jobs, estimates))
             else:
-                omissions[outcome.position] = outcome
-            tick(max(n_done - bar.n, 0))
-    records = tuple(record for record in store.records if record.position not in omissions)
-    if not records:
-        reason = min(omissions.values(), key=lambda omission: omission.skipped).reason
-        raise errors[0] if errors else RuntimeError(f"No input could be audited. {reason}")
-    return Audit(plan.settings, records, tuple(omissions[position] for position in sorted(omissions)))
+                store.update(_with_blame(estimates))
+            experiment = replace(experiment, settings=store.settings)
+        if _has_work(store.settings, phase):
+            pending = [job for job in jobs if job.position not in omissions]
+            for outcome in run_all(experiment, phase, pending, store.blocks(omissions), n_jobs, progress):
+                if isinstance(outcome, Omission):
+                    omissions[outcome.position] = outcome
+                else:
+                    store.add(outcome)
+    return Audit(store.settings, store.blocks(without=omissions), [omissions[key] for key in sorted(omissions)])
+
+
+def _has_work(settings: Settings, phase: Phase) -> bool:
+    if phase == Phase.SAMPLE:
+        return max(settings.times_the_seeds, settings.times_the_draws) > 1
+    return phase == Phase.PILOT or settings.places_blame
+
+
+def _with_sample(experiment: Experiment, jobs: Sequence[Job], pilot: Estimates) -> Settings:
+    """The settings with as many seeds and draws as the pilot says would settle both, within the effort's caps."""
+    settings = replace(pilot.settings, phase=Phase.SAMPLE)
+    if not pilot.cases:
+        return settings
+    with holding_warnings(), experiment.predictor.counting() as walking:
+        largest_step = sampling.largest_steps(experiment, jobs, pilot.cases)
+    settings = replace(settings, n_queries=settings.n_queries + walking.n_queries)
+    if settings.is_sized:
+        effort = experiment.effort
+        n_draws = settings.n_strata * len(pilot.cases)
+        affordable = _MOST_QUERIES // max(settings.n_strata * np.nansum(pilot.cost("queries")), 1)
+        most = min(max(effort.most // n_draws, effort.growth), 1 + affordable)
+
+        def times(condition: Condition) -> int:
+            needed = map(Judge(pilot).times_more, pilot.effects([condition] if condition in pilot.tried else []))
+            return math.ceil(min(max([1, *needed]), most))
+
+        settings = replace(
+            settings,
+            times_the_seeds=times(Condition(RESEED)),
+            times_the_draws=times(Condition(INPUT, settings.level)),
+        )
+    return replace(settings, largest_step=largest_step)
+
+
+def _with_blame(estimates: Estimates) -> Settings:
+    """The blame costs further runs only if an explainer that samples, or is not linear, moves too far."""
+    settings = estimates.settings
+    effects = estimates.effects([condition for condition in estimates.tried if condition.source in (RESEED, INPUT)])
+    fragile = {effect.explainer for effect in effects if effect.change.value > settings.tolerance}
+    sampled = {effect.explainer for effect in effects if effect.source == RESEED and effect.change.value}
+    is_open = any(not settings.is_linear[e] or (settings.is_sized and e in sampled) for e in fragile)
+    return replace(settings, phase=Phase.BLAME, places_blame=is_open and bool(settings.level))
+
+
+def _can_resume(store: Checkpoint, experiment: Experiment, jobs: Sequence[Job]) -> bool:
+    """Scores from another release are pooled with new ones only if the explainers still give them."""
+    blocks = store.blocks()
+    if not store.is_from_another_release:
+        return store.is_started
+    if not blocks or experiment.predictor.is_random:
+        return bool(blocks)
+    widest = max(blocks, key=lambda block: len(block.features))
+    stored = widest.scores.clean[0, :, 0]
+    case = widest.cases[0]
+    cases = [case for block in blocks for case in block.cases]
+    with holding_warnings():
+        today = sampling.first_scores(replace(experiment, settings=store.settings), jobs[case.position], case.label)
+        cut = [experiment.space.of(jobs[case.position].x) for case in cases]
+        labels = experiment.predictor.targets(cut[0].originals(cut), experiment.label)
+    margin = _SAME_SCORES * np.abs(np.nan_to_num(stored)).max()
+    is_same_output = labels.tolist() == [case.label for case in cases]
+    if (
+        is_same_output
+        and today.shape == stored.shape
+        and np.allclose(today, stored, rtol=0, atol=margin, equal_nan=True)
+    ):
+        return True
+    warn(
+        f"The checkpoint {store.path} is from a release that gave other scores, so its inputs are audited "
+        "again. The earlier results stay in the file."
+    )
+    return False
+
+
+def _as_text(segments: list[object] | None) -> list[str] | None:
+    return segments and ["(missing)" if pd.isna(segment) else str(segment) for segment in segments]  # type: ignore[return-value]

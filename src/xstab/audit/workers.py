@@ -1,106 +1,163 @@
-"""Spread inputs over joblib's workers, sending the model to each only once a round."""
+"""Take inputs through a phase in batches, spread over joblib's workers, which get the model only once."""
 
 import pickle
 import threading
+import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xstab._utils.checks import is_from
-from xstab.audit import trial
-from xstab.audit.plan import Job, Plan
-from xstab.audit.records import Omission, Record
+from xstab.audit.records import BLOCK_SIZE, Block, Omission, Phase
+from xstab.audit.sampling import run_phase
+from xstab.audit.settings import Experiment, Job
+from xstab.explainers.protocol import ExplainsBatches
+from xstab.explainers.whole_tables import ExplainsTables
 from xstab.features.protocol import NoFeatures
 
 if TYPE_CHECKING:
     import joblib
 
+# Enough rows to hide the cost of a call to shap, and few enough to spread over workers.
+_BATCHED_INPUTS = 100
 _MOST_ATTEMPTS_WITHOUT_PROGRESS = 2
-# Each thread unpacks a plan of its own, so that no thread waits for another's turn at a torch module.
+_TITLES = {Phase.PILOT: "Auditing", Phase.SAMPLE: "Settling the verdict", Phase.BLAME: "Placing the blame"}
+_BAR = {"delay": 3, "mininterval": 1, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}<{remaining}"}
+# Each thread unpacks its experiment, so that no thread waits for another's turn at a torch module.
 _unpacked = threading.local()
 
 
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """Inputs that share their calls, with their block so far. Dask would take a plain list apart and scatter it."""
+
+    jobs: Sequence[Job]
+    earlier: Block | None
+
+    def part(self, places: range) -> "_Batch":
+        return _Batch(self.jobs[places.start : places.stop], self.earlier and self.earlier.take(places))
+
+    @property
+    def n_queries(self) -> int:
+        return sum(case.n_queries for case in self.earlier.cases) if self.earlier else 0
+
+
 def run_all(
-    plan: Plan, jobs: Sequence[Job], n_jobs: int | None, tick: trial.Tick, errors: list[Exception]
-) -> Iterator[Record | Omission]:
-    """Each input's outcome, as it finishes. The first exception raised in this process goes to `errors`."""
+    experiment: Experiment,
+    phase: Phase,
+    jobs: Sequence[Job],
+    known: Sequence[Block],
+    n_jobs: int | None,
+    progress: bool,
+) -> Iterator[Block | Omission]:
+    """The outcomes of those `jobs` whose `known` blocks have not been through the phase, as they finish.
+
+    If no input at all has a result, the first error is raised.
+    """
+    import joblib
+    from tqdm import tqdm
+
+    batches = _batches(experiment, phase, jobs, known)
+    errors: list[Exception] = []
+    if joblib.effective_n_jobs(n_jobs) == 1 or not batches:
+        outcomes: Iterable[Block | Omission] = (
+            one for batch in batches for one in _run(experiment, phase, batch, errors)
+        )
+    else:
+        outcomes = _in_parallel(experiment, phase, batches, n_jobs)
+    omissions = []
+    total = sum(len(batch.jobs) for batch in batches)
+    with tqdm(desc=_TITLES[phase], total=total, disable=not progress, **_BAR) as bar:
+        for outcome in outcomes:
+            omissions += [outcome] if isinstance(outcome, Omission) else []
+            bar.update(1 if isinstance(outcome, Omission) else len(outcome))
+            yield outcome
+    if len(omissions) == len(jobs):
+        reason = min(omissions, key=lambda omission: omission.skipped).reason
+        raise errors[0] if errors else RuntimeError(f"No input could be audited. {reason}")
+
+
+def _batches(experiment: Experiment, phase: Phase, jobs: Sequence[Job], known: Sequence[Block]) -> list[_Batch]:
+    """By position, so that they do not depend on the number of workers."""
+    by_position = {job.position: job for job in jobs}
+    if phase != Phase.PILOT:
+        return [_Batch([by_position[i] for i in block.positions], block) for block in known if block.phase < phase]
+    size = min(
+        BLOCK_SIZE if isinstance(one, ExplainsTables) else _BATCHED_INPUTS if isinstance(one, ExplainsBatches) else 1
+        for one in experiment.explainers
+    )
+    done = {position for block in known for position in block.positions}
+    pending = [job for job in jobs if job.position not in done]
+    return [_Batch(list(members), None) for _, members in groupby(pending, lambda job: job.position // size)]
+
+
+def _run(experiment: Experiment, phase: Phase, batch: _Batch, errors: list[Exception]) -> list[Block | Omission]:
+    """The first error that is a failure joins `errors`."""
+    try:
+        return [*run_phase(experiment, phase, batch.jobs, batch.earlier)]
+    except Exception as error:
+        if len(batch.jobs) == 1:
+            errors += [] if errors or isinstance(error, NoFeatures) else [error]
+            return [_omission(batch.jobs[0], error)]
+    # Halving finds the few inputs that fail, and keeps the rest in batches.
+    return [outcome for half in _halves(batch) for outcome in _run(experiment, phase, half, errors)]
+
+
+def _halves(batch: _Batch) -> list[_Batch]:
+    middle = len(batch.jobs) // 2
+    return [batch.part(range(middle)), batch.part(range(middle, len(batch.jobs)))]
+
+
+def _omission(job: Job, error: Exception) -> Omission:
+    if isinstance(error, NoFeatures):
+        return Omission(job.position, str(error), skipped=True)
+    return Omission(job.position, " ".join("".join(traceback.format_exception_only(error)).split()), skipped=False)
+
+
+def _in_parallel(
+    experiment: Experiment, phase: Phase, batches: Sequence[_Batch], n_jobs: int | None
+) -> Iterator[Block | Omission]:
     import joblib
 
-    if not jobs:
-        return
-    if joblib.effective_n_jobs(n_jobs) == 1:
-        for batch in _batches(plan, jobs):
-            results = trial.run(plan, batch, tick)
-            raised = [error for error in results if isinstance(error, Exception) and not isinstance(error, NoFeatures)]
-            errors += [] if errors else raised[:1]
-            yield from _as_outcomes(batch, results)
-        return
-    known = {job.position: job.earlier.n_queries if job.earlier else 0 for job in jobs}
-    for outcome in _in_parallel(plan, jobs, n_jobs):
-        if isinstance(outcome, Record):
-            plan.predictor.count(outcome.n_queries - known[outcome.position])
-        yield outcome
-
-
-def _batches(plan: Plan, jobs: Sequence[Job]) -> list[list[Job]]:
-    """By position, so that the batches do not depend on the number of workers."""
-    return [list(batch) for _, batch in groupby(jobs, lambda job: job.position // plan.inputs_at_once)]
-
-
-def _as_outcomes(jobs: Sequence[Job], results: Sequence[Record | Exception]) -> list[Record | Omission]:
-    return [
-        result if isinstance(result, Record) else trial.omission(job.position, result)
-        for job, result in zip(jobs, results, strict=True)
-    ]
-
-
-def _in_parallel(plan: Plan, jobs: Sequence[Job], n_jobs: int | None) -> Iterator[Record | Omission]:
-    import joblib
-
-    packed = _pack(plan)
+    packed = _pack(experiment)
     token = uuid.uuid4().hex
-    pending = {job.position: job for job in jobs}
+    pending = {batch.jobs[0].position: batch for batch in batches}
     fruitless = 0
     while pending:
-        # If workers keep dying, an input is killing them: go on one input at a time to find it.
+        # If workers keep dying, an input is killing them: go on one batch at a time to find it.
         alone = fruitless >= _MOST_ATTEMPTS_WITHOUT_PROGRESS
-        chosen = list(pending.values())[: 1 if alone else None]
+        chosen = [pending[first] for first in sorted(pending)[: 1 if alone else None]]
         # As an array, the parcel is memory-mapped once by local workers and scattered once by Dask.
         parcel = np.frombuffer(packed, np.uint8)
-        tasks = (joblib.delayed(_run_batch)(parcel, token, _Batch(batch)) for batch in _batches(plan, chosen))
         fruitless += 1
         try:
-            for outcomes in _pool(n_jobs)(tasks):
-                for outcome in outcomes:
-                    del pending[outcome.position]
-                    yield outcome
-                if not alone:
-                    fruitless = 0
+            for first, outcomes in _pool(n_jobs)(
+                joblib.delayed(_in_worker)(parcel, token, phase, one) for one in chosen
+            ):
+                spent = sum(case.n_queries for one in outcomes if isinstance(one, Block) for case in one.cases)
+                experiment.predictor.count(max(spent - pending.pop(first).n_queries, 0))
+                yield from outcomes
+                fruitless = fruitless if alone else 0
         except Exception as error:
             if not (isinstance(error, BrokenExecutor | CancelledError) or is_from(error, "distributed")):
                 raise
-            if alone:
-                del pending[chosen[0].position]
+            if alone and len(chosen[0].jobs) > 1:
+                pending |= {half.jobs[0].position: half for half in _halves(chosen[0])}
+            elif alone:
                 fruitless = 0
-                yield trial.omission(chosen[0].position, error)
+                yield _omission(pending.pop(chosen[0].jobs[0].position).jobs[0], error)
 
 
-class _Batch:
-    """Hides the jobs from Dask, which would take a list apart and scatter it."""
-
-    def __init__(self, jobs: list[Job]) -> None:
-        self.jobs = jobs
-
-
-def _pack(plan: Plan) -> bytes:
+def _pack(experiment: Experiment) -> bytes:
     import cloudpickle
 
     try:
-        return cloudpickle.dumps(plan)
+        return cloudpickle.dumps(experiment)
     except (pickle.PicklingError, TypeError) as error:
         raise TypeError(
             f"The model, explainer or noise cannot be sent to workers ({error}). "
@@ -120,12 +177,12 @@ def _pool(n_jobs: int | None) -> "joblib.Parallel":
         ) from error
 
 
-def _run_batch(parcel: np.ndarray, token: str, batch: _Batch) -> list[Record | Omission]:
+def _in_worker(parcel: np.ndarray, token: str, phase: Phase, batch: _Batch) -> tuple[int, list[Block | Omission]]:
     import joblib
 
     if getattr(_unpacked, "token", None) != token:
-        _unpacked.plan = pickle.loads(parcel.data)
+        _unpacked.experiment = pickle.loads(parcel.data)
         _unpacked.token = token
-    # Under Dask, a scikit-learn pipeline would otherwise send each of its own steps back to the cluster.
+    # Under Dask, a scikit-learn pipeline would otherwise send each of its steps back to the cluster.
     with joblib.parallel_config("threading", n_jobs=1):
-        return _as_outcomes(batch.jobs, trial.run(_unpacked.plan, batch.jobs))
+        return batch.jobs[0].position, _run(_unpacked.experiment, phase, batch, [])

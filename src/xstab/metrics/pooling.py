@@ -1,8 +1,8 @@
-"""Pool comparisons over inputs, or over inputs crossed with draws such as retrained models, with 95% intervals.
+"""The one estimator of a change: a ratio of two sums over inputs and draws, with its 95% interval.
 
-The variance is the jackknife's over inputs, plus that over draws where all inputs share them. A few inputs often
-carry most of the change, and a small sample that lacks them looks both calm and certain. So each limit is taken as
-if there had been one more input, as extreme in its direction as any seen (the idea of Fay and Feuer's interval).
+The variance is the jackknife's over inputs, plus that over draws where all inputs share them, as they do retrained
+models. A few inputs often carry most of the change, and a small sample that lacks them looks both calm and certain.
+So the limits count one more input, as extreme as any that is known (the idea of Fay and Feuer's interval, 1997).
 """
 
 from typing import NamedTuple
@@ -14,9 +14,14 @@ from xstab.metrics import rowwise
 
 POOLED = ("change", "top_k_overlap", "top_k_changed")
 _TAIL = 0.025
+_Z = special.ndtri(1 - _TAIL)
+# A variance below this share of the squared mean is round-off.
+_ROUND_OFF = 1e-20
 
 
 class Pooled(NamedTuple):
+    """An estimate, and the ends of its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -45,68 +50,95 @@ def compare(before: np.ndarray, after: np.ndarray, k: int, by: str) -> Compariso
     return Comparisons(*(values.reshape(shape) for values in (*squares, overlap, changed)))
 
 
-def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False, unseen_jump: float = 0.0) -> dict[str, float]:
-    """Each of `POOLED`, with its ``_low`` and ``_high``.
-
-    `shares_draws` says that draw j is the same for every input, as a retrained model is. `unseen_jump` is the squared
-    change of one more input, which the upper limit allows for.
-    """
-    squared_change, squared_size, overlap, changed = comparisons
-    pooled = [
-        pooled_change(squared_change, squared_size, shares_draws=shares_draws),
-        pooled_share(overlap, shares_draws=shares_draws, step=1 / k),
-        pooled_share(changed, shares_draws=shares_draws),
-    ]
-    if unseen_jump and np.nansum(squared_size):
-        pooled[0] = pooled[0]._replace(high=float(np.sqrt(pooled[0].high ** 2 + unseen_jump / np.nansum(squared_size))))
-    elif pooled[0].value == 0:  # No score moved at all, so no ranking was ever close to changing.
-        pooled = [Pooled(one.value, one.value, one.value) for one in pooled]
+def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False) -> dict[str, float]:
+    """Each of `POOLED`, with its ``_low`` and ``_high``."""
     return {
         name + suffix: number
-        for name, one in zip(POOLED, pooled, strict=True)
-        for suffix, number in zip(("", "_low", "_high"), one, strict=True)
+        for name, figure in zip(POOLED, pooled_figures(comparisons, k, shares_draws=shares_draws), strict=True)
+        for suffix, number in zip(("", "_low", "_high"), figure, strict=True)
     }
 
 
-def pooled_change(squared_change: np.ndarray, squared_size: np.ndarray, *, shares_draws: bool = False) -> Pooled:
-    """The root of the summed squared differences over the summed squared scores."""
-    table = _Ratio.of(squared_change, squared_size, shares_draws)
-    if not len(table.above):
+def pooled_figures(
+    comparisons: Comparisons,
+    k: int,
+    *,
+    weights: np.ndarray | float = 1.0,
+    shares_draws: bool = False,
+    unseen: float = 0.0,
+) -> tuple[Pooled, Pooled, Pooled]:
+    """The three of `POOLED`.
+
+    Parameters
+    ----------
+    weights : ndarray
+        How much each comparison counts.
+    shares_draws : bool
+        Whether draw j is the same for every input, as a retrained model is.
+    unseen : float
+        A squared change that one more input is known to be able to have.
+    """
+    squared_change, squared_size, overlap, changed = comparisons
+    change = pooled_change(squared_change, squared_size, weights=weights, shares_draws=shares_draws, unseen=unseen)
+    kept = pooled_share(overlap, weights=weights, shares_draws=shares_draws, step=1 / k)
+    other_top = pooled_share(changed, weights=weights, shares_draws=shares_draws)
+    if change.high == 0:  # No score moved at all, so no ranking was ever close to changing.
+        return change, Pooled(*[kept.value] * 3), Pooled(*[other_top.value] * 3)
+    return change, kept, other_top
+
+
+def pooled_change(
+    squared_change: np.ndarray,
+    squared_size: np.ndarray,
+    *,
+    weights: np.ndarray | float = 1.0,
+    shares_draws: bool = False,
+    unseen: float = 0.0,
+) -> Pooled:
+    """The root of the summed squared differences over the summed squared scores.
+
+    Sums of squares are skewed, so the limits are quantiles of a gamma distribution. The upper one is exact for a
+    Poisson count of equal jumps.
+    """
+    ratio = _Ratio.of(squared_change, squared_size, weights, shares_draws)
+    if not len(ratio.above):
         return Pooled(np.nan, np.nan, np.nan)
-    if not table.above.any():
+    if not ratio.above.any() and not unseen:
         return Pooled(0.0, 0.0, 0.0)
-    if not table.below.any():
-        return Pooled(np.inf, np.inf, np.inf)
-    value = float(np.sqrt(table.value))
-    if len(table.above) < 2:
-        return Pooled(value, 0.0, np.inf)
-    # A copy of the one input that carries the figure would agree with it, and so narrow the interval.
-    is_dominated = _effective_count(table.below.sum(axis=1)) < 2
-    limits = []
-    for sign in (-1, 1):
-        wider = table.with_extremes_repeated(sign)
-        margin = wider.margin(bounded=False)
-        if is_dominated:
-            margin = max(margin, table.margin(bounded=False))
-        with np.errstate(over="ignore"):
-            limits.append(float(np.sqrt(wider.value * np.exp(sign * margin / wider.value))))
-    return Pooled(value, *limits)
+    total = max(ratio.above.sum(), 0.0)
+    size = ratio.below.sum()
+    if not size:
+        return Pooled(np.inf, np.inf, np.inf) if total else Pooled(0.0, 0.0, 0.0)
+    variance = ratio.variance()
+    extreme = max(unseen, *(excess.max() for excess, _ in ratio.excesses()), 0.0)
+    low = _gamma_quantile(total, variance, _TAIL)
+    high = _gamma_quantile(total + extreme, variance + extreme**2, 1 - _TAIL)
+    return Pooled(*np.sqrt(np.array([total, low, high]) / size).tolist())
 
 
-def pooled_share(shares: np.ndarray, *, shares_draws: bool = False, step: float = 1.0) -> Pooled:
+def pooled_share(
+    shares: np.ndarray, *, weights: np.ndarray | float = 1.0, shares_draws: bool = False, step: float = 1.0
+) -> Pooled:
     """The mean of numbers from 0 to 1. `step` is the least by which one of them can differ from 1."""
-    table = _Ratio.of(shares, np.ones(np.shape(shares)), shares_draws)
-    if not len(table.above):
+    ratio = _Ratio.of(shares, np.ones(np.shape(shares)), weights, shares_draws)
+    if not len(ratio.above):
         return Pooled(np.nan, np.nan, np.nan)
-    if len(table.above) < 2:
-        return Pooled(table.value, 0.0, 1.0)
-    lowest = min(np.nanmin(shares), 1 - step)
-    typical = table.below.mean(axis=0)
+    if len(ratio.above) < 2:
+        return Pooled(ratio.value, 0.0, 1.0)
+    typical = ratio.below.mean(axis=0)
     limits = []
-    for sign, extreme in ((-1, lowest), (1, 1.0)):
-        wider = table.with_input(extreme * typical, typical)
-        limits.append(float(np.clip(wider.value + sign * wider.margin(bounded=True), 0, 1)))
-    return Pooled(table.value, *limits)
+    for sign, extreme in ((-1, min(np.nanmin(shares), 1 - step)), (1, 1.0)):
+        wider = _Ratio(np.vstack([ratio.above, extreme * typical]), np.vstack([ratio.below, typical]))
+        limits.append(float(np.clip(wider.value + sign * wider.margin(), 0, 1)))
+    return Pooled(ratio.value, *limits)
+
+
+def pooled_part(part: np.ndarray, whole: np.ndarray) -> Pooled:
+    """The share that one sum over independent draws has of another."""
+    ratio = _Ratio.of(part, whole, 1.0, shares_draws=False)
+    if ratio.below.sum() <= 0:
+        return Pooled(0.0, 0.0, 1.0)
+    return Pooled(*np.clip(ratio.value + np.array([0, -1, 1]) * ratio.margin(), 0, 1).tolist())
 
 
 class _Ratio(NamedTuple):
@@ -116,46 +148,49 @@ class _Ratio(NamedTuple):
     below: np.ndarray
 
     @classmethod
-    def of(cls, above: np.ndarray, below: np.ndarray, shares_draws: bool) -> "_Ratio":
-        known = np.column_stack([~np.isnan(above + below)])
+    def of(cls, above: np.ndarray, below: np.ndarray, weights: np.ndarray | float, shares_draws: bool) -> "_Ratio":
+        known = np.column_stack([~np.isnan(above + below) & (np.asarray(weights) > 0)])
         used = np.ix_(known.any(axis=1), known.any(axis=0))
-        parts = [np.where(known, np.column_stack([part]), 0.0)[used] for part in (above, below)]
+        parts = [np.where(known, np.column_stack([part * weights]), 0.0)[used] for part in (above, below)]
         return cls(*(part if shares_draws else part.sum(axis=1, keepdims=True) for part in parts))
 
     @property
     def value(self) -> float:
         return float(self.above.sum() / self.below.sum())
 
-    def with_input(self, above: np.ndarray, below: np.ndarray) -> "_Ratio":
-        return _Ratio(np.vstack([self.above, above]), np.vstack([self.below, below]))
-
-    def with_extremes_repeated(self, sign: int) -> "_Ratio":
-        """With a copy of the input, and of the shared draw, that pull the ratio furthest up (1) or down (-1)."""
-        pull = sign * (self.above - self.value * self.below)
-        inputs = np.append(np.arange(pull.shape[0]), pull.sum(axis=1).argmax())
-        draws = np.append(np.arange(pull.shape[1]), pull.sum(axis=0).argmax()) if pull.shape[1] > 1 else np.arange(1)
-        return _Ratio(*(part[np.ix_(inputs, draws)] for part in self))
-
-    def margin(self, *, bounded: bool) -> float:
-        """Half the width of a t interval, with Satterthwaite's degrees of freedom. A single draw is taken as fixed."""
-        variance = 0.0
-        doubt = 0.0  # The variance of that variance.
+    def excesses(self) -> list[tuple[np.ndarray, float]]:
+        """For the inputs, and for shared draws: how far each lies above what the others predict, and the degrees of
+        freedom. A single shared draw is taken as fixed.
+        """
+        found = []
         for axis in np.flatnonzero(np.array(self.above.shape) > 1):
-            above, below = (part.sum() - part.sum(axis=1 - axis) for part in self)
-            if (below <= 0).any():
-                return np.inf
-            left_out = above / below
-            n = len(left_out)
-            terms = (left_out - left_out.mean()) ** 2 * (n - 1) / n
-            variance += terms.sum()
-            # Unequal weights or heavy tails leave the variance less certain than their count says.
-            dof = _effective_count(self.below.sum(axis=1 - axis)) - 1
-            doubt += max(2 * terms.sum() ** 2 / max(dof, 1), 0 if bounded else n * terms.var(ddof=1))
-        if doubt == 0:
-            return 0.0
-        return float(special.stdtrit(2 * variance**2 / doubt, 1 - _TAIL) * np.sqrt(variance))
+            above, below = (part.sum(axis=1 - axis) for part in self)
+            rest = below.sum() - below
+            of_the_rest = np.divide(above.sum() - above, rest, out=np.zeros(len(rest)), where=rest > 0)
+            # Unequal sizes leave fewer degrees of freedom than their count says (Kish).
+            effective_count = below.sum() ** 2 / (below @ below)
+            found.append((above - below * of_the_rest, max(effective_count - 1, 1.0)))
+        return found
+
+    def variance(self) -> float:
+        """Of the upper sum, given the lower. It is widened for a small sample, as a t interval is."""
+        if len(self.above) < 2:
+            return np.inf
+        return sum(
+            float((special.stdtrit(dof, 1 - _TAIL) / _Z) ** 2 * (len(excess) - 1) * excess.var())
+            for excess, dof in self.excesses()
+        )
+
+    def margin(self) -> float:
+        """Half the width of a symmetric interval of the ratio."""
+        return float(_Z * np.sqrt(self.variance()) / self.below.sum())
 
 
-def _effective_count(weights: np.ndarray) -> float:
-    """Kish's: how many equal weights would give a mean as precise."""
-    return float(1 / np.sum((weights / weights.sum()) ** 2))
+def _gamma_quantile(mean: float, variance: float, chance: float) -> float:
+    if np.isinf(variance):
+        return np.inf if chance > 0.5 else 0.0
+    if mean <= 0 or variance <= _ROUND_OFF * mean**2:
+        return mean
+    # Below a shape of 1, a gamma's upper quantiles fall back towards 0.
+    shape = max(mean**2 / variance, 1.0) if chance > 0.5 else mean**2 / variance
+    return float(special.gammaincinv(shape, chance) * np.sqrt(variance / shape))

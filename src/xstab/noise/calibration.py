@@ -11,12 +11,11 @@ from xstab._utils.checks import one_of, real_number
 from xstab._utils.seeds import Rng, as_seed
 from xstab._utils.types import Label, Model, TableLike
 from xstab.features import Cutter, Splitter
-from xstab.features.protocol import InputNoise
+from xstab.features.input_noise import InputNoise, NoiseFunction, as_input_noise
 from xstab.features.space import feature_space
 from xstab.models import as_predictor
 from xstab.noise.probes import Probes, one_for_each_input
-from xstab.noise.sources.input import InputSource
-from xstab.noise.sources.protocol import blaming_the_noise
+from xstab.noise.sources.input import InputSource, default_noise
 
 N_PROBES = 100
 _GENTLE_FLIPS = 0.02
@@ -25,6 +24,8 @@ _STRONG_FLIPS = 0.2
 _OUTPUT_NUMBERS = 20_000
 _VARIANCE_RANGE = (1e-12, 100.0)
 _ROUND_OFF = 1e-12
+# Where the search runs if a noise states no `level_range`.
+_USUAL_RANGE = (1e-4, 1.0)
 
 
 class Levels(NamedTuple):
@@ -55,7 +56,7 @@ def calibrate(
     *,
     y: object = None,
     background: TableLike = None,
-    input_noise: InputNoise | None = None,
+    input_noise: InputNoise | NoiseFunction | None = None,
     input_levels: Sequence[float] | str | None = None,
     clip: bool = True,
     split: Splitter | None = None,
@@ -91,13 +92,15 @@ def calibrate(
     """
     one_of("clip", clip, (True, False))
     predictor = as_predictor(model)
-    space = feature_space(background=background, split=split, features=features)
+    space = feature_space(model=predictor, background=background, split=split, features=features)
     xs = space.inputs(inputs)
     truths = one_for_each_input("y", y, inputs, len(xs), allows_rows=True)
     probes = Probes(predictor, xs, space, truths, as_seed(rng))
-    source = InputSource(input_noise) if input_noise else InputSource.default(predictor, probes.features)
+    noise = default_noise(predictor, probes.features) if input_noise is None else as_input_noise(input_noise)
+    if noise is None:
+        raise ValueError("These inputs have no default noise to calibrate. Pass input_noise=.")
     given = checked_levels("input", input_levels)
-    calibration = Calibration(probes, source, N_PROBES, probes.output_unit(label), probes.column(label))
+    calibration = Calibration(probes, InputSource(noise), N_PROBES, probes.output_unit(label), probes.column(label))
     chosen = calibration.input_levels() if given is None else given
     return Levels(chosen, calibration.output_levels(chosen, clip))
 
@@ -126,13 +129,13 @@ class Calibration:
         self._seeds = probes.rng.integers(2**63, size=len(self._games)).tolist()
         self._input_effect = cache(self._try_input_level)
 
-    def input_levels(self) -> tuple[float, ...]:
-        def disruption(level: float) -> float:
-            effect = self._input_effect(level)
-            return effect.flipped if self._task.has_classes else effect.moved / self._unit
+    def gentle_level(self) -> float:
+        """The strongest input level that leaves nearly all predictions as they are."""
+        return self._input_level_for(_GENTLE_FLIPS)
 
-        gentle = _strongest(disruption, _GENTLE_FLIPS, *self._source.level_range)
-        strong = _strongest(disruption, _STRONG_FLIPS, *self._source.level_range)
+    def input_levels(self) -> tuple[float, ...]:
+        gentle = self.gentle_level()
+        strong = self._input_level_for(_STRONG_FLIPS)
         ladder = [gentle / 4, gentle, math.sqrt(gentle * strong), strong]
         if strong < 1.5 * gentle:  # The range ends before the labels give way.
             ladder = [gentle / 8, gentle / 4, gentle / 2, gentle]
@@ -145,16 +148,23 @@ class Calibration:
         matched = [self._match(self._input_effect(level), normal, clip) if level else 0.0 for level in input_levels]
         return tuple(np.maximum.accumulate(matched).tolist())
 
+    def _input_level_for(self, flips: float) -> float:
+        def disruption(level: float) -> float:
+            effect = self._input_effect(level)
+            return effect.flipped if self._task.has_classes else effect.moved / self._unit
+
+        return _strongest(disruption, flips, *(self._source.noise.level_range or _USUAL_RANGE))
+
     def _try_input_level(self, level: float) -> _Effect:
-        with blaming_the_noise(self._source.noise_name):
-            return self._effect(self._source.outputs(self._games, level, self._seeds)[None])
+        outputs, _ = self._source.predictions(self._games, level, self._seeds)
+        return self._effect(outputs[None])
 
     def _effect(self, noisy: np.ndarray) -> _Effect:
         """`noisy` is by (draw, probe, output)."""
         clean = np.tile(self._clean, (len(noisy), 1))
         after = noisy.reshape(clean.shape)
         moves = np.abs(after - clean)
-        if not self._task.has_classes:  # Each output has a scale of its own.
+        if not self._task.has_classes:  # The outputs differ in scale.
             return _Effect(0.0, 0.0, moves[:, self._column].mean())
         lost = 0.0
         if self._truths is not None:

@@ -12,11 +12,19 @@ from xstab.features import Features, FeatureSpace
 from xstab.features.protocol import NoFeatures
 from xstab.game import Game
 from xstab.models import Predictor
-from xstab.noise.sources.sampling import look_for_sampling
+from xstab.models.batches import join
 
 # Enough to place a 2% share of flips.
 _MOST_INPUTS = 300
 _STREAM = 0xCA1
+# A model that may sample is asked twice about this many inputs with features removed, made from a few of the probes.
+_N_ASKED_TWICE = 64
+_N_HALVED_INPUTS = 16
+_SAMPLING_STREAM = 0x5A3
+# Of the shares that a model gives which counts votes or prints few decimals.
+_DENOMINATORS = np.array([*range(1, 101), 10_000])
+_SINGLE_PRECISION = 1e-7
+_ALL_BUT_CERTAIN = 1e-5
 
 
 class Probes:
@@ -44,10 +52,10 @@ class Probes:
 
     def column(self, label: Label) -> int:
         """The output that `label` names. Without one it is the first probe's default."""
-        return self.predictor.label_index(label, self.outputs[0])
+        return int(self.predictor.targets(self.features[0].original(), label, self.outputs[:1])[0])
 
     def output_unit(self, label: Label) -> float:
-        """The unit of output noise. One input has no spread, so the background lends its own."""
+        """The unit of output noise. One input has no spread, so the background lends one."""
         first = self.features[0]
         task = self.predictor.task
         column = self.column(label)
@@ -101,3 +109,28 @@ def _predict_usable(
     if not answers:
         raise next((error for error in errors if not isinstance(error, NoFeatures)), errors[0])
     return {i: usable[i] for i in answers}, np.array(list(answers.values()))
+
+
+def look_for_sampling(predictor: Predictor, inputs: Sequence[Features]) -> None:
+    """Set ``is_random`` if the model samples. It shows that where it is unsure, as with half the features removed."""
+    predictor.verify(inputs[0].whole_and_empty())
+    if predictor.is_random or not _could_repeat_by_chance(predictor(inputs[0].original())):
+        return
+    rng = stream(0, _SAMPLING_STREAM)
+    chosen = inputs[:: max(len(inputs) // _N_HALVED_INPUTS, 1)][:_N_HALVED_INPUTS]
+    probes = []
+    for turn in range(_N_ASKED_TWICE):
+        features = chosen[turn % len(chosen)]
+        if features.can_remove:
+            mask = rng.random((1, len(features.names))) < 0.5
+            probes.append(features.build_against(mask, rng.integers(features.rows_per_mask, size=1)))
+        else:
+            probes.append(features.original())
+    predictor.verify(join(probes), thorough=True)
+
+
+def _could_repeat_by_chance(answer: np.ndarray) -> bool:
+    """Labels, ratings, short decimals and shares of some votes can, and so can any answer that is all but certain."""
+    multiples = np.outer(_DENOMINATORS, answer)
+    is_round = np.abs(multiples - multiples.round()) <= _SINGLE_PRECISION * _DENOMINATORS[:, None]
+    return bool(is_round.all(axis=1).any() or np.abs(answer - answer.round()).max() < _ALL_BUT_CERTAIN)

@@ -1,7 +1,7 @@
 """How a checkpoint of version 1 recognised its call. Files that exist depend on every line here, so none changes.
 
 The digests were guessed from public attributes and bytecode. They miss the table behind a `GaussianNoise`, and
-whatever a function reads from outside its own code.
+whatever a function reads from outside its code.
 """
 
 import dis
@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xstab.audit.storage.identity import Call, Comparison
-from xstab.audit.storage.plain import Json
-from xstab.audit.storage.probes import Probes, agree
+from xstab.audit.storage.format import Json
+from xstab.audit.storage.identity import Call, Comparison, Probes, agree
 from xstab.features import FeatureSpace
 from xstab.noise.embedding import is_network
 
@@ -48,7 +47,7 @@ class _Released(NamedTuple):
     attributes: dict[str, Any]
 
 
-def released_space(space: FeatureSpace) -> FeatureSpace:
+def _released_space(space: FeatureSpace) -> FeatureSpace:
     """With the fixed sample that stood in for a large background."""
     if space.background is None or len(space.background) <= _MAX_BACKGROUND:
         return space
@@ -57,8 +56,8 @@ def released_space(space: FeatureSpace) -> FeatureSpace:
 
 
 def compare(header: Json, call: Call) -> Comparison:
-    space = released_space(call.space)
-    given = call.arguments
+    space = _released_space(call.space)
+    given = call.everything
     arguments = {
         **given,
         "inputs": list(call.xs),

@@ -1,1 +1,1 @@
-"""Sources of instability: the protocol, then one file a source."""
+"""Sources of instability: the protocol, the input noise, and those that xstab brings."""

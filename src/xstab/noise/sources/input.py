@@ -1,99 +1,103 @@
-"""Noise on the input, or on how the model reads it."""
+"""Noise on the input, applied to games."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
-from inspect import signature
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from xstab.features.protocol import Features, InputNoise
+from xstab._utils.types import Input
+from xstab.features import Features
+from xstab.features.input_noise import InputNoise, as_input_noise
 from xstab.game import Game
 from xstab.models import Predictor
+from xstab.models.querying import failed_on_input
 from xstab.noise.embedding import EmbeddingNoise
-from xstab.noise.sources.protocol import Perturbation, in_place_of, whole_outputs
-
-# Where calibration searches if a noise states no `level_range`.
-_USUAL_RANGE = (1e-4, 1.0)
+from xstab.noise.sources.protocol import Perturbation, in_place_of, whole_inputs
 
 
-@dataclass(frozen=True)
+@runtime_checkable
+class SharesPasses(Protocol):
+    """A noise inside a network, whose levels and draws can share forward passes."""
+
+    def games(self, game: Game, levels: Sequence[float], seed: int) -> list[Game]:
+        """The game under one draw, at each level."""
+
+    def predict_each(self, model: Predictor, texts: Sequence[Input], level: float, seeds: Sequence[int]) -> np.ndarray:
+        """Each text's outputs under the draw beside it."""
+
+
+def default_noise(predictor: Predictor, inputs: Sequence[Features]) -> InputNoise | None:
+    """The noise for this model and kind of input, if it has one."""
+    embedding_noise = EmbeddingNoise(fixed=inputs[0].fixed)
+    if inputs[0].text is not None and embedding_noise.reaches(predictor):
+        return as_input_noise(embedding_noise)
+    noise = inputs[0].default_noise(inputs)
+    return None if noise is None else as_input_noise(noise)
+
+
 class InputSource:
-    """Applies a function ``(model, x, level, rng) -> (model, x)``, and reads the capabilities that it may have."""
+    """Draws an input noise on games. One seed is one draw, with the same direction at every level."""
 
-    noise: InputNoise
-
-    @classmethod
-    def default(cls, predictor: Predictor, inputs: Sequence[Features]) -> "InputSource":
-        embedding_noise = EmbeddingNoise(fixed=inputs[0].fixed)
-        if inputs[0].text is not None and embedding_noise.reaches(predictor):
-            return cls(embedding_noise)
-        return cls(inputs[0].default_noise(inputs))
-
-    @property
-    def noise_name(self) -> str:
-        return getattr(self.noise, "__name__", type(self.noise).__name__)
-
-    @property
-    def level_range(self) -> tuple[float, float]:
-        return getattr(self.noise, "level_range", _USUAL_RANGE)
-
-    @property
-    def level_power(self) -> float:
-        """Small changes grow as ``level ** (1 / level_power)``."""
-        return getattr(self.noise, "level_power", 1)
-
-    @property
-    def is_smooth(self) -> bool:
-        """Whether each draw shifts the model's log-odds a little, and edits no feature."""
-        return getattr(self.noise, "is_smooth", False)
-
-    @property
-    def declares_range(self) -> bool:
-        return hasattr(self.noise, "level_range")
-
-    def default_level(self, predictor: Predictor) -> float | None:
-        declared = getattr(self.noise, "default_level", None)
-        return declared(predictor) if callable(declared) else declared
-
-    def describe(self, level: float, predictor: Predictor) -> str:
-        if not hasattr(self.noise, "describe"):
-            return f"{self.noise_name} at level {level:g}"
-        # An absolute level can be put in words only beside the model that it applies to.
-        takes_model = "model" in signature(self.noise.describe).parameters
-        return self.noise.describe(level, model=predictor) if takes_model else self.noise.describe(level)
-
-    def unperturbed(self, features: Features) -> tuple[str, ...]:
-        return tuple(self.noise.unperturbed(features.x)) if hasattr(self.noise, "unperturbed") else ()
+    def __init__(self, noise: InputNoise) -> None:
+        self.noise = noise
+        self._network_noise = noise if isinstance(noise, SharesPasses) else None
 
     def perturbations(self, game: Game, levels: Sequence[float], seed: int) -> list[list[Perturbation]]:
-        """One draw of the noise, with its branches, at each level."""
-        if hasattr(self.noise, "games"):
-            return [[Perturbation(noisy)] for noisy in self.noise.games(game, levels, seed)]
-        if hasattr(self.noise, "branches"):
-            return [self._branches(game, level, seed) for level in levels]
-        return [[Perturbation(self._draw(game, level, seed))] for level in levels]
+        """One draw, with its branches, at each level."""
+        if self._network_noise is not None:
+            return [[Perturbation(noisy)] for noisy in self._network_noise.games(game, levels, seed)]
+        return [self._branches(game, level, seed) for level in levels]
 
-    def outputs(self, games: Sequence[Game], level: float, seeds: Sequence[int]) -> np.ndarray:
-        """The outputs for each game's whole input under its own draw, in as few calls as the noise allows."""
-        if hasattr(self.noise, "predict_each"):
-            items = [game.features.original()[0] for game in games]
-            return self.noise.predict_each(games[0].predictor, items, level, seeds)
-        return whole_outputs([self._draw(game, level, seed) for game, seed in zip(games, seeds, strict=True)])
+    def predictions(self, games: Sequence[Game], level: float, seeds: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs and the decision for each game's whole input, under the draw beside it."""
+        with self.named_in_errors():
+            if self._network_noise is None:
+                return predictions([self._draw(game, level, seed) for game, seed in zip(games, seeds, strict=True)])
+            predictor = games[0].predictor
+            texts = [game.features.original()[0] for game in games]
+            outputs = self._network_noise.predict_each(predictor, texts, level, seeds)
+            return outputs, predictor.task.decide(outputs)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Say who made the input that a model fails on, once the model has taken the clean one."""
+        try:
+            yield
+        except Exception as error:
+            if failed_on_input(error):
+                error.add_note(
+                    f"The model took the clean input, so this noise made the one that it failed on: {self.noise.name}. "
+                    "If that input is impossible, name its columns in xstab.noise.GaussianNoise(..., categorical=), "
+                    "lower the level, or pass another input_noise."
+                )
+            raise
 
     def _draw(self, game: Game, level: float, seed: int) -> Game:
         # A copy, since a user's noise may edit its input.
-        result = self.noise(game.predictor, copy(game.features.x), level, np.random.default_rng(seed))
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise TypeError(f"input_noise must return a pair (model, x); got a {type(result).__name__}.")
-        model, x = result
+        model, x = self.noise(game.predictor, copy(game.features.x), level, np.random.default_rng(seed))
         return Game(in_place_of(game.predictor, model), game.features.like(x), game.label)
 
     def _branches(self, game: Game, level: float, seed: int) -> list[Perturbation]:
         features = game.features
+        branches = self.noise.branches(game.predictor, features.x, level, np.random.default_rng(seed))
+        if branches is None:
+            return [Perturbation(self._draw(game, level, seed))]
         perturbations = []
-        for branch in self.noise.branches(game.predictor, features.x, level, np.random.default_rng(seed)):  # type: ignore[attr-defined]
+        for branch in branches:
             edited = None if branch.replaced is None else features.differs_from(features.like(branch.replaced))
             noisy = Game(game.predictor, features.like(branch.x), game.label)
             perturbations.append(Perturbation(noisy, branch.weight, edited))
         return perturbations or [Perturbation(game)]
+
+
+def predictions(games: Sequence[Game]) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and the decision for each game's whole input, in one call for each model."""
+    places, outputs, decisions = [], [], []
+    for predictor, members, batch in whole_inputs(games):
+        places += members
+        outputs.append(predictor(batch))
+        decisions.append(predictor.decide(batch, outputs[-1]))
+    order = np.argsort(places)
+    return np.concatenate(outputs)[order], np.concatenate(decisions)[order]

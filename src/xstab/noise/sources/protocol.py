@@ -1,10 +1,7 @@
 """What xstab needs to know about a source of instability."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,13 +9,14 @@ import numpy as np
 from xstab._utils.types import Model
 from xstab.game import Game
 from xstab.models import Predictor, as_predictor
+from xstab.models.batches import Batch
 
 
 class Perturbation(NamedTuple):
-    """A perturbed game. One draw of a source may branch into several, each with its chance as its `weight`."""
+    """A perturbed game. One draw of a source may branch into several, each with its `chance`."""
 
     game: Game
-    weight: float = 1.0
+    chance: float = 1.0
     #: Which features were replaced outright. Their scores should move, so they are not judged.
     edited: np.ndarray | None = None
 
@@ -30,14 +28,18 @@ class Source(Protocol):
     Attributes
     ----------
     name : str
-        What `Audit.sources` calls it.
+        What `Audit.sources` calls it, and the verdict if it moves the scores most.
     remedy : str
         What to do if it moves the scores too far, as a sentence.
+    how_to_test : str
+        What to do if it applies but could not be tried, as a sentence.
     n_draws : int
         How many perturbed games each input gets.
     shares_draws : bool
         Whether a draw is the same for every input, as a retrained model is. All inputs then get the same `rng`,
         and intervals allow for the small number of draws.
+    is_exhaustive : bool
+        Whether the draws are all that there are, and not a sample.
 
     Examples
     --------
@@ -50,9 +52,11 @@ class Source(Protocol):
 
     name: str
     remedy: str = ""
+    how_to_test: str = ""
     # Fewer draws give intervals too wide to act on.
     n_draws: int = 8
     shares_draws: bool = False
+    is_exhaustive: bool = False
 
     def perturb(self, game: Game, draw: int, rng: np.random.Generator) -> Game:
         """The game under one draw, with the same features and label. All randomness comes from `rng`."""
@@ -61,6 +65,16 @@ class Source(Protocol):
         """Whether an audit of games like this one has this source."""
         return True
 
+    def draws_for(self, game: Game) -> int:
+        """How many perturbed games this input gets. A source that gives none to any input is untested."""
+        return self.n_draws
+
+    def perturb_all(
+        self, games: Sequence[Game], draw: int, rng_for: Callable[[int], np.random.Generator]
+    ) -> list[Game]:
+        """One draw for many games. `rng_for` takes a game's place among them."""
+        return [self.perturb(game, draw, rng_for(i)) for i, game in enumerate(games)]
+
     def fingerprint(self) -> object:
         """Everything that decides the perturbations: numbers, strings, arrays, tables and functions, in tuples."""
         return self.name, self.n_draws
@@ -68,34 +82,15 @@ class Source(Protocol):
 
 def in_place_of(clean: Predictor, model: Model) -> Predictor:
     """Another model, with the task and the order of classes of the clean one."""
-    if model is clean:
-        return clean
-    return as_predictor(model).matching(clean)
+    return clean if model is clean else as_predictor(model).matching(clean)
 
 
-def whole_outputs(games: Sequence[Game]) -> np.ndarray:
-    """Each game's outputs for its whole input, in one call for each model."""
+def whole_inputs(games: Sequence[Game]) -> list[tuple[Predictor, list[int], Batch]]:
+    """For each model among the games: their places, and their whole inputs as one batch."""
     places: dict[Predictor, list[int]] = defaultdict(list)
     for i, game in enumerate(games):
         places[game.predictor].append(i)
-    outputs: dict[int, np.ndarray] = {}
-    for predictor, own in places.items():
-        answers = predictor(games[own[0]].features.originals([games[i].features for i in own]))
-        outputs.update(zip(own, answers, strict=True))
-    return np.array([outputs[i] for i in range(len(games))])
-
-
-@contextmanager
-def blaming_the_noise(name: str) -> Iterator[None]:
-    """Say who made the input that a model fails on, once the model has taken the clean one."""
-    try:
-        yield
-    except Exception as error:
-        # The predictor notes the input that the model failed on. Other errors are not about an input.
-        if any(note.startswith("The model failed") for note in getattr(error, "__notes__", ())):
-            error.add_note(
-                f"The model took the clean input, so this noise made the one that it failed on: {name}. If that input "
-                "is impossible, name its columns in xstab.noise.GaussianNoise(..., categorical=), lower the level, "
-                "or pass another input_noise."
-            )
-        raise
+    return [
+        (predictor, members, games[members[0]].features.originals([games[i].features for i in members]))
+        for predictor, members in places.items()
+    ]

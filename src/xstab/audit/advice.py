@@ -1,0 +1,88 @@
+"""How much more would do: samples for an explainer, background rows, inputs and refits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xstab.audit.estimate import Effect
+from xstab.audit.records import BACKGROUND, INPUT, RESEED, Condition
+from xstab.audit.verdict import MODEL, Judge
+from xstab.explainers.design import largest_budget
+
+# Advice aims at this fraction of the tolerated squared change, so that the next audit's whole interval is within it.
+_AIM = 1 / 3
+# Sampling error inflates the size of the scores. This floor keeps pure noise from asking for infinity.
+_LEAST_SIGNAL = 0.05
+# A part of the interval that is less than this share of what can be afforded needs no more evidence.
+_NEGLIGIBLE = 0.5
+
+
+class Samples(NamedTuple):
+    """What an explainer needs for two of its runs to agree within the tolerance."""
+
+    #: How many times its present samples.
+    factor: float
+    #: NaN if it has no budget.
+    n_samples: float
+    #: The most that it takes.
+    most: int
+
+
+def samples_needed(judge: Judge, e: int) -> Samples | None:
+    """None if its sampling is no trouble. The squared sampling error falls as 1 / samples."""
+    estimates = judge.estimates
+    settings = estimates.settings
+    effects = {effect.source: effect for effect in estimates.overall if effect.explainer == e}
+    if RESEED not in effects or not effects[RESEED].change.low:
+        return None
+    noise = effects.get(INPUT)
+    shares = judge.shares(e, settings.level)
+    is_amplified = noise and judge.is_beyond(noise) and judge.whose(noise, settings.level) != MODEL
+    is_amplified = is_amplified and shares.sampling > shares.method
+    if judge.is_within(effects[RESEED]) and not is_amplified:
+        return None
+    squared = np.nan_to_num(estimates.by_input(Condition(RESEED)).squared_change[:, e])
+    size = estimates.sizes[:, e].sum()
+    signal = max(size - squared.sum() / 2, _LEAST_SIGNAL * size)
+    # With the seed held fixed, the sampling errors of two runs add up to at most twice a new seed's square.
+    factors = (2 if is_amplified else 1) * squared / (_AIM * settings.tolerance**2 * signal)
+    factor = max(factors.sum(), 2.0)
+    widest = int(estimates.widths.max())
+    n_samples = factor * np.average(estimates.cost("samples")[:, e], weights=factors.clip(min=0))
+    if np.isfinite(n_samples):
+        n_samples = min(rounded_up(n_samples), 2**widest) if settings.enumerates[e] else rounded_up(n_samples)
+    return Samples(factor, n_samples, largest_budget(widest))
+
+
+def background_rows(judge: Judge) -> int | None:
+    """The rows at which two backgrounds would surely agree within the tolerance, if the present ones may not."""
+    settings = judge.estimates.settings
+    effects = [effect for effect in judge.estimates.overall if effect.source == BACKGROUND]
+    changes = [effect.change.value for effect in effects if not judge.is_within(effect)]
+    if not changes or not np.isfinite(changes).all():
+        return None
+    return rounded_up(settings.n_background * max((max(changes) / settings.tolerance) ** 2 / _AIM, 2))
+
+
+class Evidence(NamedTuple):
+    """How many times the inputs, and the draws, would settle an effect. 1 says that there are enough."""
+
+    inputs: float
+    draws: float
+
+
+def evidence_needed(judge: Judge, effect: Effect) -> Evidence:
+    times = max(judge.times_more(effect), 2.0)
+    if effect.n_inputs == 1:
+        return Evidence(1, times)
+    over_inputs = judge.estimates.effect(effect.explainer, effect.condition, fixes_draws=True) or effect
+    for_inputs = judge.times_more(over_inputs)
+    wants_draws = over_inputs != effect and not times - for_inputs < _NEGLIGIBLE
+    return Evidence(times if for_inputs >= _NEGLIGIBLE or not wants_draws else 1, times if wants_draws else 1)
+
+
+def rounded_up(number: float) -> int:
+    """To two significant digits."""
+    step = 10 ** max(int(math.log10(number)) - 1, 0)
+    return math.ceil(number / step) * step

@@ -1,1 +1,0 @@
-"""An audit in sentences, figures and HTML."""
