@@ -107,8 +107,9 @@ class Estimates:
         """One for each source that tested something. That of the input noise is at the verdict's level."""
         settings = self.settings
         conditions = {RESEED: Condition(RESEED)} | {note.name: Condition(note.name) for note in settings.sources}
-        if settings.level and any(case.is_perturbed for case in self.cases):
-            conditions[INPUT] = Condition(INPUT, settings.level)
+        noise = Condition(INPUT, settings.level)
+        if settings.level and (any(case.is_perturbed for case in self.cases) or self.moved_the_scores(noise).any()):
+            conditions[INPUT] = noise
         ordered = [conditions[name] for name in dict.fromkeys([*_USUAL_ORDER, *conditions]) if name in conditions]
         return [one for one in ordered if self._table(one).weights.any() and not self._is_the_same_model(one)]
 

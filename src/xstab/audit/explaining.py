@@ -154,6 +154,8 @@ class Explained:
             scores[members] = [estimate.values for estimate in estimates]
             if is_clean:
                 self.scale = estimates[0].scale
-                cost = Cost(explainer.budget(games[0].n_features), asked.count // len(games))
+                # One that reads the model may still ask it, to check what it has read.
+                n_queries = 0 if explainer.cost(games[0].features) == 0 else asked.count // len(games)
+                cost = Cost(explainer.budget(games[0].n_features), n_queries)
                 for request in chosen:
                     self.costs.setdefault(request.input, cost)

@@ -16,7 +16,7 @@ from xstab.audit.importance import has_common_features, importance
 from xstab.audit.records import BACKGROUND, CONSTANT, INPUT, MEMORY, RESEED, RETRAINING, Case, Condition
 from xstab.audit.verdict import BOTH, EXPLAINER, INCONCLUSIVE, MODEL, STABLE, Judge, Obstacle
 from xstab.conditioning import WELL_CONDITIONED
-from xstab.diagnostics.faithfulness import REMOVAL_CAVEAT
+from xstab.diagnostics.faithfulness.result import REMOVAL_CAVEAT
 from xstab.display.words import count, listed, percent, quoted, sentence_case, span
 from xstab.models.tasks import task_named
 
@@ -32,9 +32,9 @@ _MOST_TIMES = 100
 # Each holds the source's name in `Audit.sources`, or is close to it.
 _SOURCES = {RESEED: "reseeding", BACKGROUND: "another background", INPUT: "input noise"}
 _AT_FAULT = {
-    MODEL: "the model is at fault",
-    EXPLAINER: "the explainer is at fault",
-    BOTH: "both the model and the explainer are at fault",
+    MODEL: "The model is at fault.",
+    EXPLAINER: "The explainer is at fault.",
+    BOTH: "The model and the explainer are both at fault.",
 }
 _WITHOUT_FIGURES = {
     CONSTANT: "Verdict: constant. The model's output never changes, so there is nothing to explain.",
@@ -105,17 +105,16 @@ class Report:
             return f"Verdict: {INCONCLUSIVE}. {_OBSTACLES[reason]}"
         if word == STABLE:
             return f"Verdict: {STABLE}{self._reservation()}. {self._most_changed()}".strip()
-        subject = sentence_case(source_words(effect.source))
+        source = source_words(effect.source)
         changes = self._changes(effect)
+        which = f", which {changes}" if changes else ""
         if word == INCONCLUSIVE:
-            where = (
-                "about as far as the tolerance" if reason == verdict.AT_TOLERANCE else "perhaps beyond the tolerance"
-            )
-            return f"Verdict: {word}. {subject} moves the scores {where}{f', and {changes}' if changes else ''}."
-        beyond = largest_of_each_source(list(filter(self.judge.is_beyond, self.estimates.overall)))
-        fault = f", and {_AT_FAULT[word]}" if effect.source in (RESEED, INPUT) else ""
-        title = f"Verdict: fragile under {listed([source_words(one.source) for one in beyond])}{fault}."
-        return f"{title} {subject} {changes}." if changes else title
+            where = "are at" if reason == verdict.AT_TOLERANCE else "may move beyond"
+            return f"Verdict: {word}. The scores {where} the tolerance under {source}{which}."
+        others = [source_words(one.source) for one in self.open_effects[1:] if self.judge.is_beyond(one)]
+        also = f", and under {listed(others)}" if others else ""
+        fault = f" {_AT_FAULT[word]}" if effect.source in (RESEED, INPUT) else ""
+        return f"Verdict: fragile under {source}{which}{also}.{fault}"
 
     def why_untested(self, source: str) -> str:
         estimates = self.estimates
@@ -132,15 +131,17 @@ class Report:
     def context(self) -> str:
         """What the table is about."""
         settings = self.settings
-        noise = f" Input noise: {self.level_words}." if settings.level else ""
+        noise = f", under {self.level_words}" if settings.level else ""
         inputs = count(len(self.estimates.cases), "input")
-        return f"{inputs}, explained by {listed(self.scales)}. Tolerance: {percent(settings.tolerance)}.{noise}"
+        return f"{inputs}{noise}. Scores by {'; '.join(self.scales)}. The tolerance is {percent(settings.tolerance)}."
 
     @property
     def scales(self) -> list[str]:
-        """Each explainer, with the units of its scores."""
-        pairs = zip(self.settings.explainers, self.estimates.all_blocks[0].scales, strict=True)
-        return [f"{name} in {scale or f'units of the {self.task.output_noun}'}" for name, scale in pairs]
+        """The explainers, by the units of their scores."""
+        names: dict[str, list[str]] = {}
+        for name, scale in zip(self.settings.explainers, self.estimates.all_blocks[0].scales, strict=True):
+            names.setdefault(scale or f"units of the {self.task.output_noun}", []).append(name)
+        return [f"{listed(alike)}, in {scale}" for scale, alike in names.items()]
 
     @property
     def level_words(self) -> str:
@@ -175,7 +176,7 @@ class Report:
     def remedies(self) -> list[str]:
         """One for each source in `open_effects`."""
         return [
-            f"{sentence_case(source_words(effect.source))}: {remedy[:1].lower()}{remedy[1:]}"
+            f"{sentence_case(source_words(effect.source))}: {remedy}"
             for effect in self.open_effects
             if (remedy := self._remedy(effect))
         ]
@@ -184,7 +185,13 @@ class Report:
     def main_findings(self) -> list[str]:
         """Those that are printed."""
         compared = [ranking.recommend(self.estimates).reason, REMOVAL_CAVEAT] if self.compares_explainers else []
-        return [*self.on_k, *self._segments(), *compared, *self._notes()]
+        return [
+            *self._about_obstacles([verdict.MOSTLY_EDITED]),
+            *self.on_k,
+            *self._segments(),
+            *compared,
+            *self._notes(),
+        ]
 
     @cached_property
     def further_findings(self) -> list[str]:
@@ -211,7 +218,7 @@ class Report:
     def warnings(self) -> list[str]:
         """What casts doubt on the audit itself."""
         estimates = self.estimates
-        found = list(dict.fromkeys(map(self.about, self.judge.obstacles)))
+        found = self._about_obstacles([verdict.FAILED, verdict.NO_SCORES, verdict.NOT_REACHED])
         if constant := [case for case in estimates.all_cases if case.constant]:
             found.append(f"The model's output is constant on {self._inputs(constant)}. Those count in no figure.")
         found += self._ill_conditioned()
@@ -252,6 +259,10 @@ class Report:
             "Check that the explainer reads the model and the input that it is given, or try a stronger level or "
             "another input_noise."
         )
+
+    def _about_obstacles(self, reasons: Sequence[str]) -> list[str]:
+        obstacles = self.judge.obstacles if self.estimates.cases else []
+        return list(dict.fromkeys(self.about(obstacle) for obstacle in obstacles if obstacle.reason in reasons))
 
     def name_of(self, case: Case) -> str:
         return case.name if case.name is not None and self.shows_values else str(case.position)

@@ -18,6 +18,7 @@ from xstab.audit.importance import importance
 from xstab.audit.records import INPUT, Block, Condition, Omission, Record, merged
 from xstab.audit.report import Report
 from xstab.audit.settings import Settings
+from xstab.audit.shares import Shares
 from xstab.audit.storage import saved
 from xstab.audit.storage.format import write_atomically
 from xstab.audit.verdict import Judge, radius
@@ -189,13 +190,27 @@ class Audit:
     @property
     def shares(self) -> dict[str, float]:
         """The shares in `blame` as "sampling", "method" and "model", for the least stable explainer."""
-        row = self.blame([]).iloc[0]
-        return {part: float(row[f"{part}_share"]) for part in ("sampling", "method", "model")}
+        return {"sampling": self._shares.sampling, "method": self._shares.method, "model": self.model_share}
 
     @property
     def model_share(self) -> float:
         """The share of the squared change that neither more sampling nor another method would remove."""
-        return self.shares["model"]
+        return self._shares.model.value
+
+    @property
+    def model_share_interval(self) -> tuple[float, float]:
+        """A 95% interval for `model_share`."""
+        return self._shares.model[1:]
+
+    @property
+    def fixed_seed_share(self) -> float:
+        """The model's share when the clean and the perturbed run use the same seed."""
+        return self._shares.fixed_seed.value
+
+    @property
+    def fixed_seed_interval(self) -> tuple[float, float]:
+        """A 95% interval for `fixed_seed_share`."""
+        return self._shares.fixed_seed[1:]
 
     @property
     def level(self) -> float:
@@ -387,14 +402,19 @@ class Audit:
         return self._records
 
     @property
+    def omissions(self) -> tuple[Omission, ...]:
+        """The inputs that have no results. See `skipped` and `failed`."""
+        return self._estimates.omissions
+
+    @property
     def skipped(self) -> dict[int, str]:
         """By position, the inputs that had nothing to explain, and why."""
-        return {omission.position: omission.reason for omission in self._estimates.omissions if omission.skipped}
+        return {omission.position: omission.reason for omission in self.omissions if omission.skipped}
 
     @property
     def failed(self) -> dict[int, str]:
         """By position, the inputs that raised an error, and the error."""
-        return {omission.position: omission.reason for omission in self._estimates.omissions if not omission.skipped}
+        return {omission.position: omission.reason for omission in self.omissions if not omission.skipped}
 
     @property
     def condition_number(self) -> float:
@@ -437,6 +457,11 @@ class Audit:
     @cached_property
     def _report(self) -> Report:
         return Report(self._judge)
+
+    @cached_property
+    def _shares(self) -> Shares:
+        effect = self._judge.blame(self._estimates.explainers, self.level).effect
+        return Shares() if effect is None else self._judge.shares(effect.explainer, self.level)
 
     @cached_property
     def _measures(self) -> np.ndarray:

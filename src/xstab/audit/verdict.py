@@ -144,7 +144,7 @@ class Judge:
         if not estimates.sizes[slice(None) if inputs is None else inputs, e].any():
             yield Obstacle(NO_SCORES, e)
             return
-        if level and not any(case.is_perturbed for case in estimates.cases):
+        if level and INPUT in estimates.untested:
             yield Obstacle(NOT_REACHED, e, INPUT)
         if self.shares(e, level, inputs).edited_share > 0.5:
             yield Obstacle(MOSTLY_EDITED, e, INPUT)

@@ -109,10 +109,12 @@ def pooled_change(
     size = ratio.below.sum()
     if not size:
         return Pooled(np.inf, np.inf, np.inf) if total else Pooled(0.0, 0.0, 0.0)
-    variance = ratio.variance()
+    variance, widening = ratio.variance()
     extreme = max(unseen, *(excess.max() for excess, _ in ratio.excesses()), 0.0)
-    low = _gamma_quantile(total, variance, _TAIL)
-    high = _gamma_quantile(total + extreme, variance + extreme**2, 1 - _TAIL)
+    # A wider variance would take a gamma's lower quantile to 0, so that one is widened on the log scale.
+    low = total and total * (_gamma_quantile(total, variance, _TAIL) / total) ** widening
+    _, widening = ratio.variance(minds_tails=True)
+    high = _gamma_quantile(total + extreme, widening**2 * variance + extreme**2, 1 - _TAIL)
     return Pooled(*np.sqrt(np.array([total, low, high]) / size).tolist())
 
 
@@ -172,18 +174,26 @@ class _Ratio(NamedTuple):
             found.append((above - below * of_the_rest, max(effective_count - 1, 1.0)))
         return found
 
-    def variance(self) -> float:
-        """Of the upper sum, given the lower. It is widened for a small sample, as a t interval is."""
+    def variance(self, *, minds_tails: bool = False) -> tuple[float, float]:
+        """That of the upper sum, given the lower; and how much wider than a normal interval a t interval is.
+
+        A variance that a few terms carry has few degrees of freedom (Satterthwaite), which `minds_tails` counts.
+        """
         if len(self.above) < 2:
-            return np.inf
-        return sum(
-            float((special.stdtrit(dof, 1 - _TAIL) / _Z) ** 2 * (len(excess) - 1) * excess.var())
-            for excess, dof in self.excesses()
-        )
+            return np.inf, 1.0
+        variance = widened = 0.0
+        for excess, dof in self.excesses():
+            terms = (excess - excess.mean()) ** 2 * (1 - 1 / len(excess))
+            spread = len(terms) * np.var(terms / (terms.sum() or 1), ddof=1)
+            fewest = min(dof, 2 / spread) if minds_tails and spread else dof
+            variance += terms.sum()
+            widened += terms.sum() * (special.stdtrit(fewest, 1 - _TAIL) / _Z) ** 2
+        return variance, np.sqrt(widened / variance) if variance else 1.0
 
     def margin(self) -> float:
         """Half the width of a symmetric interval of the ratio."""
-        return float(_Z * np.sqrt(self.variance()) / self.below.sum())
+        variance, widening = self.variance()
+        return float(_Z * widening * np.sqrt(variance) / self.below.sum())
 
 
 def _gamma_quantile(mean: float, variance: float, chance: float) -> float:
