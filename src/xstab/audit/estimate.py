@@ -299,7 +299,7 @@ class Estimates:
 
 
 def _other_seeds(clean: np.ndarray) -> Runs:
-    """The clean scores of each second seed, as runs of the first. An odd number of seeds begins with a chain of three."""
+    """The clean scores of each second seed, as runs of the first. An odd count begins with a chain of three."""
     n_inputs, _, n_seeds, n_features = clean.shape
     pairs = np.array([pair for seeds in np.array_split(np.arange(n_seeds), n_seeds // 2) for pair in pairwise(seeds)])
     inputs = np.repeat(np.arange(n_inputs), len(pairs))

@@ -56,7 +56,7 @@ class Explained:
         self.is_seedless = [not game.predictor.is_random and explainer.is_seedless(game) for game in games]
 
     def scores(self, requests: Sequence[Request]) -> np.ndarray:
-        """By (request, feature), for clean games and then perturbed ones. One run of a seedless explainer stands for all seeds."""
+        """By (request, feature). Clean games come first. One run of a seedless explainer stands for all seeds."""
         places: dict[tuple[int, int], int] = {}
         distinct: list[Request] = []
         order = []
@@ -99,7 +99,7 @@ class Explained:
             self.costs = self.costs or dict.fromkeys(range(len(self._games)), Cost(np.nan, 0))
 
     def _by_design(self, explainer: OffersDesign, requests: Sequence[Request], scores: np.ndarray) -> None:
-        """All games of an input and a seed share one design. Those that one set of queries serves are played together."""
+        """All games of an input and a seed share one design. Those that share their queries are played together."""
         by_seed = defaultdict(list)
         for i, request in enumerate(requests):
             by_seed[request.input, request.seed].append(i)
@@ -116,7 +116,7 @@ class Explained:
             for group in together.values():
                 games = [requests[i].game for i in group]
                 with requests[group[0]].context():
-                    played = play(games, design.masks, design.rows)
+                    played = _play(games, design, clean)
                 for i, game, values in zip(group, games, played, strict=True):
                     # A design that names its rows has their values apart, and so is the one to give them other shares.
                     row_weights = game.shortcut.row_weights if game.shortcut and design.rows is not None else None
@@ -159,3 +159,18 @@ class Explained:
                 cost = Cost(explainer.budget(games[0].n_features), n_queries)
                 for request in chosen:
                     self.costs.setdefault(request.input, cost)
+
+
+def _play(games: Sequence[Game], design: Design, clean: Game) -> Sequence[np.ndarray]:
+    """Each game's values. Those that a design has already asked for are not asked again."""
+    if (
+        design.rows is not None
+        and design.clean_values is not None
+        and all(_has_clean_values(game, clean) for game in games)
+    ):
+        return [design.clean_values] * len(games)
+    return list(play(games, design.masks, design.rows))
+
+
+def _has_clean_values(game: Game, clean: Game) -> bool:
+    return game is clean or bool(game.shortcut and game.shortcut.game is clean and not game.shortcut.outputs)

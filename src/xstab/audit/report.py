@@ -402,7 +402,7 @@ class Report:
     def _notes(self) -> Iterator[str]:
         about: dict[str, list[Case]] = {}
         for case in self.estimates.all_cases:
-            for note in case.notes:
+            for note in () if case.excluded else case.notes:
                 about.setdefault(note, []).append(case)
         for note, cases in list(about.items())[:_LISTED]:
             yield f"{sentence_case(self._inputs(cases))}: {note}"
@@ -420,7 +420,8 @@ class Report:
         named = quoted(sure) if 0 < len(sure) <= _LISTED else count(len(sure), "feature")
         stay = f"only {named} {'is' if len(sure) == 1 else 'are'}" if sure else "no feature is"
         if n_rivals:
-            yield f"Over all inputs, {stay} sure to stay in the top {k} after retraining; {n_rivals:,} compete for a place."
+            rivals = f"{n_rivals:,} compete for a place"
+            yield f"Over all inputs, {stay} sure to stay in the top {k} after retraining; {rivals}."
         else:
             yield f"Over all inputs, the same {count(len(sure), 'feature')} matter most, whichever fit is used."
 
@@ -475,7 +476,8 @@ class Report:
             )
         untouched = list(dict.fromkeys(name for case in estimates.cases for name in case.unperturbed))
         if untouched and self.names_features:
-            yield f"The noise could not perturb {_some([quoted([name]) for name in untouched])}, for some or all inputs."
+            named = _some([quoted([name]) for name in untouched])
+            yield f"The noise could not perturb {named}, for some or all inputs."
         if skipped := [omission.position for omission in estimates.omissions if omission.skipped]:
             yield f"Skipped for having nothing to explain: {_positions(skipped)}."
 

@@ -149,9 +149,8 @@ class Judge:
         if self.shares(e, level, inputs).edited_share > 0.5:
             yield Obstacle(MOSTLY_EDITED, e, INPUT)
         # A linear explainer moves as the model does. Any other may ignore the model or the input that it is given.
-        for condition in () if estimates.settings.is_linear[e] else estimates.tried:
-            if condition.source == INPUT:
-                condition = Condition(INPUT, level)  # noqa: PLW2901
+        conditions = [Condition(INPUT, level) if one.source == INPUT else one for one in estimates.tried]
+        for condition in () if estimates.settings.is_linear[e] else conditions:
             if estimates.moved_the_model(condition) and not estimates.moved_the_scores(condition)[e]:
                 yield Obstacle(NOT_REACHED, e, condition.source)
 

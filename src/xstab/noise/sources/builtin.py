@@ -8,6 +8,7 @@ import numpy as np
 from xstab._utils.types import Model
 from xstab.game import Game, Shortcut
 from xstab.models import Predictor
+from xstab.noise.sources import generation
 from xstab.noise.sources.protocol import Source, in_place_of
 
 # A third of n rows lies as far from all n as another sample of n would: 1/(n/3) - 1/n = 2/n.
@@ -112,4 +113,4 @@ class ModelSampling(Source):
 
 def built_in_sources(retraining: Retraining) -> list[Source]:
     """Those that an audit tries wherever they apply. A new kind of input or model lists its sources here."""
-    return [BackgroundResampling(), ModelSampling(), retraining]
+    return [BackgroundResampling(), ModelSampling(), retraining, *generation.SOURCES]
