@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -123,6 +124,7 @@ class Shouting(transformers.TextClassificationPipeline):
 def test_one_output_subclasses_and_new_names(kind, n_labels):
     pipe = kind(model=tiny_model(num_labels=n_labels).eval(), tokenizer=tiny_tokenizer(), device="cpu")
     expected = by_the_pipeline(pipe, TEXTS)[:, -1]
+    pipe.model.train()
     for names in (None, ["no", "yes"]):
         np.testing.assert_allclose(
             as_predictor(pipe, class_names=names)(TEXTS), np.c_[1 - expected, expected], atol=1e-5
@@ -323,3 +325,12 @@ def test_a_plain_module_takes_rows_of_numbers(dtype):
 def test_a_wrapped_pipeline_pickles():
     predictor = as_predictor(tiny_pipeline("gpt2"))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(predictor))(TEXTS), predictor(TEXTS))
+
+
+def test_a_plain_module_takes_sparse_rows():
+    module, table = torch.nn.Linear(40, 1), sparse.random_array((6, 40), density=0.1, format="csr", rng=0)
+    explanation = xstab.explain(as_predictor(module, task="regression"), table[[0]], background=table, rng=0)
+    terms = module.weight.detach().numpy()[0] * (table[[0]].toarray()[0] - table.mean(axis=0))
+    np.testing.assert_allclose(
+        explanation.values, terms[[int(name.lstrip("x")) for name in explanation.features]], atol=1e-5
+    )

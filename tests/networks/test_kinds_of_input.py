@@ -239,6 +239,7 @@ def test_zero_shot_cuts_the_text_and_keeps_the_hypothesis():
     with pytest.warns(XstabWarning, match="truncated"):
         scores = predictor(["good " * 99])
     np.testing.assert_allclose(scores, predictor(["good " * (POSITIONS - 3 - 5)]), atol=1e-6)
+    assert xstab.explain(predictor, "good " * 26, xstab.Lime(60), rng=0).unread == (24, 25)
 
 
 @pytest.mark.parametrize("family", ["bert", "bart", "xlnet"])

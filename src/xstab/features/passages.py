@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ class Questions(Kind):
 
     def inputs(self, inputs: object, space: Options) -> list[Input]:
         if is_frame(inputs):
-            return as_table(inputs, "inputs").to_dict("records")
+            return pd.DataFrame(as_table(inputs, "inputs")).to_dict("records")
         is_single = isinstance(inputs, str | Mapping) or (isinstance(inputs, pd.Series) and "question" in inputs)
         return list(inputs) if isinstance(inputs, Iterable) and not is_single else [inputs]
 
@@ -52,9 +52,8 @@ class Questions(Kind):
         assert generator is not None
         if space.background is not None:
             raise ValueError("A removed passage is left out of the prompt, so there is no use for background=.")
-        if is_frame(x) and len(x) == 1:
-            (x,) = self.inputs(x, space)
-        question = Question.of(x)
+        rows = self.inputs(x, space) if is_frame(x) else [x]
+        question = Question.of(rows[0] if len(rows) == 1 else x)
         parts = [self._cut(passage, space) for passage in question.passages]
         n_features = sum(len(part.names) for part in parts)
         if not n_features:
@@ -80,11 +79,18 @@ class _Uncut(Features):
         self.spans = np.array([(0, len(text)) for _ in self.names], int).reshape(-1, 2)
         self._mask = mask
 
+    @property
+    def x(self) -> str:
+        return self.text
+
+    def default_noise(self, others: Sequence[Features]) -> None:
+        return None
+
     def build(self, masks: np.ndarray) -> Batch:
         return [self.text if mask.all() else self._mask or "" for mask in masks]
 
     def like(self, x: Input) -> Features:
-        return _Uncut(x, self._mask, is_feature=bool(self.names))
+        return _Uncut(str(x), self._mask, is_feature=bool(self.names))
 
 
 class Passages(Features):
@@ -162,12 +168,23 @@ class Passages(Features):
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
-        notes = [_FROM_MEMORY] if self.from_memory else [] if self._is_generated else [_NOT_GENERATED]
-        noun = "Passages" if all(isinstance(part, _Uncut) for part in self._parts) else "Features"
+        if self.from_memory:
+            return _FROM_MEMORY, *self._duplicates()
+        return self._duplicates() if self._is_generated else (_NOT_GENERATED, *self._duplicates())
+
+    def _duplicates(self) -> tuple[str, ...]:
+        """A sentence for each set of passages that have a feature's text in common."""
+        are_whole = len(self.names) == len(self._parts)
+        notes = []
         for first in np.flatnonzero(np.bincount(self._first_copies) > 1):
-            *earlier, last = map(str, np.flatnonzero(self._first_copies == first))
-            notes.append(f"{noun} {', '.join(earlier)} and {last} are duplicates, and share their credit.")
-        return tuple(notes)
+            *earlier, last = map(str, np.unique(self._passage_of[self._first_copies == first]))
+            if not earlier:
+                notes.append(f"Passage {last} holds duplicate text, which shares its credit.")
+            elif are_whole:
+                notes.append(f"Passages {', '.join(earlier)} and {last} are duplicates, and share their credit.")
+            else:
+                notes.append(f"Passages {', '.join(earlier)} and {last} hold duplicate text, which shares its credit.")
+        return tuple(dict.fromkeys(notes))
 
     @cached_property
     def _first_copies(self) -> np.ndarray:
@@ -234,14 +251,17 @@ class PassagesView(View):
     #: What stands between a feature and the next, or the end of its passage.
     gaps: tuple[str, ...]
 
-    lists_scores: ClassVar[bool] = True
-
     @classmethod
     def of(cls, passages: Passages, parts: Sequence[Features], first_copies: np.ndarray) -> Self:
         numbers = tuple(number for number, part in enumerate(parts) for _ in part.names)
-        gaps = tuple(gap for part in parts for gap in gaps_around(part.text, part.spans)[1:])
+        gaps = tuple(gap for part in parts for gap in gaps_around(str(part.text), np.asarray(part.spans))[1:])
         question = passages.question.question
         return cls(passages.names, question, passages.answer, numbers, tuple(first_copies.tolist()), gaps)
+
+    @property
+    def lists_scores(self) -> bool:  # type: ignore[override]
+        """`html` prints one number a passage, which for sentences is their sum."""
+        return len(set(self.passage_numbers)) == len(self.names)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -265,4 +285,4 @@ class PassagesView(View):
         return html.render("passages.html", question=self.question, answer=self.answer, passages=passages)
 
     def legend(self, target: str) -> str:
-        return f"Blue speaks for {target}, orange italics against it. A dashed outline marks an uncertain sign."
+        return "Blue speaks for the answer, orange italics against it. A dashed outline marks an uncertain sign."

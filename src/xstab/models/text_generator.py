@@ -13,7 +13,6 @@ import pandas as pd
 
 from xstab._utils.checks import is_from, real_number, whole_number
 from xstab._utils.types import Model
-from xstab.models.batches import Batch
 from xstab.models.completions import ServedModel
 from xstab.models.predictor import WIDE_BATCH, Origin, Predictor
 from xstab.models.tasks import Generation
@@ -158,7 +157,7 @@ class TextGenerator(Predictor):
             self._model = local_model(model, tokenizer, self._template.is_chat, *settings)
             description = describe(model)
         else:
-            self._model = ServedModel(model, client, tokenizer, self._template, *settings, max_concurrency)
+            self._model = ServedModel(str(model), client, tokenizer, self._template, *settings, max_concurrency)
             description = f"{model}, served"
         super().__init__(
             _LogOdds(self._model, self._template),
@@ -209,7 +208,7 @@ class _LogOdds:
     model: LanguageModel
     template: QuestionTemplate
 
-    def __call__(self, batch: Batch) -> np.ndarray:
+    def __call__(self, batch: Sequence[Question]) -> np.ndarray:
         rows_of = defaultdict(list)
         for row, question in enumerate(batch):
             rows_of[question.answer].append(row)

@@ -66,6 +66,10 @@ class _InSession(Predictor):
         with self._session.as_holder():
             return self._predictor(inputs)
 
+    def afresh(self, inputs: object) -> np.ndarray:
+        with self._session.as_holder():
+            return self._predictor.afresh(inputs)
+
     def __reduce__(self) -> tuple[object, ...]:
         return operator.itemgetter(0), ([self._predictor],)  # Another process gets the predictor without the session.
 

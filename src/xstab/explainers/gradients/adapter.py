@@ -96,7 +96,7 @@ class CaptumAdapter(Explainer):
         if function is None:
             raise TypeError(
                 "CaptumAdapter needs the torch model itself, not a function around it: pass a transformers pipeline, "
-                "or xstab.as_predictor(module, ...). For other models use an explainer such as xstab.KernelShap()."
+                "or xstab.as_predictor(module, ...). For other models, and for a TextGenerator, leave it out."
             )
         require("captum.attr", "captum")
         from xstab.explainers.gradients.methods import attribute

@@ -150,8 +150,8 @@ class LabelTokens:
         """From the logits by (row, branch, position in the answer, token) to scores by (row, label)."""
         chances = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(dim=-1)
         terms = [self._terms(chances[:, branch], label) for label, branch in enumerate(self._branch_of)]
-        masses = sum(one[:, :n].sum(dim=1).exp() for one, n in zip(terms, self._n_telling, strict=True))
-        self.largest_mass = max(self.largest_mass, float(masses.detach().max()))
+        telling = [one[:, :n].detach().sum(dim=1) for one, n in zip(terms, self._n_telling, strict=True)]
+        self.largest_mass = max(self.largest_mass, float(torch.stack(telling).exp().sum(dim=0).max()))
         return torch.stack([one.sum(dim=1) for one in terms], dim=1)
 
     def _terms(self, chances: torch.Tensor, label: int) -> torch.Tensor:

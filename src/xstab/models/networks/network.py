@@ -67,6 +67,7 @@ class Reader(Protocol):
 
     def check(self, batch: Batch) -> None:
         """Raise if the scores of the batch, which was just read, would mislead."""
+        return
 
     def inputs(self, session: Session, batch: Batch) -> Inputs:
         """The module's arguments for rows or images, which gradients are taken against."""

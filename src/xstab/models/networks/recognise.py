@@ -10,7 +10,6 @@ import torch
 
 from xstab._utils.checks import is_from
 from xstab._utils.types import Label
-from xstab.models.batches import Batch
 from xstab.models.networks.labels import CausalReader, EncoderDecoderReader
 from xstab.models.networks.modules import core, describe, language_model
 from xstab.models.networks.network import Activation, Network, Reader
@@ -40,7 +39,7 @@ _CROSS_ENCODER_ADVICE = (
 
 
 class Recognised(NamedTuple):
-    function: Callable[[Batch], object]
+    function: Callable[..., object]
     description: str
     #: The model's names for its outputs, and the name of its task, where it says.
     class_names: Sequence[Label] | None = None
@@ -186,7 +185,7 @@ class _CustomPipeline:
     pipeline: Pipeline
     takes_images: bool
 
-    def __call__(self, batch: Batch) -> object:
+    def __call__(self, batch: list) -> object:
         labels = _labels(core(self.pipeline.model).config)
         with session_of(self.pipeline.model):
             if self.takes_images:

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from xstab._utils.checks import is_from, require
+from xstab._utils.tables import SparseRows
 from xstab.models.batches import Batch, take
 from xstab.models.networks.network import Group, Reader, rows_by
 from xstab.models.networks.session import Inputs, Session
@@ -40,7 +41,7 @@ class ImageReader(Reader):
         return [Group(np.arange(len(batch)), _USUAL_IMAGE // NUMBERS_PER_TOKEN, partial(self._scores_of, batch))]
 
     def inputs(self, session: Session, batch: Batch) -> Inputs:
-        if isinstance(batch, pd.DataFrame) or not all(map(is_image, batch)):
+        if isinstance(batch, pd.DataFrame | SparseRows) or not all(map(is_image, batch)):
             raise TypeError("This model takes images. Pass arrays or PIL images; open a file with PIL.Image.open.")
         images = [as_rgb(image) for image in batch]
         if self.turns_upright:
@@ -104,12 +105,20 @@ class PlainReader(Reader):
                 )
             sizes = [_size(self.encode(take(batch, np.array([row])))) for row in range(len(batch))]
             return [Group(rows, sizes[rows[0]], scores) for rows in rows_by(sizes)]
+        if isinstance(batch, SparseRows):  # Only the rows of one pass are made dense.
+            return [Group(np.arange(len(batch)), batch.shape[1] // NUMBERS_PER_TOKEN, scores)]
         if not _holds_images(batch):
             return [Group(np.arange(len(batch)), 1, scores)]
         shapes = [np.shape(image) for image in batch]
         return [Group(rows, int(np.prod(shapes[rows[0]])) // NUMBERS_PER_TOKEN, scores) for rows in rows_by(shapes)]
 
     def inputs(self, session: Session, batch: Batch) -> Inputs:
+        if isinstance(batch, SparseRows):
+            return (
+                torch.tensor(batch.matrix.toarray(), dtype=torch.double)
+                if self.encode is None
+                else self.encode(batch.matrix)
+            )
         if self.encode is not None:
             return self.encode(batch)
         as_given = torch.tensor(np.asarray(batch, dtype=float))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from transformers import BatchEncoding, PreTrainedTokenizerBase, ZeroShotClassificationPipeline
 
 _OUR_OPTIONS = ("padding", "pad_to_multiple_of", "truncation", "max_length", "verbose")
+_KNOWN_WORDS = "Words beyond score 0 in xstab's explanations, each of which says which they are."
 _UNKNOWN_WORDS = "Only a fast tokenizer can tell which words lie beyond, so those may get a score."
 
 
@@ -73,10 +74,8 @@ class Tokenizer:
     def warn_of_truncation(self) -> None:
         if not self._warned:
             self._warned = True
-            warn(
-                f"A text is longer than the model's {self.limit} tokens and was truncated. "
-                + ("Words beyond score 0, and each result says which." if self.tokenizer.is_fast else _UNKNOWN_WORDS)
-            )
+            beyond = _KNOWN_WORDS if self.tokenizer.is_fast else _UNKNOWN_WORDS
+            warn(f"A text is longer than the model's {self.limit} tokens and was truncated. {beyond}")
 
     @property
     def placeholder(self) -> str:
