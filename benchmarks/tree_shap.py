@@ -1,16 +1,16 @@
 """TreeShap on Adult, beside Woodelf and shap in one run. Run it on an idle machine.
 
 pip install woodelf-explainer
-python benchmarks/tree_shap.py --data DIR [boosted] [forest] [million]
+python benchmarks/tree_shap.py --data DIR [million] [boosted] [forest]
 """
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
 from math import comb
 from pathlib import Path
@@ -38,10 +38,10 @@ def boosted_model(X: pd.DataFrame, y: pd.Series) -> XGBClassifier:
     return XGBClassifier(n_estimators=100, max_depth=6, random_state=0).fit(X, y)
 
 
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[..., object], *arguments: object, clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     work(*arguments)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def ours(model: object, rows: pd.DataFrame, background: pd.DataFrame) -> np.ndarray:
@@ -92,8 +92,11 @@ def forest(X: pd.DataFrame, y: pd.Series) -> None:
     print(f"{np.mean([tree.get_n_leaves() for tree in model.estimators_]):,.0f} leaves a tree, depth up to {depth}")
     difference = ours(model, rows[:20], background) - by_shap(model, rows[:20], background)
     print(f"Largest difference from shap: {np.abs(difference).max():.1e}")
-    theirs, mine = (seconds(method, model, rows, background) for method in (by_shap, ours))
-    print(f"1,000 rows against 100: shap {theirs:.1f} s, xstab {mine:.1f} s, {theirs / mine:.1f} times as fast")
+    # shap takes one core, so processor time gives xstab nothing for the others.
+    theirs, mine = (seconds(method, model, rows, background, clock=time.process_time) for method in (by_shap, ours))
+    print(
+        f"1,000 rows against 100, in processor time: shap {theirs:.1f} s, xstab {mine:.1f} s, {theirs / mine:.1f} times"
+    )
 
 
 def million(X: pd.DataFrame, y: pd.Series) -> None:
@@ -102,18 +105,16 @@ def million(X: pd.DataFrame, y: pd.Series) -> None:
     ours(model, X[:100], background)
     for n_rows in (100_000, 1_000_000):
         rows = X.sample(n_rows, replace=True, random_state=0)
-        tracemalloc.start()
         taken = seconds(ours, model, rows, background)
-        beyond = tracemalloc.get_traced_memory()[1] - rows.size * np.dtype(float).itemsize
-        tracemalloc.stop()
-        print(f"{n_rows:,} rows: {taken:.1f} s, {beyond / 2**20:.0f} MB beyond the input and the scores")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+        print(f"{n_rows:,} rows: {taken:.1f} s. The whole process has peaked at {peak:,.0f} MB")
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (boosted, forest, million, first_call)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("parts", nargs="*", default=["boosted", "forest", "million"], help=", ".join(parts))
+    parser.add_argument("parts", nargs="*", default=["million", "boosted", "forest"], help=", ".join(parts))
     arguments = parser.parse_args()
     for name in arguments.parts:
         parts[name](*adult(arguments.data))
