@@ -93,7 +93,7 @@ class Forest(NamedTuple):
         left, right = (
             np.where(is_leaf, -1, joined(side, np.int64) + roots.repeat(sizes)) for side in ("left", "right")
         )
-        value = joined("value", float) * is_leaf
+        value = np.where(is_leaf, joined("value", float), 0)
         means = np.add.reduceat(value, roots) / np.add.reduceat(is_leaf, roots)
 
         by_category = {
