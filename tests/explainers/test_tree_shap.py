@@ -426,6 +426,13 @@ def test_a_step_that_mixes_columns_for_one_rare_row_is_noticed():
     np.testing.assert_allclose(xstab.explain(pipeline, rows[-1:], background=FULL[-20:]).values, truth, atol=1e-9)
 
 
+@pytest.mark.parametrize("step", [lambda rows: rows - rows.mean(), lambda rows: rows.add(rows.index % 2, axis=0)])
+def test_a_step_that_reads_the_batch_or_the_index_is_noticed(step):
+    pipeline = make_pipeline(preprocessing.FunctionTransformer(step), make("DecisionTree", 1)).fit(FULL, Y[1])
+    with pytest.raises(UnreadableTrees, match="reads more than the row"):
+        xstab.explain(pipeline, FULL[:1], TREE, background=FULL[-20:])
+
+
 @pytest.mark.parametrize("name", ["LGBM", "GradientBoosting", "RandomForest"])
 def test_a_large_offset_costs_no_digits(name):
     model = make(name, 1).fit(FULL, 1e6 + Y[1])

@@ -226,6 +226,8 @@ class Explanations:
             scale=self.scale,
             view=row.view().take(row.given_order),
             task=self.task,
+            class_names=self.class_names,
+            has_opposite=self.has_opposite,
         )
 
     def _taken(self, positions: np.ndarray) -> Explanations:

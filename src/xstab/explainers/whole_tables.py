@@ -14,6 +14,8 @@ from xstab.features import Features
 from xstab.game import Game
 from xstab.models import Predictor
 
+#: The scale of a class's input to a softmax. Each class has a margin apart, even where there are two.
+RAW_MARGIN = "raw margin"
 #: The most threads that an explainer may use, or None for every core.
 thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 

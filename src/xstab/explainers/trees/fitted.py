@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -22,7 +23,7 @@ from xstab._utils.tables import Table, rows_of
 from xstab.explainers.trees.ensemble import Rows, ensemble_of, tree_model
 from xstab.explainers.trees.forest import Encoded, Fitted, Forest, TreeModel, UnreadableTrees, by_output
 from xstab.explainers.trees.pipeline import Lineages, as_encoded, owners_of
-from xstab.explainers.whole_tables import TableScores
+from xstab.explainers.whole_tables import RAW_MARGIN, TableScores
 from xstab.features import Features
 from xstab.metrics.scores import LOG_ODDS, PROBABILITY
 from xstab.models import Predictor
@@ -166,7 +167,7 @@ class _Link(NamedTuple):
 _LINKS_OF_CLASSES = (
     _Link(PROBABILITY, np.asarray),
     _Link(LOG_ODDS, special.expit),
-    _Link("raw margin", lambda raw: special.softmax(raw, axis=1)),
+    _Link(RAW_MARGIN, lambda raw: special.softmax(raw, axis=1)),
 )
 _LINKS_OF_AMOUNTS = (
     _Link(None, np.asarray),
@@ -297,17 +298,20 @@ class _Scorer:
         return read
 
     def _check_lineages(self, rows: Table, numbers: np.ndarray) -> None:
-        """Where a step does not say what it does, see on these very rows that no column moves with another feature.
+        """Where a step does not say what it does, see on these very rows that each column follows from its feature.
 
-        Each bit of the features' numbers halves them, so any two are parted by some half.
+        It must stay when the other features, the index label and the rest of the batch change. Each bit of the
+        features' numbers halves them, so any two are parted by some half.
         """
-        others = self._sample.take(np.arange(len(rows)) % len(self._sample), axis=0)
-        for bit in range((self._n_features - 1).bit_length()):
-            for side in (0, 1):
-                mixed = self.output.unchecked(_mixed(rows, others, self._owners >> bit & 1 == side)).numbers
-                kept = self._column_features >> bit & 1 == side
-                if not np.allclose(mixed[kept], numbers[kept], rtol=_SINGLE_ROUNDING, atol=0, equal_nan=True):
-                    raise UnreadableTrees("For some rows, a step of its pipeline mixes columns.")
+        others = self._sample.take(np.arange(1, len(rows) + 1) % len(self._sample), axis=0)
+        trials = [(rows_of(rows, 0, 1), np.ones(len(numbers), bool))]
+        for bit, side in product(range(self._n_features.bit_length()), (0, 1)):
+            kept = np.arange(self._n_features) >> bit & 1 == side
+            trials.append((_mixed(rows, others, kept[self._owners]), kept[self._column_features]))
+        for table, stays in trials:
+            found = self.output.unchecked(table).numbers[stays]
+            if not np.allclose(found, numbers[stays, : len(table)], rtol=_SINGLE_ROUNDING, atol=0, equal_nan=True):
+                raise UnreadableTrees("For some rows, a step of its pipeline mixes columns or reads more than the row.")
 
     def _finished(self, scores: np.ndarray, baselines: np.ndarray, raw: np.ndarray, columns: np.ndarray) -> TableScores:
         """The engine's scores, checked, by feature, and turned round where the first of two classes is explained."""
@@ -331,12 +335,12 @@ def _sample(table: Table) -> Table:
 
 
 def _mixed(rows: Table, others: Table, kept: np.ndarray) -> Table:
-    """The `kept` columns of `rows`, and the rest of `others`."""
+    """The `kept` columns of `rows`, in the place of those of `others`."""
     if not (isinstance(rows, pd.DataFrame) and isinstance(others, pd.DataFrame)):
         return np.where(kept, rows, others)
-    mixed = rows.copy()
-    for j in np.flatnonzero(~kept).tolist():
-        mixed.isetitem(j, others.iloc[:, j].set_axis(rows.index))
+    mixed = others.copy()
+    for j in np.flatnonzero(kept).tolist():
+        mixed.isetitem(j, rows.iloc[:, j].set_axis(others.index))
     return mixed
 
 
