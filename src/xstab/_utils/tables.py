@@ -190,9 +190,9 @@ def _from_polars_column(column: pl.Series) -> pd.Series:
         return pd.Series(column.to_numpy(), dtype="category")
     if zone := getattr(column.dtype, "time_zone", None):
         return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
-    values = column.to_numpy()
+    values = column.to_numpy().astype("datetime64[ms]") if kind == "Date" else column.to_numpy()
     # Left to infer a dtype for texts, pandas would turn None into NaN, which an encoder takes for another category.
-    return pd.Series(values, dtype=values.dtype)
+    return pd.Series(values, dtype=object if values.dtype == object else None)
 
 
 _POLARS = "xstab_polars_schema"

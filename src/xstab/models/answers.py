@@ -168,7 +168,7 @@ class FromFunction:
                 answers = renumbered
             elif answers is None and renumbered is not None:
                 self._ask_one_at_a_time()  # It reads the labels, and takes none twice.
-        if answers is None or not _agree(answers, alone, _DOUBLE_ROUNDING):
+        if answers is None or not _agree(answers, alone, _rounding_of(answers)):
             self._size_to_compare = 2
             return _agree(answers, alone, _ROUNDING)
         self._cache.answers(cache_keys(pair)[:1], lambda rows: answers[:1])
@@ -184,15 +184,15 @@ class FromFunction:
             return None
 
     def _depends_on_batch(self, batch: Batch, rows: np.ndarray, together: np.ndarray) -> bool:
-        """Whether the batch's most extreme answer is notably another one when its input is asked alone."""
+        """Whether the batch's least or greatest answer is notably another one when its input is asked alone."""
         if self.is_random:
             return False
         self._size_to_compare = 4 * len(together)  # A larger batch may have a larger effect.
-        extreme = np.abs(together - together.mean(axis=0)).max(axis=1).argmax()
-        alone = self._evaluate(batch, rows[[extreme]])
+        most_varied = together[:, np.ptp(together, axis=0).argmax()]
         share = _TOLERATED_ON_TABLES if is_table(batch) else _TOLERATED_ELSEWHERE
         tolerance = share * np.ptp(together, axis=0).max() + _ROUNDING * np.abs(together).max()
-        return bool(np.abs(alone - together[extreme]).max() > tolerance)
+        extremes = sorted({int(most_varied.argmin()), int(most_varied.argmax())})
+        return any(np.abs(self._evaluate(batch, rows[[i]]) - together[i]).max() > tolerance for i in extremes)
 
     def _ask_one_at_a_time(self) -> None:
         self.needs.one_at_a_time = True
@@ -214,6 +214,13 @@ class FromFunction:
             if len(np.unique(answers, axis=0)) == len(batch):
                 break
         return False
+
+
+def _rounding_of(answers: np.ndarray) -> float:
+    """A pair may move an answer by a millionth where thousands would move it by a tenth, so the limit must be tight."""
+    returned = answers[:, -1]
+    with np.errstate(over="ignore"):
+        return _ROUNDING if (returned.astype(np.float32) == returned).all() else _DOUBLE_ROUNDING
 
 
 def _agree(answers: np.ndarray | None, others: np.ndarray, share: float) -> bool:

@@ -43,7 +43,9 @@ def wrap(request: Request) -> Predictor | None:
         origin = replace(origin, gives_probabilities=hasattr(estimator, "predict_proba"))
     else:
         function = library_of(estimator).method(request.model, task)  # type: ignore[arg-type]
-        if not request.logits and _gives_other_numbers(method, task):
+        if task == Anomaly() and method == "predict_proba":
+            task = Classification()
+        elif not request.logits and _gives_other_numbers(method, task):
             task = Regression()
             origin = replace(origin, class_names=None)
     if function is None:
