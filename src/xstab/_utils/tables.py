@@ -226,7 +226,7 @@ class _PolarsSchema:
         if isinstance(cells.array, pd.arrays.DatetimeArray) and dtype is not None:
             instants = pl.Series(name, (cells.dt.tz_convert(None) if cells.dt.tz else cells).to_numpy())
             return (instants.dt.replace_time_zone("UTC") if cells.dt.tz else instants).cast(dtype)
-        return pl.Series(name, cells.to_numpy(object, na_value=None).tolist(), dtype)
+        return pl.Series(name, np.where(cells.isna(), None, cells.to_numpy(object)).tolist(), dtype)
 
 
 #: The values of one column.
