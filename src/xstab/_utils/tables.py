@@ -226,7 +226,10 @@ class _PolarsSchema:
         if isinstance(cells.array, pd.arrays.DatetimeArray) and dtype is not None:
             instants = pl.Series(name, (cells.dt.tz_convert(None) if cells.dt.tz else cells).to_numpy())
             return (instants.dt.replace_time_zone("UTC") if cells.dt.tz else instants).cast(dtype)
-        return pl.Series(name, np.where(cells.isna(), None, cells.to_numpy(object)).tolist(), dtype)
+        values = np.where(cells.isna(), None, cells.to_numpy(object)).tolist()
+        if isinstance(dtype, pl.List):  # Its cells came out as arrays, which polars does not take beside a null.
+            values = [None if cell is None else np.asarray(cell).tolist() for cell in values]
+        return pl.Series(name, values, dtype)
 
 
 #: The values of one column.

@@ -14,8 +14,7 @@ from xstab._utils.tables import SparseRows, Table, as_table, is_frame, rows_of
 from xstab._utils.types import Input
 from xstab.display.views import View
 from xstab.features.background import BackgroundTable
-from xstab.features.input_noise import InputNoise as InputNoise
-from xstab.features.input_noise import NoiseFunction
+from xstab.features.input_noise import InputNoise, NoiseFunction
 from xstab.models.batches import Batch, join, take
 from xstab.models.predictor import Predictor
 

@@ -74,12 +74,8 @@ def feature_space(
     split: Splitter | None = None,
     mask: str | bool | None = None,
     features: Cutter | None = None,
-    mask_token: str | None = None,
-    special_tokens: tuple[str, ...] = (),
 ) -> FeatureSpace:
     """Check the user's arguments. The model's tokenizer, if it has one, names the mask and the special tokens."""
-    if model is not None:
-        mask_token, special_tokens = model.mask_token, model.special_tokens
     if features is not None:
         check_cutter("features", features)
     if isinstance(split, str) and _NAME_OF_A_UNIT.fullmatch(split):
@@ -91,10 +87,10 @@ def feature_space(
     return FeatureSpace(
         background=None if background is None else _as_background(background),
         split=split,
-        mask=_mask_text(mask, mask_token),
+        mask=_mask_text(mask, None if model is None else model.mask_token),
         features=features,
         row_weights=_weights_of(background),
-        special_tokens=tuple(sorted(special_tokens)),
+        special_tokens=() if model is None else tuple(sorted(model.special_tokens)),
         model=model,
     )
 

@@ -230,7 +230,7 @@ class Predictor:
         batch = as_batch(inputs)
         if label is not None:
             first = (self(take(batch, np.arange(1))) if outputs is None else outputs)[0]
-            return np.full(len(batch), self.label_index(label, first))
+            return np.full(len(batch), self.task.target(label, first, self.class_names))
         decided = self._predicted(batch, outputs) if self.task.has_classes else None
         if decided is not None:
             return decided
@@ -290,10 +290,6 @@ class Predictor:
         up to 64, whatever the answer. Inputs with features removed serve best.
         """
         self._answers.verify(inputs, thorough)
-
-    def label_index(self, label: Label, probabilities: np.ndarray) -> int:
-        """The column of `label`: a column index, a name, or None for the predicted class or the only output."""
-        return self.task.target(label, probabilities, self.class_names)
 
     def own_column(self, column: int) -> int:
         """Where a column stands in the outputs of `estimator` and `function`. Only `matching` moves columns."""
