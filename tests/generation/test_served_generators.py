@@ -12,12 +12,15 @@ openai = pytest.importorskip("openai")
 from completions_server import END, UNLIKELY, serving  # noqa: E402
 
 import xstab  # noqa: E402
+from xstab.features import Sentences  # noqa: E402
 from xstab.models import TextGenerator  # noqa: E402
 
 FACTS = ["Tom lives in Rome.", "Ida lives in Oslo.", "Eva lives in Lima."]
 X = {"question": "Where does Ida live?", "passages": FACTS}
 QUESTIONS = [X | {"question": f"Where does {name} live?"} for name in ("Tom", "Ida", "Eva")]
 SURE = 0.9999
+# The client calls the completions API so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 def planted(choose, chance=SURE):
@@ -159,3 +162,75 @@ def test_duplicates_are_named_and_the_view_escapes_text():
     page = explanation._repr_html_()
     assert all(part in page for part in ("&lt;b&gt;Tom", ">Oslo<", X["question"], "Duplicates text of passage 1"))
     assert "<b>" not in page
+
+
+def audit(model, inputs=QUESTIONS, temperature=0, **options):
+    with serving(model) as (_, client):
+        return xstab.audit(TextGenerator("planted", client=client, temperature=temperature), inputs, rng=0, **options)
+
+
+def row(report, source):
+    return report.sources().set_index("source").loc[source]
+
+
+def test_a_model_that_answers_from_the_first_passage_is_fragile_under_order(tmp_path):
+    report = audit(planted(first_passage))
+    assert report.verdict == "order"
+    # Four of the five other orders of three passages begin with another one.
+    assert row(report, "order").answer_changed == pytest.approx(0.8, abs=0.2)
+    assert row(report, "order").top_citation_changed == row(report, "order").answer_changed
+    assert "input" not in set(report.sources().source)
+    with pytest.raises(AssertionError, match="order"):
+        report.require()
+    report.save(tmp_path / "audit.json")
+    assert str(xstab.Audit.load(tmp_path / "audit.json")) == str(report)
+    assert not any(word in report.to_html() for word in ("Rome", "Ida"))
+
+
+@pytest.mark.parametrize("features", [None, Sentences()])
+def test_a_model_that_finds_the_right_passage_anywhere_is_stable(features):
+    report = audit(READER, features=features)
+    assert (report.verdict, report.untested) == ("stable", ("rewording",))
+    assert row(report, "order")[["change", "answer_changed", "top_citation_changed"]].tolist() == pytest.approx([0] * 3)
+
+
+def test_each_rewording_is_tried_once():
+    rewordings = ["Where is Ida's home?", "Ida lives where?", "In which town is Ida?", "Where does Tom's wife live?"]
+    report = audit(READER, [X | {"rewordings": rewordings}, QUESTIONS[0]])
+    assert row(report, "rewording").answer_changed == row(report, "rewording").top_citation_changed == 0.25
+    assert report.verdict == "rewording"
+
+
+def test_sampling_is_a_source_unless_the_temperature_is_zero():
+    unsure = planted(right_passage, chance=0.55)
+    report = audit(unsure, temperature=None)
+    assert report.verdict == "sampling"
+    assert row(report, "sampling").answer_changed == pytest.approx(0.45, abs=0.25)
+    assert audit(unsure).verdict == "stable"
+
+
+def test_a_given_answer_is_not_blamed_on_the_order():
+    report = audit(READER, [X | {"answer": "Oslo indeed"}])
+    assert row(report, "order").answer_changed == 0
+    assert "is not the one that the model generates" in " ".join(str(report).split())
+
+
+def test_an_answer_that_needs_no_passage_comes_from_memory():
+    knows_ida = planted(lambda question, facts: "Oslo" if "Ida" in question else right_passage(question, facts))
+    assert audit(knows_ida, [X]).verdict == "memory"
+    mixed = audit(knows_ida)
+    assert mixed.verdict == "stable"
+    assert "memory" in str(mixed)
+
+
+def test_a_citation_that_moves_between_duplicates_has_not_changed():
+    report = audit(READER, [x | {"passages": [*FACTS, FACTS[1]]} for x in QUESTIONS[1:]])
+    assert row(report, "order").top_citation_changed == 0
+    assert "Passages 1 and 3 are duplicates" in " ".join(str(report).split())
+
+
+def test_another_version_of_the_model_answers_for_itself():
+    with serving(READER) as (_, client), serving(planted(first_passage)) as (_, next_client):
+        model, newer = (TextGenerator("planted", client=one, temperature=0) for one in (client, next_client))
+        report = xstab.audit(model, QUESTIONS, retrained=[newer], sources=["retraining"], rng=0)
+    assert row(report, "retraining").answer_changed == pytest.approx(2 / 3)

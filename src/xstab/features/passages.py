@@ -20,6 +20,7 @@ from xstab.display.views import View, gaps_around
 from xstab.features.protocol import Cutter, Features, Kind, NoFeatures, Options, check_size
 from xstab.features.text import Texts
 from xstab.models.batches import Batch
+from xstab.models.predictor import Predictor
 from xstab.models.text_generator import Question, TextGenerator, generator_behind
 
 _BETWEEN = "\n\n"
@@ -145,6 +146,12 @@ class Passages(Features):
         """The same passages, for an answer that the model samples."""
         return self._answered_again(self.question, seed)
 
+    def for_model(self, model: Predictor) -> Passages:
+        generator = generator_behind(model)
+        if generator is None:
+            raise TypeError("Another version of a TextGenerator must be a TextGenerator too.")
+        return self._answered_again(self.question, seed=None, model=generator)
+
     def default_noise(self, others: Sequence[Features]) -> None:
         return None
 
@@ -205,18 +212,20 @@ class Passages(Features):
         scores = np.nan_to_num(scores)
         return int(self._first_copies[scores.argmax()]) if scores.max() > 0 else None
 
-    def _answered_again(self, question: Question, seed: int | None) -> Passages:
+    def _answered_again(self, question: Question, seed: int | None, model: TextGenerator | None = None) -> Passages:
+        model = model or self.model
         order = _followed(self.question.passages, question.passages)
         parts = list(self._parts)
         for number, passage in zip(order, question.passages, strict=True):
             if passage != self.question.passages[number]:
                 parts[number] = parts[number].like(passage)
-        answer = self.model.generate(question, seed=seed)
+        answer = model.generate(question, seed=seed)
         # A given answer stands for the model's, as long as that does not change.
         if _essence(answer) in (_essence(self.answer), _essence(self._greedy_answer)):
             answer = self.answer
         other = copy.copy(self)
-        other._arrange(self.model.answered(replace(question, answer=answer)), parts, order)
+        other.model = model
+        other._arrange(model.answered(replace(question, answer=answer)), parts, order)
         return other
 
 

@@ -20,8 +20,8 @@ class PassageOrder(Source):
 
     name = "order"
     remedy = (
-        "Give the model fewer passages, drop those that contradict each other, or use a model that reads them "
-        "alike in any place. Or sort them by a fixed key, and cite only what holds in several orders."
+        "Drop passages that contradict each other, pass fewer, or use a model that reads them alike in any place. "
+        "Sorting them inside the template fixes the answer, but not its grounds."
     )
 
     def applies_to(self, game: Game) -> bool:
