@@ -14,7 +14,7 @@ UNDOCUMENTED_PARAMETERS = "PR01"
 # No docstring, unknown or misplaced sections, parameters that differ from the signature, no Returns, no Examples.
 FAULTS = {"GL06", "GL07", "GL08", UNDOCUMENTED_PARAMETERS, "PR02", "PR03", "PR04", "PR07", "RT01", "EX01"}
 # Errors need no example, and docs/extending.md has those of the protocols.
-EXEMPT = {"XstabWarning", "NoFeatures", "NoWords", "Design", "Estimate", "Explainer", "Native", "Task"}
+EXEMPT = {"XstabWarning", "NoFeatures", "Design", "Estimate", "Explainer", "Native", "Task"}
 EXEMPT |= {"Branch", "Cutter", "FeatureSpace", "Features", "Source"}
 
 

@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_PACKAGE = str(Path(__file__).parent)
+_PACKAGE = str(Path(__file__).parents[1])
 _held: ContextVar[set[str] | None] = ContextVar("held", default=None)
 
 

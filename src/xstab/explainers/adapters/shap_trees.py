@@ -15,7 +15,6 @@ from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.scores import LOG_ODDS, PROBABILITY, summed
 from xstab.models import Predictor
-from xstab.models.estimators import inputs_for
 
 # Of the scores' size. A wrong branch of a tree is off by far more.
 _MISS = 1e-3
@@ -88,7 +87,7 @@ def _run_shap(
     shap = require("shap", "shap")
 
     def encoded(table: Table) -> Table:
-        return transformed(parts.steps, inputs_for(predictor.estimator, table))
+        return transformed(parts.steps, predictor.estimator_inputs(table))
 
     def dense(table: Table) -> Table:
         return sparse.csr_array(table).toarray() if sparse.issparse(table) else table
@@ -143,7 +142,7 @@ def _proven_scale(
 
 def _owners(predictor: Predictor, parts: Parts, sample: Table, features: Features) -> np.ndarray:
     """For each column that the trees see, the feature that it is made of."""
-    given = inputs_for(predictor.estimator, sample)
+    given = predictor.estimator_inputs(sample)
     feature_of = np.asarray(features.owners)
     if set(getattr(given, "columns", [0])) == set(getattr(sample, "columns", [])):
         feature_of = feature_of[sample.columns.get_indexer(given.columns)]  # type: ignore[union-attr]
