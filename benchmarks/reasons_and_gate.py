@@ -29,15 +29,16 @@ import xstab
 from xstab.lifecycle.compare import limits
 from xstab.lifecycle.reason_codes import FIRM, reason_codes, survival
 from xstab.lifecycle.scoring import NO_REASON, Scorer, is_reason, top_reasons
+from xstab.metrics import drift
 from xstab.metrics.changes import FALSE_ALARMS
-from xstab.metrics.drift import drift
 
 K = 4
 N_RETRAININGS = 40
-N_FAULTY = 2  # Challengers with each fault, for each champion.
+UNITS = (12, 1 / 12)  # Each champion meets each fault twice: a unit changes once in each direction.
 N_EXPLAINED = 100
 N_BACKGROUND = 100
-TRAINING_ROWS = {"telco": 4000, "adult": 8000, "german_credit": 550, "ames": 1700}
+# At most half of a table, so that two retrainings do not share most of their new rows.
+TRAINING_ROWS = {"telco": 3400, "adult": 6000, "german_credit": 450, "ames": 1400}
 KINDS = ("boosting", "linear", "forest", "scorecard")
 FAULTS = ("leak", "unit", "top", "third")
 
@@ -87,13 +88,13 @@ def estimator(kind: str, categorical: list, numeric: list, has_classes: bool):
     return make_pipeline(encode, LogisticRegression(solver="newton-cholesky") if has_classes else Ridge(10))
 
 
-def with_fault(table: Table, fault: str, column: int, rng: np.random.Generator) -> np.ndarray:
+def with_fault(table: Table, fault: str, column: int, unit: float, rng: np.random.Generator) -> np.ndarray:
     """The training data of a challenger whose pipeline has gone wrong in one column."""
     X = table.X.copy()
     if fault == "leak":
         X[:, column] += X[:, column].std() * (table.y - table.y.mean()) / table.y.std()
     elif fault == "unit":
-        X[:, column] *= 12
+        X[:, column] *= unit
     else:
         X[:, column] = rng.permutation(X[:, column])
     return X
@@ -122,11 +123,11 @@ def trial(data: Path, name: str, kind: str, seed: int) -> dict[str, np.ndarray]:
     found = {"fits": scores([fitted(table.X, training), *refits])}
     found["real"] = scores([retrained(table.X) for _ in range(N_RETRAININGS)])
     ranking = np.argsort(-np.abs(found["fits"][0]).mean(axis=0))
-    amounts = [j for j in ranking if j in table.numeric and len(np.unique(table.X[:, j])) > 10]
+    amounts = [j for j in ranking if j in table.numeric and len(np.unique(table.X[explained, j])) > 10]
     # The leak is in the amount that the champion uses least, and the unit changes in the one that it uses most.
     found["columns"] = np.array([amounts[-1], amounts[0], ranking[0], ranking[2]])
     for fault, column in zip(FAULTS, found["columns"], strict=True):
-        found[fault] = scores([retrained(with_fault(table, fault, column, rng)) for _ in range(N_FAULTY)])
+        found[fault] = scores([retrained(with_fault(table, fault, column, unit, rng)) for unit in UNITS])
     return found
 
 

@@ -9,8 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 
 import xstab
+from xstab import compare
 from xstab.features import Groups
-from xstab.lifecycle.compare import compare, limits
+from xstab.lifecycle.compare import limits
 
 COLUMNS = ["debt", "arrears", "<b>$age$", "noise"]
 AGE = COLUMNS[2]

@@ -11,8 +11,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import xstab
+from xstab import reason_codes
 from xstab.features import Groups
-from xstab.lifecycle.reason_codes import reason_codes, survival
+from xstab.lifecycle.reason_codes import survival
 from xstab.lifecycle.scoring import is_reason, top_reasons
 
 COLUMNS = ["debt", "arrears", "age", "savings", "term", "noise"]
@@ -138,11 +139,13 @@ def test_firm_reasons_survive_real_retraining():
 
 
 def test_the_summary_names_the_columns_that_trade_places():
-    twins = X.assign(noise=X.debt + np.random.default_rng(0).normal(0, 0.05, len(X)))
-    model = LogisticRegression(C=1e4)
-    refits = xstab.noise.refit(model, twins, y, rng=0)
-    summary = " ".join(str(codes(model.fit(twins, y), twins[:80], background=twins, retrained=refits, k=2)).split())
-    assert "in the most rows: “debt” and “noise”" in summary
+    def model(debt):
+        return lambda rows: 100 + rows @ [debt, 1, 3, 0, 0, 0]
+
+    rows = pd.DataFrame(1.0, range(5), COLUMNS)
+    refits = [model(debt) for debt in (0.5, 1.5, 2, 2.5)]
+    result = reason_codes(model(1.2), rows, k=2, background=0 * rows[:1], retrained=refits)
+    assert "in the most rows: “debt” and “arrears” (25%). " in " ".join(str(result).split())
 
 
 def test_refits_that_equal_the_model_make_no_reason_firm():

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.ensemble import GradientBoostingClassifier
 
 import xstab
-from xstab.metrics.drift import drift
+from xstab.metrics import drift
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(1200, 3)), columns=["debt", "age", "noise"])

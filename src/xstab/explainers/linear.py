@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -107,7 +107,7 @@ class _Output:
         self._features = features
         background = features.background
         self._sample = background.take(np.unique(np.linspace(0, len(background) - 1, _TRIED_ROWS, dtype=int)), axis=0)
-        self._members = list(_members(predictor.estimator, column, predictor.task.has_classes))
+        self._members = [_Member(one, predictor.task.has_classes) for one in _summands(predictor.estimator, column)]
         given = predictor.estimator_inputs(self._sample.copy())
         owners = np.asarray(features.owners)
         if is_frame(given) and isinstance(background, pd.DataFrame) and set(given.columns) <= set(background):
@@ -171,20 +171,31 @@ class _Output:
             raise NotLinear(_MIXED)
 
 
-class _Member:
-    """One linear estimator with the steps before it, and its weight in the whole model."""
+class _Summand(NamedTuple):
+    """One estimator with the steps before it. It adds ``weight * output + offset`` to the whole model's."""
 
-    def __init__(self, steps: list[Estimator], model: Estimator, column: int, weight: float, has_classes: bool) -> None:
+    steps: list[Estimator]
+    model: Estimator
+    column: int
+    weight: float = 1.0
+    offset: float | np.ndarray = 0.0
+
+
+class _Member:
+    """The coefficients of a summand."""
+
+    def __init__(self, summand: _Summand, has_classes: bool) -> None:
+        steps, model, column, weight, offset = summand
         if not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
             raise NotLinear(f"a {type(model).__name__} has no coef_ and intercept_.")
         coefficients = np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_)
         self._is_single_precision = coefficients.dtype == np.float32
         # Two classes share one output, which speaks for the second and so against the first.
-        if has_classes and len(coefficients) == 1 and column == 0:
-            weight = -weight
+        sign = -1 if has_classes and len(coefficients) == 1 and column == 0 else 1
         self._steps = steps
-        self._coefficients = weight * coefficients.T.astype(float)
-        self._intercepts = weight * np.broadcast_to(np.ravel(model.intercept_), len(coefficients)).astype(float)
+        self._coefficients = sign * weight * coefficients.T.astype(float)
+        intercepts = np.zeros(len(coefficients)) + model.intercept_
+        self._intercepts = sign * (weight * intercepts + offset)
         self.output = min(column, len(coefficients) - 1)
 
     def assign_columns(self, sample: Table, owners: np.ndarray, n_features: int) -> None:
@@ -224,17 +235,18 @@ class _Member:
         return numbers if numbers.dtype.kind == "f" else numbers.astype(float)
 
 
-def _members(
-    estimator: Estimator, column: int, has_classes: bool, weight: float = 1.0, earlier: Sequence[Estimator] = ()
-) -> Iterator[_Member]:
-    """The linear models whose weighted sum an estimator is, after the `earlier` steps."""
+def _summands(estimator: Estimator, column: int) -> list[_Summand]:
+    """The models whose weighted sum an estimator is: itself, unless it is a bag, a vote or another sum."""
     # These load much of scikit-learn.
     from xstab.explainers.trees.ensemble import summands_of
     from xstab.explainers.trees.pipeline import taken_apart
 
     steps, model, column = taken_apart(estimator, column)
-    steps = [*earlier, *steps]
-    if not (summands := summands_of(model)):
-        yield _Member(steps, model, column, weight, has_classes)
-    for share, member in summands:
-        yield from _members(member, column, has_classes, weight * share, steps)
+    found = [
+        one._replace(steps=[*steps, *one.steps], weight=share * one.weight, offset=share * one.offset)
+        for share, member in summands_of(model)
+        for one in _summands(member, column)
+    ]
+    if not found:
+        return [_Summand(steps, model, column)]
+    return [found[0]._replace(offset=found[0].offset + getattr(model, "constant_", 0.0)), *found[1:]]

@@ -340,7 +340,7 @@ def _on_blind_spots(
         return []
     return [
         f"Among the champion's leading features, the refits disagree so much on {quoted(names)} that even losing "
-        "one would not show. More refits help, as does grouping related columns with features=."
+        "one would not show. More refits help, as does treating related columns as one group."
     ]
 
 

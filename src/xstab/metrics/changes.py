@@ -194,7 +194,7 @@ class Changes:
         if alarms.empty:
             if self._obstacle:
                 return f"Inconclusive: a change cannot be told from {self._words.noise}."
-            return f"No change: none of {total} moved by more than {self._words.noise} can explain."
+            return f"No change found: none of {total} moved by more than {self._words.noise} can explain."
         named = [f"“{row.feature}” ({row.direction}{row.where})" for row in alarms.head(_NAMED).itertuples()]
         if len(alarms) > _NAMED:
             named.append(f"{len(alarms) - _NAMED:,} more")
@@ -264,7 +264,8 @@ class Changes:
         self._draw(shown, figure.subplots()).spines[["top", "right"]].set_visible(False)
         by_segment = self._by_segment
         if by_segment is not None:
-            by_segment = self._as_text(by_segment[by_segment["feature"].isin(self.changed)]).to_dict("records")
+            changed = [by_segment[by_segment["feature"] == feature] for feature in self.changed]
+            by_segment = [row for table in changed for row in self._as_text(table).to_dict("records")]
         return {
             "words": self._words,
             "verdict": self._verdict(),
