@@ -37,7 +37,7 @@ class Answers:
 
 
 class Shortcut(NamedTuple):
-    """How to get a game's values from the answers in another `game`, without a query of its own."""
+    """How to get a game's values from the answers in another `game`, at no further query."""
 
     game: Game
     #: From that game's answers to this one's outputs, if they differ.

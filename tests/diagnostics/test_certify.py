@@ -1,3 +1,5 @@
+import re
+
 import certificates
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ from reviews import TEXTS, Counting, sentiment
 from scipy.special import expit
 
 import xstab
+from xstab.explainers import design
 from xstab.explainers.design import all_masks
 
 SAMPLERS = [xstab.KernelShap(), xstab.SampleShapley(), xstab.Lime()]
@@ -113,3 +116,31 @@ def test_k_above_the_length_certifies_everything():
 def test_bad_arguments_name_their_cause(options, error, message):
     with pytest.raises(error, match=message):
         xstab.certify(sentiment, TEXTS[0], **options)
+
+
+def budget_in(text):
+    return int(re.search(r"(?:max_queries=|at least )([\d_,]+)", text)[1].replace(",", ""))
+
+
+@pytest.mark.parametrize("explainer", [xstab.KernelShap(), xstab.SampleShapley(), None], ids=repr)
+def test_the_budget_that_is_advised_settles_the_top(explainer):
+    options = {"explainer": explainer, "k": 4, "rng": 0}
+    followed = []
+    for seed in range(4):
+        arguments = certificates.as_arguments(network_game(seed)) | options
+        with pytest.raises(ValueError, match="max_queries must be at least") as refusal:
+            xstab.certify(max_queries=10, **arguments)
+        first = xstab.certify(max_queries=budget_in(str(refusal.value)), **arguments)
+        if not first.converged:
+            followed.append(xstab.certify(max_queries=budget_in(first.advice), **arguments).converged)
+    assert len(followed) >= 2
+    assert all(followed)
+
+
+def test_no_larger_budget_is_advised_at_the_limit_on_masks(monkeypatch):
+    monkeypatch.setattr(design, "MAX_MASKS", 300)
+    arguments = certificates.as_arguments(network_game(0))
+    result = xstab.certify(explainer=xstab.SampleShapley(200), k=6, max_queries=5000, rng=0, **arguments)
+    assert result.undecided
+    assert "max_queries" not in repr(result)
+    assert "Treat them as tied" in repr(result)

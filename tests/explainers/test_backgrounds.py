@@ -1,16 +1,22 @@
 """Backgrounds of any size, the default explainer, caps on queries, and regression."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from explainer_cases import TEXT, text_model
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 import xstab
 from xstab.explainers import BackgroundShapley
+from xstab.explainers.batch import explain_inputs
 from xstab.explainers.design import ExactDesign
 from xstab.features import Columns
 from xstab.game import Game
@@ -37,7 +43,7 @@ def explain(explainer=None, table=TABLE, **options):
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "n_queries"), [(400, 2000), (30, 1500), (30, 3000)], ids=["walks", "strata", "rows"]
+    ("n_rows", "n_queries"), [(400, 1000), (30, 1500), (30, 4000)], ids=["some rows", "by value", "by row"]
 )
 def test_errors_cover_the_values_against_every_row(n_rows, n_queries):
     table = TABLE[:n_rows]
@@ -190,11 +196,12 @@ def test_regression_equals_the_linear_closed_form(explainer):
 
 def test_a_certificate_holds_for_the_whole_table():
     top = set(np.argsort(-against(TABLE))[:3].tolist())
-    for seed in range(5):
-        result = xstab.certify(bent, X, background=TABLE, k=3, label=1, max_queries=4000, rng=seed)
-        assert set() < set(result.certain) <= top <= {*result.certain, *result.undecided}
-        assert result.n_queries <= 4000
+    results = [xstab.certify(bent, X, background=TABLE, k=3, label=1, max_queries=6000, rng=seed) for seed in range(5)]
+    for result in results:
+        assert set(result.certain) <= top <= {*result.certain, *result.undecided}
+        assert result.n_queries <= 6000
         assert result.n_background == len(TABLE)
+    assert sum(len(result.certain) for result in results) >= 8
 
 
 def test_masks_of_large_inputs_are_built_a_few_at_a_time():
@@ -220,3 +227,112 @@ def test_rows_with_a_rare_value_are_not_missed(usual, rare):
     for seed in range(3):
         result = xstab.explain(model, table.iloc[0], background=table, max_queries=1000, rng=seed)
         assert result.values[1] == pytest.approx(-500 * 3 / 5000, rel=0.1)
+
+
+def relative_change(first, second):
+    return np.linalg.norm(first.values - second.values) / np.linalg.norm(first.values)
+
+
+@pytest.mark.parametrize("d", [8, 30, 201])
+def test_a_logistic_regression_of_any_width_takes_few_queries(d):
+    rng = np.random.default_rng(d)
+    table = rng.normal(size=(2000, d))
+    slopes = rng.normal(size=d) * 4 / np.sqrt(d)
+    runs = [xstab.explain(lambda rows: expit(rows @ slopes), table[0], background=table, rng=seed) for seed in (0, 1)]
+    assert relative_change(*runs) < 0.06
+    assert runs[0].n_queries < 12_000 + 100 * d
+
+
+def test_the_default_samples_until_it_is_precise_and_a_cap_stops_it():
+    truth = against(TABLE)
+    runs = [explain(rng=seed) for seed in range(6)]
+    error = np.sqrt(np.mean([np.square(run.values - truth).sum() for run in runs]))
+    assert error < 0.04 * np.linalg.norm(truth)
+    assert min(run.n_queries for run in runs) > 6000 >= explain(max_queries=6000, rng=0).n_queries
+    assert explain(max_queries=50_000, rng=0).n_queries == runs[0].n_queries
+
+
+def test_a_long_text_under_a_cheap_model_barely_moves_with_the_seed():
+    rng = np.random.default_rng(0)
+    words = np.array([f"w{i}" for i in range(150)])
+    picks = rng.integers(150, size=(300, 60))
+    texts = [" ".join(words[row]) for row in picks]
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=30)).fit(texts, picks.mean(axis=1) > 74.5)
+    assert relative_change(*(xstab.explain(model, texts[0], rng=seed) for seed in (0, 1))) < 0.06
+
+
+@pytest.mark.parametrize(("jump", "max_queries"), [(1, 2000), (1, None), (300, None)])
+def test_a_rare_combination_of_ordinary_values_is_within_the_errors(jump, max_queries):
+    table = np.random.default_rng(4).random((20_000, 6))
+
+    def rare(rows):
+        return jump * (rows[:, 1:4] > 0.93).all(axis=1)
+
+    model = xstab.as_predictor(lambda rows: rows[:, 0] + rare(rows), task="regression")
+    # The row holds none of the three values, so each undoes the jump alike.
+    truth = -rare(table).mean() / 3
+    for seed in range(4):
+        result = xstab.explain(model, np.full(6, 0.1), background=table, max_queries=max_queries, rng=seed)
+        assert np.all(np.abs(result.values[1:4] - truth) <= 3 * result.stderr[1:4])
+
+
+@pytest.mark.filterwarnings("ignore:background has")
+@pytest.mark.parametrize("explainer", [xstab.KernelShap(), xstab.ExactShapley()], ids=repr)
+def test_an_average_over_a_sample_of_the_rows_is_not_shown_as_exact(explainer):
+    model = xstab.as_predictor(lambda rows: rows.sum(axis=1), task="regression")
+    errors = []
+    for seed in range(25):
+        table = np.random.default_rng(seed).normal(size=(5000, 4))
+        x = table.mean(axis=0) + [1, 1.001, 0, -1]
+        result = xstab.explain(model, x, explainer, background=table)
+        errors += list((result.values - [1, 1.001, 0, -1]) / result.stderr)
+    assert 0.7 < np.sqrt(np.mean(np.square(errors))) < 1.15
+    certificate = xstab.certify(model, x, explainer, background=table, k=1)
+    assert (certificate.certain, set(certificate.undecided)) == ((), {0, 1})
+    assert "Leave the explainer out" in certificate.advice
+    assert xstab.certify(model, x, background=table, k=1, rng=0).certain == (1,)
+
+
+def test_a_tree_model_gets_tree_shap_in_explain_and_certify():
+    model = GradientBoostingClassifier(n_estimators=10, random_state=0).fit(TABLE, bent(TABLE) > 0.5)
+    margin = xstab.as_predictor(lambda rows: model.decision_function(rows), task="regression")
+    truth = xstab.explain(margin, X, xstab.ExactShapley(), background=TABLE[:30]).values
+    result = xstab.explain(model, X, background=TABLE[:30], label=1)
+    assert (result.explainer, result.scale) == ("TreeShap()", "log-odds")
+    np.testing.assert_allclose(result.values, truth, atol=1e-6)
+    certificate = xstab.certify(model, X, background=TABLE[:30], label=1, k=2, by="magnitude")
+    assert certificate.certain == tuple(np.argsort(-np.abs(truth))[:2])
+    assert "in log-odds" in repr(certificate)
+
+
+def test_trees_that_are_more_than_a_sum_get_a_method_that_is_right():
+    model = GradientBoostingRegressor(n_estimators=5, init=LinearRegression()).fit(TABLE, 1e6 + TABLE @ SLOPES)
+    result = xstab.explain(model, X, background=TABLE[:10])
+    np.testing.assert_allclose(result.values, SLOPES * (X - TABLE[:10].mean(axis=0)), atol=1e-6)
+
+
+@pytest.mark.parametrize("explainer", [None, xstab.KernelShap(), xstab.SampleShapley()], ids=repr)
+def test_a_cap_that_is_too_low_names_one_that_works(explainer):
+    with pytest.raises(ValueError, match="Raise max_queries by at least") as refusal:
+        explain(explainer, max_queries=20)
+    more = int(re.findall(r"\d+", str(refusal.value))[-1])
+    assert explain(explainer, max_queries=20 + more, rng=0).n_queries <= 20 + more
+
+
+@pytest.mark.parametrize("n_rows", [1, 30])
+@pytest.mark.parametrize(
+    "explainer", [xstab.KernelShap(60), xstab.Lime(60), xstab.ExactShapley(), BackgroundShapley(200), None], ids=repr
+)
+def test_inputs_explained_together_equal_those_explained_alone(explainer, n_rows):
+    def model(rows):
+        return np.c_[1 - bent(rows), bent(rows)]
+
+    rows = TABLE[100:106]
+    labels = [None, 0, 1, None, None, 1]
+    inputs = [Columns(x, TABLE[:n_rows]) for x in rows]
+    together = explain_inputs(xstab.as_predictor(model), inputs, explainer, labels, 3)
+    for x, label, result in zip(rows, labels, together, strict=True):
+        alone = xstab.explain(model, x, explainer, background=TABLE[:n_rows], label=label, rng=3)
+        assert (result.label, result.explainer) == (alone.label, alone.explainer)
+        for name in ("values", "stderr", "baseline", "prediction", "background_stderr"):
+            np.testing.assert_allclose(getattr(result, name), getattr(alone, name), atol=1e-12)

@@ -276,3 +276,8 @@ def test_a_functions_scores_follow_their_columns_in_a_reordered_row(form):
 def test_wrong_options_are_errors(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_subclass_that_says_it_is_linear_under_another_name_is_refused():
+    with pytest.raises(TypeError, match="Name it is_linear"):
+        type("Occlusion", (xstab.explainers.Explainer,), {"follows_game": True})

@@ -6,10 +6,10 @@ import threadpoolctl
 from scipy import special, stats
 
 from xstab._utils.compiled import one_thread
+from xstab.explainers import gaussian_process, surrogate
 from xstab.explainers.design import ExactDesign, all_masks
 from xstab.explainers.kernel import KernelShap
-from xstab.explainers.surrogate import SurrogateShapley, fitted, gaussian_process, method, spread
-from xstab.explainers.surrogate.pool import Pool
+from xstab.explainers.surrogate import Pool, SurrogateShapley
 
 D = 11
 BITS = 1 << np.arange(D)
@@ -108,7 +108,7 @@ def test_error_falls_with_the_budget_to_zero():
 
 
 def test_masks_beyond_the_fitted_ones_still_remove_the_error(monkeypatch):
-    monkeypatch.setattr(fitted, "MAX_FITTED_MASKS", 102)
+    monkeypatch.setattr(surrogate, "MAX_FITTED_MASKS", 102)
     errors = [squared_error(rough, budget, 2) for budget in (103, 800, 2**D - 1)]
     assert errors[0] > 3 * errors[1] > 300 * errors[2]
     runs = [solve(rough, 800, seed=seed) for seed in range(4)]
@@ -198,7 +198,7 @@ def test_long_input_beats_kernel_shap_in_bounded_memory():
 
 
 def test_very_long_input_falls_back_on_the_regression():
-    d = method.MAX_FEATURES + 1
+    d = surrogate.MAX_FEATURES + 1
     np.testing.assert_array_equal(draw(1000, d).masks, KernelShap(1000).design(d, np.random.default_rng(0)).masks)
 
 
@@ -255,7 +255,7 @@ def test_covariance_with_shapley_values_matches_enumeration():
     masks = all_masks(D)[[1, 77, 1234]]
     expected = np.array([exact(lambda others, x=x: 0.6 ** (others ^ x).sum(axis=1)) for x in masks])
     expected -= expected.mean(axis=1, keepdims=True)
-    np.testing.assert_allclose(spread._covariance_with_shapley(masks, 0.6), expected, atol=1e-12)
+    np.testing.assert_allclose(surrogate._covariance_with_shapley(masks, 0.6), expected, atol=1e-12)
 
 
 def dense_covariance(kernel, masks):

@@ -32,7 +32,7 @@ _MOST_GROWTH = 6
 # Scores that all but cancel over the rows are held to this share of a single row's.
 _LEAST_SIZE = 0.02
 _MAX_MASK_BYTES = 4 * 10**8
-_MIN_DRAWS = 4  # Fewer say next to nothing of their own error.
+_MIN_DRAWS = 4  # Fewer say next to nothing of their error.
 _MASKS_A_DRAW = 4
 _MIN_SLOTS = 500  # Enough to know the errors to a few percent.
 _MAX_CELLS = 3 * 10**6  # Slots times features.

@@ -85,7 +85,7 @@ def solve(design: Design, values: np.ndarray) -> Estimate:
 
 
 def scores_of(design: Design, values: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
-    """The scores of `solve` without their errors, for the background's own shares or for `row_weights`."""
+    """The scores of `solve` without their errors, for the background's shares or for `row_weights`."""
     return with_exact_ties(design.scores_only(values, row_weights), np.abs(values).max())
 
 

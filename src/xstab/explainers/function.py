@@ -43,7 +43,7 @@ def refuse_peer_explainer(explainer: object) -> None:
     for package, adapter in _ADAPTERS.items():
         if is_from(owner, package):
             raise TypeError(
-                f"explainer is {package}'s own {type(owner).__name__}, which xstab cannot run on perturbed models. "
+                f"explainer is {package}'s {type(owner).__name__}, which xstab cannot run on perturbed models. "
                 f"Pass {adapter}, or a function (predict_proba, x, label, rng) -> attributions that calls it."
             )
 
@@ -65,7 +65,7 @@ def placed(game: Game, attributions: Attributions) -> Scores:
 
 
 def _by_pixel(features: Features, attributions: Attributions) -> Scores | None:
-    """Sums over each feature's pixels, if the attributions have the input's own height and width."""
+    """Sums over each feature's pixels, if the attributions have the input's height and width."""
     owners = np.asarray(features.owners)
     if len(getattr(attributions, "shape", ())) < 2 or is_from(attributions, "shap") or owners.ndim != 2:
         return None
@@ -105,7 +105,7 @@ def _with_the_targets_sign(game: Game, theirs: Scores) -> Scores:
             "Class 0 is explained, and the explainer returned a single output of shap's that names no class and does "
             "not add up to this model's prediction. A binary model's single output is class 1, whose scores have the "
             "opposite sign. Explain predict_proba.estimator, which follows retraining; or return the values as an "
-            'array, negated if label is 0; or use xstab.ShapAdapter("tree").'
+            "array, negated if label is 0; or use xstab.TreeShap()."
         )
     return theirs
 
@@ -130,7 +130,7 @@ def _on_features(features: Features, theirs: Scores) -> np.ndarray:
 
 
 def _grouped_columns(features: Features) -> Scores | None:
-    """The table's own columns, if the features are not simply those."""
+    """The table's columns, if the features are not simply those."""
     if features.columns_of is None or features.owners is None or len(features.owners) == len(features.names):
         return None
     members = [iter(labels) for labels in features.columns_of]
@@ -153,7 +153,7 @@ def _on(ours: Scores, theirs: Scores) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FunctionExplainer(Explainer):
-    """Runs ``function(predict_proba, x, label, rng) -> attributions``. `given` is the user's own form of `x`.
+    """Runs ``function(predict_proba, x, label, rng) -> attributions``. `given` is the user's form of `x`.
 
     A function that requires the keyword ``frame`` also gets the input as the model does: for a row, a table of one
     row with the columns' dtypes.
@@ -188,7 +188,7 @@ def _requires_frame(function: Callable[..., Attributions]) -> bool:
 
 
 def _in_order(x: Input, features: Features) -> Input:
-    """The user's own `x`, unless its columns are in another order than the scores that the function must return."""
+    """The user's `x`, unless its columns are in another order than the scores that the function must return."""
     if isinstance(x, pd.DataFrame) and set(map(str, x.columns)) == set(features.names):
         return x.iloc[:, pd.Index(map(str, x.columns)).get_indexer(features.names)]
     columns = x.keys() if isinstance(x, pd.Series | Mapping) else getattr(x, "columns", features.names)

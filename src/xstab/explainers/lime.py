@@ -65,7 +65,7 @@ class Lime(Sampler):
         if budget < self.minimum(n_features):
             warn(
                 f"Lime has {budget} samples for {n_features} features, so the ridge decides the scores, not the "
-                f"model. Use n_samples of at least {self.minimum(n_features)}, and better ten times that."
+                f"model. Use n_samples of at least {self.minimum(n_features)}, or leave it None."
             )
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design:

@@ -51,14 +51,18 @@ class Explainer(Protocol):
     """Scores for the features of a game. Subclass it and write `explain`; the rest has defaults."""
 
     #: Whether the scores are a linear function of the game, as Shapley values and LIME's are. Such an explainer
-    #: moves only as the model does. Any other is compared with the model's own Shapley values.
+    #: moves only as the model does. Any other is compared with the model's Shapley values.
     is_linear: bool = False
-    follows_game = property(lambda self: self.is_linear)
     #: Whether it becomes exact at a budget of ``2 ** n_features``.
     enumerates: bool = False
     #: Whether each mask costs a query for every background row. If so, a huge background is cut to a sample, and
     #: the user is told.
     averages_background: bool = True
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if hasattr(cls, "follows_game"):  # Ignoring it would have an audit misjudge the explainer.
+            raise TypeError(f"{cls.__name__} sets follows_game, which xstab does not read. Name it is_linear.")
 
     def explain(self, game: Game, rng: np.random.Generator) -> Estimate:
         """One score for each of ``game.features.names``. All randomness comes from `rng`."""
