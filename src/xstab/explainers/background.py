@@ -311,8 +311,8 @@ class PairedDesign(Design):
         baseline = values[0] - scores.sum()
         if len(self._shares) == 1:
             return Estimate(scores, errors.T, dof, baseline=baseline)
-        # A combination of values that no draw has met may still move the output as far as any that was seen.
-        unseen = UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.n_draws * np.eye(d)
+        # A combination of values that no pair has met may still move the output as far as any that was seen.
+        unseen = UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.sizes.size * np.eye(d)
         spread = np.sqrt(self._by_row(by_fold).variance)
         return Estimate(scores, np.hstack([errors.T, unseen]), dof, baseline=baseline, row_spread=spread)
 
