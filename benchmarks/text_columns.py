@@ -1,9 +1,11 @@
-"""One row of a survey with 25 text columns: the time of `explain`, and how much of it is spent outside the model.
+"""One row of a survey with 25 text columns: the time to explain and to audit it, and the part outside the model.
 
-python benchmarks/text_columns.py
+python benchmarks/text_columns.py [--dtype str]
 """
 
+import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -41,18 +43,18 @@ def survey(dtype):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dtype", default="str", choices=["str", "object", "category"])
+    table, y = survey(parser.parse_args().dtype)
+    pipeline = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table, y)
     results = []
-    for dtype in ("object", "str", "category"):
-        table, y = survey(dtype)
-        pipeline = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table, y)
-        for explainer, n_background in ((None, N_ROWS), (xstab.KernelShap(), 100)):
-            model = Timed(pipeline)
-            start = time.perf_counter()
-            found = xstab.explain(model, table.iloc[0], explainer, background=table[:n_background], rng=0)
-            seconds = time.perf_counter() - start
-            name = "default" if explainer is None else "KernelShap"
-            results.append((dtype, name, n_background, found.n_queries, seconds, seconds - model.seconds))
-    columns = ["dtype", "explainer", "background", "queries", "seconds", "outside the model"]
+    for name, call in (("explain", xstab.explain), ("audit", partial(xstab.audit, progress=False))):
+        model = Timed(pipeline)
+        start = time.perf_counter()
+        found = call(model, table[:1], background=table, rng=0)
+        seconds = time.perf_counter() - start
+        results.append((name, found.n_queries, seconds, seconds - model.seconds))
+    columns = ["call", "queries", "seconds", "outside the model"]
     print(pd.DataFrame(results, columns=columns).to_string(index=False, float_format="{:.2f}".format))
 
 

@@ -123,6 +123,10 @@ class Features(Protocol):
         """One model input for each mask, against the background row beside it."""
         return take(self.build(masks), np.arange(len(masks)) * self.rows_per_mask + rows)
 
+    def for_model(self, model: Predictor) -> Features:
+        """These features when another model takes the input. Those of a generated answer have it answer anew."""
+        return self
+
     def conform(self, rows: Table) -> Table:
         """Rows that an explainer made by itself, in the form in which the model gets them."""
         return rows
