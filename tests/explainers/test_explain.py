@@ -120,7 +120,7 @@ def test_global_state_is_restored_after_a_failure():
 def test_audit_and_certify_repeat_and_give_each_repeat_its_own_seed():
     samplers = [one for one in EXPLAINERS if getattr(one, "algorithm", None) != "partition"]
     first, second = (small_audit(text_model, TEXT, samplers).records[0] for _ in range(2))
-    np.testing.assert_array_equal(first.measures, second.measures)
+    np.testing.assert_array_equal(first.clean, second.clean)
     assert (first.clean[:, 0] != first.clean[:, 1]).any(axis=1).all()
     one, two = (xstab.certify(text_model, TEXT, KernelShap(), max_queries=60, rng=0) for _ in range(2))
     np.testing.assert_array_equal(one.explanation.values, two.explanation.values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from xstab.explainers.explain import (
     with_unread,
 )
 from xstab.explainers.explanation import Explanation
-from xstab.explainers.protocol import Design, Estimate, Explainer
+from xstab.explainers.protocol import Design, Estimate, Explainer, ExplainsBatches
 from xstab.features import Features
 from xstab.game import Game, distinct_masks, queries_per_mask, rows_at_once
 from xstab.models import Predictor
@@ -63,7 +63,7 @@ def explain_inputs(
         chosen = default_explainer(predictor, features) if explainer is None else explainer
         chosen.validate(len(features.names))
         warn_of_large_background(chosen, features)
-        results = (_together if _shares_masks(chosen, predictor) else _apart)([games[i] for i in alike], chosen, seed)
+        results = _results([games[place] for place in alike], chosen, seed)
         for place, (estimate, design, n_queries) in zip(alike, results, strict=True):
             n_queries += 0 if found else checks.n_queries
             explanation = as_explanation(games[place], chosen, estimate, design, outputs[place], n_queries)
@@ -71,9 +71,14 @@ def explain_inputs(
     return [found[place] for place in range(len(games))]
 
 
-def _shares_masks(explainer: Explainer, predictor: Predictor) -> bool:
-    is_from_seed_alone = getattr(type(explainer), "design_for", None) is Native.design_for
-    return is_from_seed_alone and explainer.averages_background and not predictor.is_random
+def _results(games: Sequence[Game], explainer: Explainer, seed: int) -> Iterator[_Result]:
+    if isinstance(explainer, ExplainsBatches) and explainer.cost(games[0].features) == 0:
+        estimates = explainer.explain_many(games, [stream(seed) for _ in games])
+        return (_Result(estimate, None, 0) for estimate in estimates)
+    shares_masks = getattr(type(explainer), "design_for", None) is Native.design_for and explainer.averages_background
+    if shares_masks and not games[0].predictor.is_random:
+        return _together(games, cast(Native, explainer), seed)
+    return _apart(games, explainer, seed)
 
 
 def _apart(games: Sequence[Game], explainer: Explainer, seed: int) -> Iterator[_Result]:

@@ -16,6 +16,7 @@ from xstab.explainers.choice import ExplainerLike, as_explainer, default_explain
 from xstab.explainers.design import solve, values_in
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign
+from xstab.explainers.whole_tables import RAW_MARGIN
 from xstab.features import Cutter, Features, Splitter, feature_space
 from xstab.game import MAX_AVERAGED_ROWS, Game
 from xstab.models import Predictor, as_predictor
@@ -200,7 +201,7 @@ def as_explanation(
         answer=features.answer,
         notes=features.notes,
         class_names=predictor.class_names,
-        has_opposite=has_opposite(predictor, explainer, outputs[None]),
+        has_opposite=has_opposite(predictor, explainer, outputs[None]) and estimate.scale != RAW_MARGIN,
     )
 
 
