@@ -52,7 +52,8 @@ def samples_needed(judge: Judge, e: int) -> Samples | None:
     n_samples = factor * np.average(estimates.cost("samples")[:, e], weights=factors.clip(min=0))
     if np.isfinite(n_samples):
         n_samples = min(rounded_up(n_samples), 2**widest) if settings.enumerates[e] else rounded_up(n_samples)
-    return Samples(factor, n_samples, largest_budget(widest))
+    most = settings.most_samples[e] if settings.most_samples else largest_budget(widest)
+    return Samples(factor, n_samples, most)
 
 
 def background_rows(judge: Judge) -> int | None:

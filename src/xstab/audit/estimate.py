@@ -55,6 +55,7 @@ class Draws:
         keys = runs.inputs * (runs.draws.max() + 1) + runs.draws
         _, first, self.of_run = np.unique(keys, return_index=True, return_inverse=True)
         self.inputs = runs.inputs[first]
+        self.numbers = runs.draws[first]
         #: Each draw's place among those of its input, and its share of that input's mean.
         self.columns = np.arange(len(first)) - np.searchsorted(self.inputs, self.inputs)
         self.counts = runs.counts[first]
@@ -111,7 +112,7 @@ class Estimates:
         if settings.level and (any(case.is_perturbed for case in self.cases) or self.moved_the_scores(noise).any()):
             conditions[INPUT] = noise
         ordered = [conditions[name] for name in dict.fromkeys([*_USUAL_ORDER, *conditions]) if name in conditions]
-        return [one for one in ordered if self._table(one).weights.any() and not self._is_the_same_model(one)]
+        return [one for one in ordered if any(self.runs(one)) and not self._is_the_same_model(one)]
 
     @property
     def untested(self) -> tuple[str, ...]:
@@ -288,7 +289,8 @@ class Estimates:
             top = compare(before, after, self.settings.k, self.settings.by)
             draws = Draws(runs)
             means = [draws.mean(values) for values in (squared, 1 - top.top_k_overlap, top.top_k_changed)]
-            parts.append((start + draws.inputs, draws.columns, [*means, draws.weights[:, None]]))
+            columns = draws.numbers if self.settings.note(condition.source).shares_draws else draws.columns
+            parts.append((start + draws.inputs, columns, [*means, draws.weights[:, None]]))
         n_draws = max((columns.max() + 1 for _, columns, _ in parts), default=1)
         table = _Table(*np.full((len(_Table._fields), len(self.cases), n_draws, len(self.explainers)), np.nan))
         table.weights[:] = 0

@@ -11,6 +11,7 @@ from xstab.explainers.design import scores_of, solve
 from xstab.explainers.protocol import Design, Explainer, ExplainsBatches, OffersDesign
 from xstab.explainers.whole_tables import ExplainsTables
 from xstab.game import Game, mask_keys, play, queries_per_mask
+from xstab.noise.sources.protocol import WholeInputs
 
 
 class Request(NamedTuple):
@@ -80,11 +81,12 @@ class Explained:
         for i, request in enumerate(requests):
             if not request.needs_queries:
                 tables[request.game.predictor, id(request.game.features.background)].append(i)
+        wholes = WholeInputs()
         for members in tables.values():
             games = [requests[i].game for i in members]
             first = games[0]
             first.require_background()
-            rows = first.features.originals([game.features for game in games])
+            rows = wholes(games)
             labels = np.array([game.label for game in games])
             found = explainer.explain_table(first.predictor, first.features, rows, labels)
             scores[members] = found.values

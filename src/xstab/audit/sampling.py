@@ -217,8 +217,11 @@ class _Trial:
         """These are explained with the first seed."""
         condition = self._settings.place(source.name)
         n_draws = [source.draws_for(game) if source.applies_to(game) else 0 for game in self._games]
+        turns = min(math.ceil(self._experiment.n_inputs * max(n_draws) / source.most_runs), max(n_draws))
         for draw in range(max(n_draws)):
-            inputs = [i for i, n in enumerate(n_draws) if draw < n]
+            inputs = [i for i, n in enumerate(n_draws) if draw < n and (self._jobs[i].position + draw) % turns == 0]
+            if not inputs:
+                continue
             rng_for = partial(self._source_rng, source, draw, inputs)
             for i, game in zip(
                 inputs, source.perturb_all([self._games[i] for i in inputs], draw, rng_for), strict=True

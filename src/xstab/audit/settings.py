@@ -27,7 +27,8 @@ from xstab.audit.records import (
     Phase,
 )
 from xstab.explainers.choice import as_explainer, default_explainer
-from xstab.explainers.protocol import Explainer
+from xstab.explainers.design import largest_budget
+from xstab.explainers.protocol import Explainer, Refinable
 from xstab.features import FeatureSpace
 from xstab.features.input_noise import InputNoise
 from xstab.metrics.measures import RANKINGS
@@ -143,6 +144,8 @@ class Settings:
     #: For each explainer: whether it becomes exact at a budget of 2 ** features, and `Explainer.is_linear`.
     enumerates: tuple[bool, ...] = ()
     is_linear: tuple[bool, ...] = ()
+    #: The largest budget that each takes for the widest input.
+    most_samples: tuple[int, ...] = ()
     input_noise: str = ""
     #: Each input level in words, such as "noise of 2% of each column's spread".
     level_words: tuple[str, ...] = ()
@@ -291,6 +294,7 @@ def set_up(
         explainers=_distinct([explainer.name for explainer in chosen]),
         enumerates=tuple(explainer.enumerates for explainer in chosen),
         is_linear=tuple(explainer.is_linear for explainer in chosen),
+        most_samples=tuple(_most_samples(explainer, len(widest.names)) for explainer in chosen),
         input_noise=noise.name if noise else "",
         level_power=noise.level_power if noise else 1.0,
         output_unit=probes.output_unit(label),
@@ -366,6 +370,10 @@ def with_levels(
         level_words=tuple(noise.describe(one, experiment.predictor) for one in levels),
         curve_step=1 if wants_curves else math.ceil(experiment.n_inputs / _CURVE_INPUTS),
     )
+
+
+def _most_samples(explainer: Explainer, n_features: int) -> int:
+    return explainer.maximum(n_features) if isinstance(explainer, Refinable) else largest_budget(n_features)
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:

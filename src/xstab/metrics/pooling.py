@@ -17,6 +17,8 @@ _TAIL = 0.025
 _Z = special.ndtri(1 - _TAIL)
 # A variance below this share of the squared mean is round-off.
 _ROUND_OFF = 1e-20
+# Shares of tied places are fractions, whose sum must still be exactly 1 for equal rankings.
+_DECIMALS = 12
 
 
 class Pooled(NamedTuple):
@@ -45,9 +47,18 @@ def compare(before: np.ndarray, after: np.ndarray, k: int, by: str) -> Compariso
     listed = ~np.isnan(a + b)
     squares = [np.where(listed.any(axis=1), np.sum(part**2, axis=1, where=listed), np.nan) for part in (a - b, a)]
     places = rowwise.usable_k(a, b, k, by)
-    overlap = rowwise.top_agreements(np.nan_to_num(a), np.nan_to_num(b), places, by)["top_k_overlap"]
+    in_both = np.minimum(*(_in_top(rowwise.ranking_keys(np.nan_to_num(side), by), places) for side in (a, b)))
+    overlap = (in_both.sum(axis=1) / np.where(places, places, np.nan)).round(_DECIMALS)
     changed = np.where(np.isnan(overlap), np.nan, overlap < 1)
     return Comparisons(*(values.reshape(shape) for values in (*squares, overlap, changed)))
+
+
+def _in_top(keys: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """Each feature's share of a place in its row's top `k`. Those tied for the last places share them."""
+    last = np.sort(keys, axis=1)[np.arange(len(keys)), -np.maximum(k, 1), None]
+    is_above = keys > last
+    is_tied = keys == last
+    return is_above + is_tied * ((k - is_above.sum(axis=1)) / is_tied.sum(axis=1))[:, None]
 
 
 def pool(comparisons: Comparisons, k: int, *, shares_draws: bool = False) -> dict[str, float]:

@@ -23,6 +23,8 @@ class BackgroundResampling(Source):
     how_to_test = "Pass a background= of at least three rows that are a sample, and not a summary."
     n_draws = 12
     shares_draws = True
+    # With 500 inputs for each, it is the few draws that limit the precision.
+    most_runs = 6000
 
     def applies_to(self, game: Game) -> bool:
         return game.features.background is not None

@@ -1,5 +1,6 @@
 """Noise on the input, applied to games."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -14,7 +15,7 @@ from xstab.game import Game
 from xstab.models import Predictor
 from xstab.models.querying import failed_on_input
 from xstab.noise.embedding import EmbeddingNoise
-from xstab.noise.sources.protocol import Perturbation, in_place_of, whole_inputs
+from xstab.noise.sources.protocol import Perturbation, WholeInputs, in_place_of
 
 
 @runtime_checkable
@@ -94,10 +95,14 @@ class InputSource:
 
 def predictions(games: Sequence[Game]) -> tuple[np.ndarray, np.ndarray]:
     """The outputs and the decision for each game's whole input, in one call for each model."""
-    places, outputs, decisions = [], [], []
-    for predictor, members, batch in whole_inputs(games):
-        places += members
+    places = defaultdict(list)
+    for i, game in enumerate(games):
+        places[game.predictor].append(i)
+    wholes = WholeInputs()
+    outputs, decisions = [], []
+    for predictor, members in places.items():
+        batch = wholes([games[i] for i in members])
         outputs.append(predictor(batch))
         decisions.append(predictor.decide(batch, outputs[-1]))
-    order = np.argsort(places)
+    order = np.argsort(np.concatenate(list(places.values())))
     return np.concatenate(outputs)[order], np.concatenate(decisions)[order]

@@ -1,6 +1,6 @@
 """What xstab needs to know about a source of instability."""
 
-from collections import defaultdict
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -57,6 +57,8 @@ class Source(Protocol):
     n_draws: int = 8
     shares_draws: bool = False
     is_exhaustive: bool = False
+    #: Where all inputs and draws would take more explanations than this, the inputs take turns at the draws.
+    most_runs: int = sys.maxsize
 
     def perturb(self, game: Game, draw: int, rng: np.random.Generator) -> Game:
         """The game under one draw, with the same features and label. All randomness comes from `rng`."""
@@ -85,12 +87,15 @@ def in_place_of(clean: Predictor, model: Model) -> Predictor:
     return clean if model is clean else as_predictor(model).matching(clean)
 
 
-def whole_inputs(games: Sequence[Game]) -> list[tuple[Predictor, list[int], Batch]]:
-    """For each model among the games: their places, and their whole inputs as one batch."""
-    places: dict[Predictor, list[int]] = defaultdict(list)
-    for i, game in enumerate(games):
-        places[game.predictor].append(i)
-    return [
-        (predictor, members, games[members[0]].features.originals([games[i].features for i in members]))
-        for predictor, members in places.items()
-    ]
+class WholeInputs:
+    """The whole inputs of games as one batch. Retrained models and other backgrounds get the same, built once."""
+
+    def __init__(self) -> None:
+        self._built: dict[tuple[int, ...], Batch] = {}
+
+    def __call__(self, games: Sequence[Game]) -> Batch:
+        cut = [(game.shortcut.game if game.shortcut else game).features for game in games]
+        key = tuple(map(id, cut))
+        if key not in self._built:
+            self._built[key] = cut[0].originals(cut)
+        return self._built[key]
