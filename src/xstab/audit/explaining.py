@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -146,14 +147,18 @@ class Explained:
             chosen = [requests[i] for i in members]
             if needs_queries and not self.costs[chosen[0].input].queries:
                 continue
-            games = [request.game for request in chosen]
+            games = [_in_given_order(request.game) for request in chosen]
             rngs = [self._rng_for(request.input, request.seed) for request in chosen]
             with self._games[0].predictor.watching() as asked, chosen[0].context():
                 if isinstance(explainer, ExplainsBatches):
                     estimates = explainer.explain_many(games, rngs)
                 else:
                     estimates = [explainer.explain(games[0], rngs[0])]
-            scores[members] = [estimate.values for estimate in estimates]
+            for i, game, estimate in zip(members, games, estimates, strict=True):
+                followed = requests[i].game
+                scores[i] = estimate.values[
+                    slice(None) if game is followed else followed.features.given_order.argsort()
+                ]
             if is_clean:
                 self.scale = estimates[0].scale
                 # One that reads the model may still ask it, to check what it has read.
@@ -161,6 +166,12 @@ class Explained:
                 cost = Cost(explainer.budget(games[0].n_features), n_queries)
                 for request in chosen:
                     self.costs.setdefault(request.input, cost)
+
+
+def _in_given_order(game: Game) -> Game:
+    """An explainer without a design reads the input by position, so it gets moved features where they now stand."""
+    features = game.features.in_given_order()
+    return game if features is game.features else replace(game, features=features)
 
 
 def _play(games: Sequence[Game], design: Design, clean: Game) -> Sequence[np.ndarray]:

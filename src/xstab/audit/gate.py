@@ -36,7 +36,7 @@ def require(
         *(report.about(obstacle) for obstacle in report.judge.obstacles if obstacle.source in (None, *chosen)),
     ]
     if report.top_k_tests_nothing and set(given) - {"max_change"}:
-        failures.append(report.on_k[0])
+        failures.append(report.k_is_too_large)
     if failures:
         raise AssertionError("\n- ".join(["The explanations do not meet the requirement:", *dict.fromkeys(failures)]))
 

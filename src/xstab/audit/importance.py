@@ -45,7 +45,7 @@ def importance(estimates: Estimates) -> pd.DataFrame:
 
 def has_common_features(estimates: Estimates) -> bool:
     """Whether the inputs have features of the same meaning, as columns are, so that one ranking sums them up."""
-    if not estimates.cases or not estimates.cases[0].drawing.lists_scores:
+    if not estimates.cases or not estimates.cases[0].is_row:
         return False
     return all(block.features == estimates.blocks[0].features for block in estimates.blocks)
 

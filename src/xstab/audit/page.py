@@ -187,10 +187,10 @@ def _before_and_after(report: Report, effect: Effect, i: int) -> dict[str, objec
 
     def side(title: str, mark: str, values: np.ndarray, other: np.ndarray) -> _Side:
         leaders = [(labels[j], values[j], j not in top(other)) for j in top(values)]
-        return _Side(title, mark, leaders, None if view.lists_scores else Markup(view.html(values, stderr)))
+        return _Side(title, mark, leaders, None if case.is_row else Markup(view.html(values, stderr)))
 
     before, after = befores[run], afters[run]
-    has_values = view.lists_scores and labels != view.names
+    has_values = case.is_row and labels != view.names
     shown = sorted(html.largest(np.nan_to_num(before), _SHOWN_VALUES)) if has_values else []
     return {
         "title": f"{'Row' if report.shows_values and case.name is not None else 'Input'} {report.name_of(case)}",
@@ -201,7 +201,7 @@ def _before_and_after(report: Report, effect: Effect, i: int) -> dict[str, objec
         ],
         "cells": [labels[j] for j in shown],
         "n_hidden_cells": len(labels) - len(shown) if has_values else 0,
-        "legend": "" if view.lists_scores else view.legend(report.task.title(case.label, case.label_name)),
+        "legend": "" if case.is_row else view.legend(report.task.title(case.label, case.label_name)),
     }
 
 

@@ -128,6 +128,11 @@ class Case:
         """Whether the model's output is the same whatever is removed."""
         return self.excluded == CONSTANT
 
+    @property
+    def is_row(self) -> bool:
+        """Whether its features' names are those of columns, which say nothing of the input itself."""
+        return self.text is None and self.drawing.lists_scores
+
     @cached_property
     def drawing(self) -> View:
         return View.from_plain(self.view)

@@ -187,7 +187,7 @@ class Report:
         compared = [ranking.recommend(self.estimates).reason, REMOVAL_CAVEAT] if self.compares_explainers else []
         return [
             *self._about_obstacles([verdict.MOSTLY_EDITED]),
-            *self.on_k,
+            *self._on_k,
             *self._segments(),
             *compared,
             *self._notes(),
@@ -203,15 +203,21 @@ class Report:
     def compares_explainers(self) -> bool:
         return len(self.settings.explainers) > 1 and ranking.is_measured(self.estimates)
 
+    @property
+    def k_is_too_large(self) -> str:
+        k = self.settings.k
+        widest = self.estimates.widths.max()
+        fewer = " Pass a smaller k." if widest > 1 else ""
+        return f"The top {k} of {count(widest, 'feature')} cannot change, so k={k} tests nothing.{fewer}"
+
     @cached_property
-    def on_k(self) -> list[str]:
+    def _on_k(self) -> list[str]:
         k = self.settings.k
         widths = self.estimates.widths
         if self.estimates.change_names or not (widths <= k).any():
             return []
         if self.top_k_tests_nothing:
-            fewer = " Pass a smaller k." if widths.max() > 1 else ""
-            return [f"The top {k} of {count(widths.max(), 'feature')} cannot change, so k={k} tests nothing.{fewer}"]
+            return [self.k_is_too_large]
         return [f"The top {k} cannot change in {count((widths <= k).sum(), 'input')} of so few features."]
 
     @cached_property

@@ -336,7 +336,10 @@ class _Trial:
     def _differs(self, draw: Draw) -> bool:
         clean = self._games[draw.input]
         game = draw.perturbation.game
-        return game.predictor is not clean.predictor or bool(clean.features.differs_from(game.features).any())
+        is_moved = game.features.in_given_order() is not game.features
+        return (
+            game.predictor is not clean.predictor or is_moved or bool(clean.features.differs_from(game.features).any())
+        )
 
 
 def _branches(

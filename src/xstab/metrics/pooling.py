@@ -2,7 +2,7 @@
 
 The variance is the jackknife's over inputs, plus that over draws where all inputs share them, as they do retrained
 models. A few inputs often carry most of the change, and a small sample that lacks them looks both calm and certain.
-So the limits count one more input, as extreme as any that is known (the idea of Fay and Feuer's interval, 1997).
+So the limits count one more input, which is extreme (the idea of Fay and Feuer's interval, 1997).
 """
 
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from xstab.metrics import rowwise
 POOLED = ("change", "top_k_overlap", "top_k_changed")
 _TAIL = 0.025
 _Z = special.ndtri(1 - _TAIL)
+# Squared changes have long tails. With the largest excess itself, one upper limit in ten is too low for ten inputs.
+_BEYOND_THE_LARGEST = 2
 # A variance below this share of the squared mean is round-off.
 _ROUND_OFF = 1e-20
 # Shares of tied places are fractions, whose sum must still be exactly 1 for equal rankings.
@@ -108,8 +110,8 @@ def pooled_change(
 ) -> Pooled:
     """The root of the summed squared differences over the summed squared scores.
 
-    Sums of squares are skewed, so the limits are quantiles of a gamma distribution. The upper one is exact for a
-    Poisson count of equal jumps.
+    Sums of squares are skewed, so the limits are quantiles of a gamma distribution, which holds even for a
+    Poisson count of rare jumps.
     """
     ratio = _Ratio.of(squared_change, squared_size, weights, shares_draws)
     if not len(ratio.above):
@@ -121,10 +123,9 @@ def pooled_change(
     if not size:
         return Pooled(np.inf, np.inf, np.inf) if total else Pooled(0.0, 0.0, 0.0)
     variance, widening = ratio.variance()
-    extreme = max(unseen, *(excess.max() for excess, _ in ratio.excesses()), 0.0)
+    extreme = max(unseen, *(_BEYOND_THE_LARGEST * excess.max() for excess, _ in ratio.excesses()), 0.0)
     # A wider variance would take a gamma's lower quantile to 0, so that one is widened on the log scale.
     low = total and total * (_gamma_quantile(total, variance, _TAIL) / total) ** widening
-    _, widening = ratio.variance(minds_tails=True)
     high = _gamma_quantile(total + extreme, widening**2 * variance + extreme**2, 1 - _TAIL)
     return Pooled(*np.sqrt(np.array([total, low, high]) / size).tolist())
 
@@ -185,20 +186,15 @@ class _Ratio(NamedTuple):
             found.append((above - below * of_the_rest, max(effective_count - 1, 1.0)))
         return found
 
-    def variance(self, *, minds_tails: bool = False) -> tuple[float, float]:
-        """That of the upper sum, given the lower; and how much wider than a normal interval a t interval is.
-
-        A variance that a few terms carry has few degrees of freedom (Satterthwaite), which `minds_tails` counts.
-        """
+    def variance(self) -> tuple[float, float]:
+        """That of the upper sum, given the lower; and how much wider than a normal interval a t interval is."""
         if len(self.above) < 2:
             return np.inf, 1.0
         variance = widened = 0.0
         for excess, dof in self.excesses():
-            terms = (excess - excess.mean()) ** 2 * (1 - 1 / len(excess))
-            spread = len(terms) * np.var(terms / (terms.sum() or 1), ddof=1)
-            fewest = min(dof, 2 / spread) if minds_tails and spread else dof
-            variance += terms.sum()
-            widened += terms.sum() * (special.stdtrit(fewest, 1 - _TAIL) / _Z) ** 2
+            part = (len(excess) - 1) * excess.var()
+            variance += part
+            widened += part * (special.stdtrit(dof, 1 - _TAIL) / _Z) ** 2
         return variance, np.sqrt(widened / variance) if variance else 1.0
 
     def margin(self) -> float:

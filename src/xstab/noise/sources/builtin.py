@@ -82,8 +82,13 @@ class Retraining(Source):
                 "with features=better.features. Add previous=model to stay near the one in use."
             )
 
+    def applies_to(self, game: Game) -> bool:
+        """Few who generate answers can train their model, so they are not told to."""
+        return bool(self.predictors) or game.features.answer is None
+
     def perturb(self, game: Game, draw: int, rng: np.random.Generator) -> Game:
-        return Game(self.predictors[draw], game.features, game.label)
+        predictor = self.predictors[draw]
+        return Game(predictor, game.features.for_model(predictor), game.label)
 
     def perturb_all(
         self, games: Sequence[Game], draw: int, rng_for: Callable[[int], np.random.Generator]
