@@ -93,7 +93,11 @@ class RowPool:
         return self._table([cells.take(rows) for cells, rows in zip(self.cells, sources.T, strict=True)])
 
     def _table(self, columns: Sequence[Cells]) -> Table:
-        return self.encoding.contained(frame_of(columns, self.encoding.frame.columns))
+        labels = self.encoding.frame.columns
+        if all(isinstance(cells, np.ndarray) and cells.dtype == float for cells in columns):
+            # One block is several times quicker to build, and for a model to read, than a block for each column.
+            return self.encoding.contained(pd.DataFrame(np.array(columns).T, columns=labels, copy=False))
+        return self.encoding.contained(frame_of(columns, labels))
 
 
 def _joined(known: Cells, new: Cells) -> Cells:

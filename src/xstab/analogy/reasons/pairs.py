@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -218,7 +219,7 @@ class Side(NamedTuple):
 
     def _beyond(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         """How far each row lies past the centre, away from the other; infinity if it is not on this side."""
-        return np.max(list(map(_beyond, columns, self.centre, self.other, self.nominal)), axis=0)
+        return reduce(np.maximum, map(_beyond, columns, self.centre, self.other, self.nominal))
 
 
 def _beyond(values: np.ndarray, centre: float, other: float, nominal: bool) -> np.ndarray:
@@ -258,6 +259,6 @@ def measure_support(tallies: tuple[Tally, Tally], base: float, *, chosen_here: b
 def _wilson(share: float, n: float, z: float) -> tuple[float, float]:
     # scipy's takes whole counts only.
     centre = share + z**2 / (2 * n)
-    half = z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
-    low, high = np.array([centre - half, centre + half]) / (1 + z**2 / n)
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+    half = z * math.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2)
+    low, high = ((centre + side * half) / (1 + z**2 / n) for side in (-1, 1))
+    return float(min(max(low, 0), share)), float(min(max(high, share), 1))
