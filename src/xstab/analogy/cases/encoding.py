@@ -55,7 +55,7 @@ class Column:
         """Learn a column from the reference table."""
         name = values.name
         title = f"column {name}" if isinstance(name, int | np.integer) else str(name)
-        present = values.dropna() if values.hasnans else values
+        present = values.dropna()
         if not nominal and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
             return cls(name, title, "level", {level: i for i, level in enumerate(values.dtype.categories)})
         holds = "category" if nominal or present.empty else _TYPES.get(infer_dtype(present), "category")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -72,7 +73,7 @@ class Question:
     def _counterpart(self) -> int | None:
         return self._query + 1 if len(self.pool.numbers) > self._query + 1 else None
 
-    @property
+    @cached_property
     def _rows(self) -> np.ndarray:
         return self.pool.unlike_the_new()
 
