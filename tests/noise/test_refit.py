@@ -1,20 +1,28 @@
 """Refitted models: their seeds, their samples, and what is refused."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, IsolationForest
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectKBest, mutual_info_classif
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedSplit, RandomizedSearchCV
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.random_projection import GaussianRandomProjection
+from sklearn.tree import DecisionTreeClassifier
 
 from xstab import XstabWarning
 from xstab.noise import refit
@@ -176,6 +184,8 @@ def test_refits_that_cannot_differ_are_warned_of():
         ((GaussianNB(), X, Y.sort_index()), "another order"),
         ((GaussianNB(), X, 1), "tables, arrays or lists"),
         ((GaussianNB(), X, None), "needs its targets"),
+        ((KMeans(), X, None), "numbers its clusters anew"),
+        ((KNeighborsClassifier(metric="precomputed"), X, Y), "precomputed column"),
         ((GaussianNB(), X, Y, 0), "n must be"),
         ((GaussianNB(), X, Y, 10**9), "at most 1000"),
     ],
@@ -183,3 +193,170 @@ def test_refits_that_cannot_differ_are_warned_of():
 def test_misuse_names_the_remedy(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         refit(*arguments)
+
+
+def table_and_target(n=400, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+    return table, (table.a + table.b * table.c + rng.normal(size=n) > 0).astype(int)
+
+
+TABLE, TARGET = table_and_target()
+POSITIONS = np.arange(60)[:, None]
+
+
+def test_a_search_chooses_as_it_does_on_fresh_rows():
+    # A repeated row is its own nearest neighbour across the folds.
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 25]}, cv=3)
+    assert {model.best_params_["n_neighbors"] for model in refit(search, TABLE, TARGET, 4, rng=0)} == {25}
+
+
+def test_groups_stay_whole_and_reach_the_splitter():
+    groups = np.arange(60) % 12
+    search = GridSearchCV(Recording(), {}, cv=GroupKFold(3), scoring=lambda *_: 0)
+    for given in ({"groups": groups}, {"fit_params": {"groups": groups}}):
+        for model in refit(search, POSITIONS, np.arange(60) // 30, 3, rng=0, **given):
+            assert np.bincount(groups[model.best_estimator_.rows_]).tolist().count(5) == 6
+            assert len(model.best_estimator_.rows_) == 30
+    with pytest.raises(ValueError, match="Pass groups="):
+        refit(search, POSITIONS, np.arange(60) // 30)
+
+
+@pytest.mark.parametrize("cv", [PredefinedSplit(np.repeat([-1, 0], [40, 20])), [(np.arange(40), np.arange(40, 60))]])
+def test_folds_given_as_positions_follow_their_rows(cv):
+    def is_later(model, rows, y):
+        return float(model.rows_.max() < 40 <= rows.min())
+
+    (model,) = refit(GridSearchCV(Recording(), {}, cv=cv, scoring=is_later), POSITIONS, np.arange(60) % 2, 1, rng=0)
+    assert model.best_score_ == 1
+
+
+def test_a_rare_class_keeps_a_row_for_each_inner_fold():
+    y = np.r_[[2] * 5, TARGET[5:]]
+    (model,) = refit(CalibratedClassifierCV(GaussianNB()), TABLE, y, 1, rng=0)
+    assert model.classes_.tolist() == [0, 1, 2]
+
+
+def test_the_seeds_of_splitters_grids_and_functions_change():
+    selection = SelectKBest(partial(mutual_info_classif, random_state=0), k=2)
+    grid = {
+        "extratreesclassifier": [ExtraTreesClassifier(2, random_state=0)],
+        "extratreesclassifier__random_state": [0],
+    }
+    search = GridSearchCV(
+        make_pipeline(selection, ExtraTreesClassifier()), grid, cv=KFold(2, shuffle=True, random_state=0)
+    )
+    seeds = [
+        (
+            model.cv.random_state,
+            model.best_estimator_[0].score_func.keywords["random_state"],
+            model.best_estimator_[1].random_state,
+        )
+        for model in (search.fit(X, Y), *refit(clone(search), X, Y, 2, bootstrap=False, rng=0))
+    ]
+    assert seeds[0] == (0, 0, 0)
+    assert len(set(np.ravel(seeds[1:]))) == 6
+    assert search.cv.random_state == selection.score_func.keywords["random_state"] == 0
+
+
+def test_weights_follow_their_rows_through_a_pipeline():
+    # Only the weighted rows have a slope of 2.
+    x = np.linspace(1, 2, 200)[:, None]
+    is_counted = np.arange(200) % 2
+    weights = {"linearregression__sample_weight": pd.Series(is_counted)}
+    model = make_pipeline(LinearRegression()).fit(x, 2 * x[:, 0] * is_counted, **weights)
+    for copy in refit(model, x, 2 * x[:, 0] * is_counted, 2, fit_params=weights, rng=0):
+        assert copy[-1].coef_ == pytest.approx(2)
+
+
+def test_a_validation_set_still_stops_each_refit():
+    estimator, table, y = stopped_early("xgboost")
+    arguments = {"eval_set": [(table[300:], y[300:])], "verbose": False}
+    models = refit(clone(estimator), table[:300], y[:300], 4, fit_params=arguments, rng=0)
+    assert len({model.best_iteration for model in models}) > 1
+
+
+@pytest.mark.parametrize("how", ["groups", "fit_params"])
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost"])
+def test_a_ranker_keeps_its_queries(library, how):
+    module = pytest.importorskip(library)
+    sizes = np.tile([5, 15], 20)
+    queries = np.repeat(np.arange(40), sizes)
+    # Across queries the relevance falls with `a`, and within each it rises.
+    relevance = np.where(queries % 2, 0, 2) + (TABLE.a > 0)
+    table = TABLE.assign(a=TABLE.a + np.where(queries % 2, 1, -1))
+    ranker, arguments = {
+        "lightgbm": lambda: (module.LGBMRanker(n_estimators=5, verbose=-1, n_jobs=1), {"group": sizes}),
+        "xgboost": lambda: (module.XGBRanker(n_estimators=5, n_jobs=1), {"qid": queries, "sample_weight": sizes}),
+        "catboost": lambda: (module.CatBoostRanker(20, verbose=0, allow_writing_files=False), {"group_id": queries}),
+    }[library]()
+    if how == "groups":
+        arguments.pop("sample_weight", None)
+    ranker.fit(table, relevance, **arguments)
+    for model in refit(ranker, table, relevance, 2, rng=0, **{how: queries if how == "groups" else arguments}):
+        assert (model.predict(table.assign(a=2.0)) - model.predict(table.assign(a=-2.0))).mean() > 0
+    with pytest.raises(ValueError, match="Pass groups="):
+        refit(ranker, table, relevance)
+
+
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda: LogisticRegression().fit(TABLE, TARGET, sample_weight=1 + 4 * TARGET),
+        lambda: LinearRegression().fit(TABLE, np.log1p(TARGET)),
+        lambda: ExtraTreesClassifier(20).fit(*table_and_target(seed=1)),
+        lambda: LogisticRegression().fit(TABLE, TARGET).set_params(C=1e-3),
+    ],
+    ids=["weights", "other targets", "other rows", "other settings"],
+)
+def test_refits_of_another_training_are_refused(fitted):
+    with pytest.raises(ValueError, match=r"would not be refits .* pass them all as fit_params"):
+        refit(fitted(), TABLE, TARGET, rng=0)
+
+
+def test_a_booster_without_its_settings_or_margins_is_refused(tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    trained = xgboost.XGBClassifier(n_estimators=30, max_depth=2, learning_rate=0.1, n_jobs=1)
+    trained.fit(TABLE, TARGET).save_model(tmp_path / "model.json")
+    loaded = xgboost.XGBClassifier(n_jobs=1)
+    loaded.load_model(tmp_path / "model.json")
+    with pytest.raises(ValueError, match="load_model restores the trees"):
+        refit(loaded, TABLE, TARGET, rng=0)
+    loaded.set_params(n_estimators=30, max_depth=2, learning_rate=0.1)
+    assert len(refit(loaded, TABLE, TARGET, 1, rng=0)) == 1
+
+    margins = {"base_margin": 2 * TABLE.d}
+    with pytest.raises(ValueError, match="base_margin"):
+        refit(trained.fit(TABLE, TARGET, **margins), TABLE, TARGET, rng=0)
+    assert len(refit(trained, TABLE, TARGET, 1, fit_params=margins, rng=0)) == 1
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ExtraTreesClassifier(5, random_state=1),
+        DecisionTreeClassifier(max_features=2, max_depth=3),
+        SGDClassifier(),
+        RandomizedSearchCV(KNeighborsClassifier(), {"n_neighbors": range(10, 40)}, n_iter=2, cv=2),
+        IsolationForest(n_estimators=10),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_a_model_of_unknown_seed_and_row_order_is_not_refused(estimator):
+    shuffled = np.random.default_rng(0).permutation(400)
+    (model,) = refit(estimator, TABLE.iloc[shuffled], TARGET.iloc[shuffled], 1, bootstrap=False, rng=0)
+    model.set_params(random_state=2)
+    assert len(refit(model, TABLE, None if isinstance(model, IsolationForest) else TARGET, 1, rng=0)) == 1
+
+
+def test_a_skorch_network_starts_afresh_and_repeatably():
+    skorch, torch = pytest.importorskip("skorch"), pytest.importorskip("torch")
+    layer = torch.nn.Linear(4, 1)
+    torch.nn.init.constant_(layer.weight, 9.0)
+    network = skorch.NeuralNetRegressor(layer, max_epochs=1, train_split=None, iterator_train__shuffle=True, verbose=0)
+    data = TABLE.to_numpy("float32"), TABLE[["a"]].to_numpy("float32")
+    first, second = ([net.module_.weight.tolist() for net in refit(network, *data, 2, rng=0)] for _ in range(2))
+    assert first == second
+    assert first[0] != first[1]
+    assert np.abs(first).max() < 1
+    assert (layer.weight == 9).all()

@@ -152,10 +152,11 @@ def _check_same_training(model: Estimator, recipe: Estimator, training: Training
             sample = training.sample(share, rng)
             allowed = max(allowed, factor * _distance(replica, fit_anew(recipe, sample, rng), sample, rng))
     if gap > allowed:
+        check_settings_known(model)
         raise ValueError(
             f"These would not be refits of this {type(model).__name__}: fitted again on all of X and y, it gives "
             f"other outputs (by {gap:.2g}, where new seeds or half the rows explain {allowed:.2g}). "
-            + _likely_cause(model, training)
+            + _likely_cause(training)
         )
 
 
@@ -177,12 +178,7 @@ def _outputs(model: Estimator, X: TableLike) -> np.ndarray:
     return np.hstack(outputs) if isinstance(outputs, list) else np.asarray(outputs)
 
 
-def _likely_cause(model: Estimator, training: Training) -> str:
-    if any(map(_has_lost_its_settings, copies.parts(model).values())):
-        return (
-            "load_model restores the trees, but not the settings that they were trained with. "
-            "Give those to the constructor before loading, or pass an unfitted estimator that has them."
-        )
+def _likely_cause(training: Training) -> str:
     arguments = "other arguments than these" if training.fit_params else "sample_weight, base_margin or the like"
     return (
         f"If its fit was given {arguments}, pass them all as fit_params. Otherwise X and y are not the rows and "
@@ -190,9 +186,17 @@ def _likely_cause(model: Estimator, training: Training) -> str:
     )
 
 
+def check_settings_known(model: Estimator) -> None:
+    if any(map(_has_lost_its_settings, copies.parts(model).values())):
+        raise ValueError(
+            f"Copies of this {type(model).__name__} would get default settings, since load_model restores the trees "
+            "but not how they were trained. Give the constructor those settings, or pass an unfitted estimator."
+        )
+
+
 def _has_lost_its_settings(part: Estimator) -> bool:
     """Loading sets an XGBoost model's base score, and leaves its other parameters empty."""
-    if not is_from(part, "xgboost") or not hasattr(part, "get_params"):
+    if not is_from(part, "xgboost") or not hasattr(part, "get_params") or not copies.is_fitted(part):
         return False
     given = {name for name, value in part.get_params().items() if value is not None}
     return "base_score" in given and not given & {"n_estimators", "max_depth", "learning_rate"}

@@ -12,7 +12,7 @@ from xstab.models.estimators import library_of
 from xstab.models.estimators.protocol import Estimator
 
 _SEED_LIMIT = 2**31 - 1  # LightGBM holds a seed in a signed 32-bit integer.
-_VALIDATION_ARGUMENTS = ("eval_set", "eval_X")
+VALIDATION_ARGUMENTS = ("eval_set", "eval_X")
 
 
 def recipe_of(estimator: Estimator, fit_params: Collection[str] = ()) -> Estimator:
@@ -21,7 +21,7 @@ def recipe_of(estimator: Estimator, fit_params: Collection[str] = ()) -> Estimat
     A booster for which `fit_params` names a validation set stops by that set instead.
     """
     left_alone = [prefix for prefix, part in parts(estimator).items() if _is_frozen(part)]
-    left_alone += [name.removesuffix(end) for name in fit_params for end in _VALIDATION_ARGUMENTS if name.endswith(end)]
+    left_alone += [name.removesuffix(end) for name in fit_params for end in VALIDATION_ARGUMENTS if name.endswith(end)]
     settled = {
         prefix + name: value
         for prefix, part in parts(estimator).items()

@@ -72,20 +72,34 @@ class Training:
         return replace(self, rows=rows)
 
     def sample(self, share: float, rng: np.random.Generator) -> Training:
-        """This share of the rows or groups, without losing a class or a category that the model cannot do without."""
+        """This share of the rows or groups."""
+        return self._completed(self._ranks(rng) < share, rng)
+
+    def split(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Training, Training]]:
+        """For each fold, the rows to train on and the others."""
+        folds = (self._ranks(rng) * n_folds).astype(int)
+        sides = [self._completed(folds != fold, rng) for fold in range(n_folds)]
+        return [(side, self.on(np.setdiff1d(self.rows, side.rows))) for side in sides]
+
+    def _ranks(self, rng: np.random.Generator) -> np.ndarray:
+        """For each unit, a random number from 0 to 1. Those of each stratum are evenly spaced."""
         units = self.units[self.rows]
-        shuffled = rng.permutation(len(units))
-        # Drawn by unit, so that a large group is no likelier than a small one.
         present, first_rows = np.unique(units, return_index=True)
         strata = self._strata(units)[first_rows]
-        kept = np.zeros(self.units.max() + 1, bool)
+        ranks = np.zeros(self.units.max() + 1)
         for stratum in np.unique(strata):
             members = rng.permutation(present[strata == stratum])
-            kept[members[: max(round(share * len(members)), 1)]] = True
+            ranks[members] = (np.arange(len(members)) + 0.5) / len(members)
+        return ranks
+
+    def _completed(self, kept: np.ndarray, rng: np.random.Generator) -> Training:
+        """The rows of the `kept` units, and of any more that hold a class or a category which the model needs."""
+        shuffled = rng.permutation(self.rows)
+        kept[self.units[shuffled[0]]] |= not kept[self.units[self.rows]].any()
         for needed, least in ((self.classes, self.folds), (self.categories, 1)):
             for codes in needed:
-                _top_up(kept, units[shuffled], codes[self.rows][shuffled], least)
-        return self.on(self.rows[kept[units]])
+                _top_up(kept, self.units[shuffled], codes[shuffled], least)
+        return self.on(self.rows[kept[self.units[self.rows]]])
 
     def _strata(self, units: np.ndarray) -> np.ndarray:
         """The class, unless groups mix classes, or several outputs would combine into strata of one row each."""

@@ -1,0 +1,70 @@
+"""The remedies that `stabilize` tries, each an unfitted estimator whose ``fit`` applies it."""
+
+from collections.abc import Callable, Collection
+
+from xstab.lifecycle.families import family_of
+from xstab.lifecycle.sums import AveragedClassifier, AveragedRegressor, Deployed, UpdatedClassifier, UpdatedRegressor
+from xstab.lifecycle.trials import Remedy
+from xstab.models.estimators import copies
+from xstab.models.estimators.protocol import Estimator
+
+_AVERAGED_FITS = 8
+#: The weight of the previous model, from the nearest to it to the furthest.
+_BLENDS = (0.85, 0.7, 0.5, 0.25)
+#: The same, with the least gain of a split. Where nothing has changed, few splits reach 10, and many reach 4.
+_CORRECTIONS = ((1.0, 10.0), (0.75, 10.0), (0.5, 10.0), (0.5, 4.0), (0.25, 4.0))
+
+
+def regularised(recipe: Estimator) -> list[Remedy]:
+    """From the mildest to the strongest."""
+    ladder = family_of(_scorer_in(recipe)).regularised(_scorer_in(recipe))
+    return [Remedy(name, _rebuilt(recipe, estimator)) for name, estimator in ladder.items()]
+
+
+def averaged(remedy: Remedy, is_plain: bool) -> list[Remedy]:
+    """Its average, unless regularisation has already done what that could."""
+    if not is_plain and not family_of(_scorer_in(remedy.estimator)).gains_from_averaging:
+        return []
+    name = "averaged" if is_plain else f"{remedy.name}, averaged"
+    kind = AveragedClassifier if copies.is_classifier(remedy.estimator) else AveragedRegressor
+    return _sums(remedy.estimator, {name: lambda inner: kind(inner, _AVERAGED_FITS)})
+
+
+def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str]) -> list[Remedy]:
+    """From the nearest to the previous model to the furthest."""
+    kind = UpdatedClassifier if copies.is_classifier(recipe) else UpdatedRegressor
+    deployed = Deployed(previous)
+    offset = family_of(_scorer_in(recipe)).offset
+    # The user's own margins would be overwritten, and a validation set would have none.
+    can_correct = offset and not any(name.endswith((offset, *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
+    steps = _CORRECTIONS if can_correct else [(weight, None) for weight in _BLENDS]
+    return _sums(
+        recipe,
+        {
+            f"{weight:.0%} previous, " + ("blended" if gain is None else f"corrected from gain {gain:g}"): (
+                lambda inner, weight=weight, gain=gain: kind(inner, deployed, weight, gain)  # type: ignore[misc]
+            )
+            for weight, gain in steps
+        },
+    )
+
+
+def _sums(recipe: Estimator, makers: dict[str, Callable[[Estimator], Estimator]]) -> list[Remedy]:
+    """A sum decides for the likeliest class, so there is none for a model with a threshold deep inside."""
+    inner = _scorer_in(recipe)
+    if any(map(_has_threshold, copies.parts(inner).values())):
+        return []
+    return [Remedy(name, _rebuilt(recipe, make(inner))) for name, make in makers.items()]
+
+
+def _scorer_in(recipe: Estimator) -> Estimator:
+    """The estimator itself, or the one to whose scores it applies a threshold."""
+    return recipe.estimator if _has_threshold(recipe) else recipe
+
+
+def _rebuilt(recipe: Estimator, inner: Estimator) -> Estimator:
+    return copies.unfitted_copy(recipe, estimator=inner) if _has_threshold(recipe) else inner
+
+
+def _has_threshold(part: object) -> bool:
+    return any(base.__name__ == "BaseThresholdClassifier" for base in type(part).__mro__)

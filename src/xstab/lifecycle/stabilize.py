@@ -1,0 +1,335 @@
+"""Train a model whose reasons survive retraining: search the remedies, then test the best on rows held back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from joblib import Parallel, delayed
+from tqdm import tqdm
+
+from xstab._utils.checks import is_from, one_of, real_number, warn, whole_number
+from xstab._utils.seeds import Rng, as_seed, stream
+from xstab._utils.tables import as_table
+from xstab._utils.types import Label, Model, TableLike
+from xstab.features import Groups
+from xstab.lifecycle.grouping import trading_columns
+from xstab.lifecycle.stabilized import Finding, Stabilized
+from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial
+from xstab.models import as_predictor
+from xstab.models.estimators import copies
+from xstab.models.estimators.protocol import Estimator
+from xstab.models.estimators.training import Training
+from xstab.noise.retraining import check_settings_known, check_trainable, fit_anew
+
+_HELD_BACK = 5  # One row in five takes no part in the choice.
+_FOLDS = 4
+_TEST_REFITS = 6  # Fewer leave the t quantile so large that a small table can show nothing.
+_LEAST_ROWS = 100  # The test then has 20.
+_LEAST_OF_A_CLASS = 10  # The test then has two, and its jackknife one.
+#: An AUC of 0.83 that loses 0.5% misranks 2.5% more pairs. The probabilities may get as much worse.
+_BRIER_PER_LOSS = 5
+_LOSS_QUANTILE = 0.8  # About one standard error: the strongest remedy that passes has mostly been lucky.
+_WORTH_AVERAGING = 0.97  # An average is eight times as large, so it must cut the change by more than chance would.
+_SUSPECT_OPTIMISM = 0.4  # Having seen half of the rows gives about 0.5. More training rows give far less.
+_SPLITS, _FINAL_FIT = range(2)
+
+
+def stabilize(
+    estimator: Model,
+    X: TableLike,
+    y: Sequence[Label] | TableLike,
+    *,
+    previous: Model = None,
+    k: int = 4,
+    label: Label = None,
+    scoring: str | Scoring | None = None,
+    max_loss: float = 0.005,
+    group: bool = True,
+    groups: Sequence[Label] | TableLike = None,
+    fit_params: Mapping[str, object] | None = None,
+    n_jobs: int | None = None,
+    rng: Rng = None,
+) -> Stabilized:
+    """Fit the variant of an estimator whose reasons change least at a retraining, and that scores as well.
+
+    It tries regularisation, column sampling and averaging, or with `previous`, ways to stay near that model. The best
+    is then tested against the plain fit on a fifth of the rows, which took no part in the choice. Unless it is surely
+    steadier there, you get the plain fit. Either is fitted on all rows.
+
+    Parameters
+    ----------
+    estimator : object
+        A classifier with ``predict_proba`` or a regressor, as `xstab.noise.refit` takes them. It is left unchanged.
+    X : table
+        The training rows, at least 100.
+    y : sequence
+        Their targets.
+    previous : object, optional
+        The deployed model. The change is then measured from its reasons. It should not have been trained on rows of
+        `X`, where its score would flatter it.
+    k : int
+        How many reasons a row gets, as in `reason_codes`.
+    label : int or str, optional
+        The class that reasons speak for. The default is each row's predicted class.
+    scoring : str or callable, optional
+        As in scikit-learn. The default is R², or the AUC, together with a bound on the Brier score.
+    max_loss : float
+        The share of the plain fit's score that a remedy may lose.
+    group : bool
+        Whether columns that trade places may be merged into one reason, three at most.
+    groups : sequence, optional
+        A label for each row, such as a customer. Rows with one label are never split between training and testing.
+    fit_params : dict, optional
+        The other arguments of ``fit``, as in `xstab.noise.refit`.
+    n_jobs : int, optional
+        How many trials joblib runs at once. The default is one. The result does not depend on it.
+    rng : int or Generator, optional
+        The seed of the splits and of the remedies.
+
+    Returns
+    -------
+    Stabilized
+        The fitted ``model``, the ``features`` to explain it with, and what was measured.
+
+    Examples
+    --------
+    >>> import xstab
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> better = stabilize(DecisionTreeRegressor(), X, y, rng=0)
+    >>> better.model.predict(X).shape
+    (442,)
+    """
+    from xstab.lifecycle import remedies  # It loads scikit-learn.
+
+    check_trainable(estimator, y)
+    check_settings_known(estimator)
+    one_of("group", group, (True, False))
+    real_number("max_loss", max_loss, 0, 1)
+    training = Training.of(estimator, X, y, groups, fit_params)
+    _check_table(estimator, training)
+    if previous is not None:
+        _check_previous(previous, estimator, training)
+    experiment = Experiment(previous, whole_number("k", k), label, _scorer(estimator, scoring))
+    seed = as_seed(rng)
+    plain = Remedy("plain", copies.recipe_of(estimator, training.fit_params))
+    if previous is None:
+        ladder = remedies.regularised(plain.estimator)
+    else:
+        ladder = remedies.updated(plain.estimator, previous, training.fit_params)
+
+    splits = stream(seed, _SPLITS)
+    searched, held_back = training.split(_HELD_BACK, splits)[0]
+    folds = [Split(*sides, as_seed(splits)) for sides in searched.split(_FOLDS, splits)]
+    test = Split(searched, held_back, as_seed(splits), _TEST_REFITS)
+    n_trials = _FOLDS * (1 + len(ladder) + (previous is None)) + 2
+    with tqdm(total=n_trials, desc="stabilize", unit="trial", delay=2, leave=False) as bar:
+        search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
+        search.start(plain, folds)
+        best = search.steadiest(ladder, folds)
+        if previous is None:
+            for average in remedies.averaged(best.remedy, best is search.plain):
+                best = search.try_average(average, best, folds)
+        else:
+            _warn_if_seen(previous, search, searched, splits)
+        features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
+        winner = search.test(best, features, test)
+
+    final = stream(seed, _FINAL_FIT)
+    if winner.remedy is plain:
+        model = training.fit(copies.unfitted_copy(plain.estimator), final)  # With the user's seeds.
+    else:
+        model = fit_anew(winner.remedy.estimator, training, final)
+    return Stabilized(
+        model,
+        winner.features,
+        winner.remedy.name,
+        k=k,
+        scoring=_score_name(estimator, scoring),
+        max_loss=max_loss,
+        has_previous=previous is not None,
+        findings=tuple(search.findings),
+        failures=search.failures,
+    )
+
+
+@dataclass
+class _Search:
+    """Runs trials, judges each against the plain fit, and keeps the findings."""
+
+    experiment: Experiment
+    max_loss: float
+    guards_probabilities: bool
+    n_jobs: int | None
+    advance: Callable[[], object]
+    findings: list[Finding] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    plain: Trial = field(init=False)
+
+    def start(self, plain: Remedy, folds: Sequence[Split]) -> None:
+        self.plain = self._cross_validated(plain, folds)
+        self._record(self.plain, self.plain, "search", "baseline")
+
+    def steadiest(self, ladder: Sequence[Remedy], folds: Sequence[Split]) -> Trial:
+        """The steadiest that scores well enough. The rest of the ladder is dropped once it is hopeless."""
+        best = self.plain
+        for remedy in ladder:
+            with self._noting_failure(remedy):
+                trial = self._cross_validated(remedy, folds)
+                if self._judged(trial):
+                    best = min(best, trial, key=_change)
+                if self.experiment.previous is None:  # Later ones are stronger, and lose yet more.
+                    is_hopeless = trial.loss(self.plain).is_surely_above(self._allowed(self.plain))
+                else:  # Later ones are further from the previous model.
+                    is_hopeless = best is not self.plain and _change(trial) > _change(best)
+                if is_hopeless:
+                    break
+        return best
+
+    def try_average(self, remedy: Remedy, best: Trial, folds: Sequence[Split]) -> Trial:
+        """An average costs as much as all other remedies, so it gets half of the folds to show promise."""
+        half = len(folds) // 2
+        with self._noting_failure(remedy):
+            trial = self._cross_validated(remedy, folds[:half])
+            if _change(trial) > _WORTH_AVERAGING * _change(best.first(half)):
+                self._record(trial, self.plain.first(half), "search", "dropped early")
+                return best
+            trial = Trial.joined([trial, self._cross_validated(remedy, folds[half:])])
+            if self._judged(trial) and _change(trial) < _WORTH_AVERAGING * _change(best):
+                return trial
+        return best
+
+    def test(self, best: Trial, features: Groups | None, split: Split) -> Trial:
+        """Measure the plain fit and the best remedy afresh, and give the one to ship."""
+        jobs = [] if best is self.plain else [(self.plain.remedy, split, [None])]
+        jobs.append((best.remedy, split, [None] if features is None else [None, features]))
+        plain, *challengers = trials = [trial for found in self._run(jobs) for trial in found]
+        winner = plain
+        for trial in challengers:
+            loses_score = trial.loss(plain).is_surely_above(self._allowed(plain))
+            if not loses_score and trial.is_surely_steadier(winner):
+                winner = trial
+        for trial in trials:
+            if trial is winner:
+                outcome = "chosen"
+            elif trial is plain:
+                outcome = "baseline"
+            elif trial.loss(plain).is_surely_above(self._allowed(plain)):
+                outcome = "loses score"
+            else:
+                outcome = "keeps score" if trial.is_surely_steadier(plain) and winner.features else "no sure gain"
+            self._record(trial, plain, "test", outcome)
+        return winner
+
+    @contextmanager
+    def _noting_failure(self, remedy: Remedy) -> Iterator[None]:
+        """A remedy's settings may clash with the user's, and each library refuses with another type of error."""
+        try:
+            yield
+        except Exception as error:
+            self.failures[remedy.name] = f"{type(error).__name__}: {error}"
+
+    def _cross_validated(self, remedy: Remedy, folds: Sequence[Split]) -> Trial:
+        return Trial.joined([trial for (trial,) in self._run([(remedy, fold) for fold in folds])])
+
+    def _run(self, jobs: Sequence[tuple]) -> list[list[Trial]]:
+        results = []
+        for result in Parallel(self.n_jobs, return_as="generator")(delayed(self.experiment.run)(*job) for job in jobs):
+            results.append(result)
+            self.advance()
+        return results
+
+    def _allowed(self, plain: Trial) -> float:
+        return self.max_loss * abs(plain.scores.mean())
+
+    def _judged(self, trial: Trial) -> bool:
+        """Record a trial of the search, and say whether it scores well enough."""
+        # The AUC alone would pass a model whose probabilities have shrunk until it predicts one class.
+        is_flattened = trial.briers.mean() > (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers.mean()
+        loss = trial.loss(self.plain)
+        if loss.value + loss.margin(_LOSS_QUANTILE) > self._allowed(self.plain):
+            outcome = "loses score"
+        else:
+            outcome = "worse probabilities" if is_flattened and self.guards_probabilities else "keeps score"
+        self._record(trial, self.plain, "search", outcome)
+        return outcome == "keeps score"
+
+    def _record(self, trial: Trial, plain: Trial, stage: str, outcome: str) -> None:
+        self.findings.append(Finding.of(trial, plain, stage, outcome))
+
+
+def _change(trial: Trial) -> float:
+    return trial.change.corrected.mean()
+
+
+def _scorer(estimator: Estimator, scoring: str | Scoring | None) -> Scoring:
+    from sklearn.metrics import get_scorer
+
+    if not isinstance(scoring, str | None) and not callable(scoring):
+        raise TypeError(f"scoring must be one name, such as 'roc_auc', or one scorer; got {scoring!r}.")
+    return _auc if scoring is None and copies.is_classifier(estimator) else get_scorer(scoring or "r2")
+
+
+def _score_name(estimator: Estimator, scoring: str | Scoring | None) -> str:
+    if scoring is None:
+        return "AUC" if copies.is_classifier(estimator) else "R²"
+    return scoring if isinstance(scoring, str) else "score"
+
+
+def _auc(model: Estimator, X: TableLike, y: TableLike) -> float:
+    """The mean AUC of each class against the rest. scikit-learn's refuses rows that lack a class."""
+    from sklearn.metrics import roc_auc_score
+
+    is_true = np.asarray(y).reshape(-1, 1) == np.asarray(model.classes_)
+    present = is_true.any(axis=0) & ~is_true.all(axis=0)
+    return roc_auc_score(is_true[:, present], model.predict_proba(X)[:, present]) if present.any() else np.nan
+
+
+def _check_table(estimator: Estimator, training: Training) -> None:
+    name = type(estimator).__name__
+    X, y = training.X, training.y
+    if is_from(X, "scipy") or np.ndim(training.on(training.rows[:2]).take(X)) != 2:
+        raise TypeError("X must be a dense table, since reasons are its columns. Put any encoder into a pipeline.")
+    if y is None or np.size(y) != len(training.rows):  # type: ignore[arg-type]
+        raise ValueError("y must hold one target a row. Stabilize a model of each target by itself.")
+    if copies.is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+        raise TypeError(f"This {name} has no predict_proba. Wrap it in scikit-learn's CalibratedClassifierCV.")
+    if copies.holds_frozen_model(estimator):
+        raise ValueError(f"This {name} holds a frozen model, which no remedy could change. Unfreeze it.")
+    if len(training.rows) < _LEAST_ROWS or training.units.max() + 1 < _HELD_BACK * _FOLDS:
+        raise ValueError(
+            f"stabilize needs at least {_LEAST_ROWS} rows, in at least {_HELD_BACK * _FOLDS} groups if any; "
+            f"got {len(training.rows)} rows in {training.units.max() + 1}."
+        )
+    if training.classes and (np.bincount(training.classes[0]) >= _LEAST_OF_A_CLASS).sum() < 2:
+        raise ValueError(f"y needs two classes with at least {_LEAST_OF_A_CLASS} rows each, to test a score on.")
+
+
+def _check_previous(previous: Estimator, estimator: Estimator, training: Training) -> None:
+    method = "predict_proba" if training.classes else "predict"
+    is_same_kind = hasattr(previous, method) and copies.is_classifier(previous) == copies.is_classifier(estimator)
+    if not is_same_kind or not hasattr(previous, "fit") or not copies.is_fitted(previous):
+        kind = "classifier" if training.classes else "regressor"
+        raise TypeError(f"previous must be a fitted {kind} with {method}; got this {type(previous).__name__}.")
+    if training.classes:
+        known, given = np.asarray(previous.classes_).tolist(), np.unique(np.asarray(training.y)).tolist()
+        if known != given:
+            raise ValueError(f"previous has the classes {known}, but y has {given}. Leave it out, or recode y.")
+    as_predictor(previous)(as_table(training.on(training.rows[:2]).take(training.X), "X"))
+
+
+def _warn_if_seen(previous: Estimator, search: _Search, searched: Training, rng: np.random.Generator) -> None:
+    """A model that has seen the rows scores on them more as the plain fit does on its training rows."""
+    score, unseen = search.experiment.score, Estimate.of(search.plain.scores)
+    lead = score(previous, searched) - unseen.value
+    if lead > unseen.margin(0.975):
+        optimism = score(fit_anew(search.plain.remedy.estimator, searched, rng), searched) - unseen.value
+        if lead > _SUSPECT_OPTIMISM * optimism:
+            warn(
+                f"previous scores {lead:.2g} above a new fit on these rows, as if it had been trained on some of them. "
+                "If so, the scores flatter it and it gets too much weight. Pass only rows that it has not seen."
+            )

@@ -1,0 +1,147 @@
+"""Estimators that are a weighted sum of fits: an average, and an update of the deployed model.
+
+Each lists its terms in ``summands_``, from which `TreeShap` and the linear explainer read it exactly.
+"""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from xstab._utils.types import TableLike
+from xstab.lifecycle.families import family_of
+from xstab.models.estimators import copies
+from xstab.models.estimators.protocol import Estimator
+from xstab.models.estimators.training import Training
+
+_SEED_LIMIT = 2**31 - 1
+
+
+class Deployed:
+    """A copy of the previous model, which neither cloning nor new seeds can reach."""
+
+    def __init__(self, model: Estimator) -> None:
+        self.model = deepcopy(model)
+
+    def __sklearn_clone__(self) -> Deployed:
+        return self
+
+    def __repr__(self) -> str:
+        return f"Deployed({type(self.model).__name__})"
+
+
+class _Sum(BaseEstimator):
+    estimator: Estimator
+    summands_: list[tuple[float, Estimator]]
+    #: Added to the sum. It moves no reason.
+    constant_: float | np.ndarray
+
+    def _hold(self, summands: list[tuple[float, Estimator]], constant: float | np.ndarray = 0.0) -> Self:
+        self.summands_, self.constant_ = summands, constant
+        for name in ("classes_", "feature_names_in_", "n_features_in_"):
+            if hasattr(newest := summands[-1][1], name):
+                setattr(self, name, getattr(newest, name))
+        return self
+
+    def _sum(self, X: TableLike) -> np.ndarray:
+        check_is_fitted(self)
+        return self.constant_ + sum(weight * self._term(model, X) for weight, model in self.summands_)
+
+    def _term(self, model: Estimator, X: TableLike) -> np.ndarray:
+        """A model's output, on the scale where the terms add."""
+        raise NotImplementedError
+
+
+class _Classifier(ClassifierMixin, _Sum):
+    """Boosters and logistic models add in log-odds, and any other in probability."""
+
+    classes_: np.ndarray
+
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        total = self._sum(X)
+        if not family_of(self.estimator).adds_log_odds:
+            return total
+        return special.expit(np.c_[-total, total]) if total.ndim == 1 else special.softmax(total, axis=1)
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        columns = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_)[columns]
+
+    def _term(self, model: Estimator, X: TableLike) -> np.ndarray:
+        probabilities = np.asarray(model.predict_proba(X))
+        if not family_of(self.estimator).adds_log_odds:
+            return probabilities.astype(float)
+        # A probability that was rounded to 0 must not outweigh all other terms.
+        logs = np.log(np.where(probabilities > 0, probabilities, np.finfo(probabilities.dtype).epsneg), dtype=float)
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+
+class _Regressor(RegressorMixin, _Sum):
+    def predict(self, X: TableLike) -> np.ndarray:
+        return self._sum(X)
+
+    def _term(self, model: Estimator, X: TableLike) -> np.ndarray:
+        return np.asarray(model.predict(X), float).ravel()
+
+
+class _Average(_Sum):
+    def __init__(self, estimator: Estimator, n_fits: int = 8, random_state: int | None = None) -> None:
+        self.estimator = estimator
+        self.n_fits = n_fits
+        self.random_state = random_state
+
+    def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
+        training = Training.of(self.estimator, X, y, fit_params=fit_params)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(_SEED_LIMIT))
+        # Halves in complementary pairs give each row the same say, which takes the luck out of a few fits.
+        halves = [half for _ in range(0, self.n_fits, 2) for half, _ in training.split(2, rng)][: self.n_fits]
+        return self._hold([(1 / self.n_fits, half.fit(copies.reseeded(self.estimator, rng), rng)) for half in halves])
+
+
+class _Update(_Sum):
+    def __init__(self, estimator: Estimator, previous: Deployed, weight: float, min_gain: float | None = None) -> None:
+        self.estimator = estimator
+        self.previous = previous
+        self.weight = weight
+        self.min_gain = min_gain
+
+    def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
+        kept = (self.weight, self.previous.model)
+        if self.min_gain is None:
+            return self._hold([kept, (1 - self.weight, copies.unfitted_copy(self.estimator).fit(X, y, **fit_params))])
+        outputs = self._term(self.previous.model, X)
+        if is_classifier(self):
+            constant, variance = (1 - self.weight) * outputs.mean(axis=0), 1.0
+        else:
+            errors = np.ravel(y) - self.weight * outputs  # type: ignore[arg-type]
+            constant, variance = errors.mean(), errors.var()
+        margins = constant + self.weight * outputs
+        family = family_of(self.estimator)
+        correction = family.correction(self.estimator, self.min_gain * variance)
+        return self._hold([kept, (1.0, correction.fit(X, y, **fit_params, **family.starting_at(margins)))], constant)
+
+
+class AveragedClassifier(_Average, _Classifier):
+    """The mean of `n_fits` copies of a classifier, each with new seeds and on half of the rows."""
+
+
+class AveragedRegressor(_Average, _Regressor):
+    """The mean of `n_fits` copies of a regressor, each with new seeds and on half of the rows."""
+
+
+class UpdatedClassifier(_Update, _Classifier):
+    """`weight` times the previous classifier, and a new fit for the rest.
+
+    With `min_gain`, the new fit is a booster that starts from the previous model and makes only those splits whose
+    gain, a chi-squared statistic, exceeds it. So it leaves alone whatever the new rows do not contradict.
+    """
+
+
+class UpdatedRegressor(_Update, _Regressor):
+    """As `UpdatedClassifier`, for an amount."""

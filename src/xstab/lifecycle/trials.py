@@ -1,0 +1,192 @@
+"""One remedy's score and the change of its reasons, on rows that it did not train on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from xstab._utils.seeds import stream
+from xstab._utils.types import Label, TableLike
+from xstab.features import Groups
+from xstab.lifecycle import scoring
+from xstab.models.estimators import copies
+from xstab.models.estimators.protocol import Estimator
+from xstab.models.estimators.training import Training
+from xstab.noise.retraining import fit_anew
+
+Scoring = Callable[[Estimator, TableLike, TableLike], float]
+
+_EXPLAINED_ROWS = 300  # Beyond this, the luck of the training rows outweighs that of the explained ones.
+_BACKGROUND_ROWS = 100
+_JACKKNIFE_BLOCKS = 10
+_FITS, _ROWS = range(2)
+
+
+class Remedy(NamedTuple):
+    name: str
+    #: Unfitted. Its ``fit`` applies the whole remedy.
+    estimator: Estimator
+
+
+class Estimate(NamedTuple):
+    """A mean, and the independent parts of its error, each a standard error with its degrees of freedom."""
+
+    value: float
+    errors: tuple[tuple[float, int], ...]
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Estimate:
+        """From an array with one axis for each thing that was sampled."""
+        axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+        means = [np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).mean(axis=1) for axis in axes]
+        return cls(float(values.mean()), tuple((each.std(ddof=1) / len(each) ** 0.5, len(each) - 1) for each in means))
+
+    def margin(self, quantile: float) -> float:
+        return float(np.linalg.norm([error * stats.t.ppf(quantile, freedom) for error, freedom in self.errors]))
+
+    def interval(self) -> tuple[float, float]:
+        """At 95%."""
+        return self.value - self.margin(0.975), self.value + self.margin(0.975)
+
+    def is_surely_above(self, bound: float) -> bool:
+        """At 95%, one-sided."""
+        return self.value - self.margin(0.95) > bound
+
+
+class Change(NamedTuple):
+    """How the reasons differ between the two models of each pair."""
+
+    #: By (pair, row): the reasons that were replaced, as a share of those that a row has on average.
+    shares: np.ndarray
+    #: By (pair, 1): the same between the reasons of unrelated rows.
+    chance: np.ndarray
+
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray, k: int) -> Change:
+        """From scores by (pair, row, feature)."""
+        old, new = scoring.is_reason(before, k), scoring.is_reason(after, k)
+        old_rates, new_rates = old.mean(axis=1), new.mean(axis=1)
+        given = (old_rates + new_rates).sum(axis=-1, keepdims=True)
+        unrelated = given - 2 * (old_rates * new_rates).sum(axis=-1, keepdims=True)
+        return cls(_ratio((old != new).sum(axis=-1), given), _ratio(unrelated, given))
+
+    @property
+    def corrected(self) -> np.ndarray:
+        """One minus Cohen's kappa. A model that gives every row the same reasons, or none, scores 1."""
+        return _ratio(self.shares, self.chance)
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.divide(numerator, denominator, out=np.ones(numerator.shape), where=denominator > 1e-12)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What was measured of one remedy. All remedies of a stage get the same rows, so their figures are paired."""
+
+    remedy: Remedy
+    features: Groups | None
+    #: Estimates of its score that count as independent: one a fold, or a jackknife's.
+    scores: np.ndarray
+    #: For each fold, the mean squared error of a classifier's probabilities, or 0.
+    briers: np.ndarray
+    #: By (pair, row, feature): the scores of the shipped or previous model, and those after the retraining.
+    before: np.ndarray
+    after: np.ndarray
+    k: int
+
+    @classmethod
+    def joined(cls, folds: Sequence[Trial]) -> Trial:
+        n_rows = min(fold.before.shape[1] for fold in folds)
+        return cls(
+            folds[0].remedy,
+            folds[0].features,
+            np.concatenate([fold.scores for fold in folds]),
+            np.concatenate([fold.briers for fold in folds]),
+            np.concatenate([fold.before[:, :n_rows] for fold in folds]),
+            np.concatenate([fold.after[:, :n_rows] for fold in folds]),
+            folds[0].k,
+        )
+
+    def first(self, n_folds: int) -> Trial:
+        """What its first folds alone found."""
+        return replace(
+            self, **{name: getattr(self, name)[:n_folds] for name in ("scores", "briers", "before", "after")}
+        )
+
+    @property
+    def change(self) -> Change:
+        return Change.between(self.before, self.after, self.k)
+
+    def loss(self, plain: Trial) -> Estimate:
+        return Estimate.of(plain.scores - self.scores)
+
+    def is_surely_steadier(self, other: Trial) -> bool:
+        return Estimate.of(other.change.corrected - self.change.corrected).is_surely_above(0)
+
+
+class Split(NamedTuple):
+    training: Training
+    held_out: Training
+    seed: int
+    #: How many retrainings to compare with. More than one also asks for the error of the score.
+    n_refits: int = 1
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The question that is put to every remedy."""
+
+    previous: Estimator | None
+    k: int
+    label: Label
+    scorer: Scoring
+
+    def run(self, remedy: Remedy, split: Split, groupings: Sequence[Groups | None] = (None,)) -> list[Trial]:
+        """A trial for each way to group the columns."""
+        training, held_out, seed, n_refits = split
+        model = fit_anew(remedy.estimator, training, stream(seed, _FITS))
+        if self.previous is None:
+            # As `refit` does by default: half the rows stand for a retraining that replaces half of them.
+            samples = [training.sample(0.5, stream(seed, _ROWS, i)) for i in range(n_refits)]
+            models = [model, *(fit_anew(remedy.estimator, s, stream(seed, _FITS, i)) for i, s in enumerate(samples))]
+        else:
+            models = [self.previous, model]
+        scores = self._jackknife(model, held_out) if n_refits > 1 else np.array([self.score(model, held_out)])
+        briers = np.array([_brier(model, held_out) if copies.is_classifier(model) else 0.0])
+        trials = []
+        for features in groupings:
+            before, after = np.split(self._explain(models, split, features), [1])
+            trials.append(Trial(remedy, features, scores, briers, before.repeat(len(after), axis=0), after, self.k))
+        return trials
+
+    def score(self, model: Estimator, rows: Training) -> float:
+        score = float(self.scorer(model, rows.take(rows.X), rows.take(rows.y)))
+        if not np.isfinite(score):
+            raise ValueError(f"scoring gave {score} on {len(rows.rows)} held-out rows. Pass more rows, or another one.")
+        return score
+
+    def _jackknife(self, model: Estimator, rows: Training) -> np.ndarray:
+        """Numbers whose mean is the score, and whose spread gives its error, for any scorer."""
+        units = np.unique(rows.units[rows.rows], return_inverse=True)[1]
+        n = min(_JACKKNIFE_BLOCKS, units.max() + 1)
+        partial = np.array([self.score(model, rows.on(rows.rows[units % n != block])) for block in range(n)])
+        return self.score(model, rows) + (n - 1) * (partial.mean() - partial)
+
+    def _explain(self, models: Sequence[Estimator], split: Split, features: Groups | None) -> np.ndarray:
+        """The scores that `reason_codes` would rank, by (model, row, feature)."""
+        rng = stream(split.seed, _ROWS)
+        rows, background = (
+            part.on(rng.permutation(part.rows)[:n]).take(part.X)
+            for part, n in ((split.held_out, _EXPLAINED_ROWS), (split.training, _BACKGROUND_ROWS))
+        )
+        return scoring.Scorer(rows, background, features, split.seed).score(models, label=self.label).values
+
+
+def _brier(model: Estimator, rows: Training) -> float:
+    is_true = np.asarray(rows.take(rows.y)).reshape(-1, 1) == np.asarray(model.classes_)
+    return float(np.mean((model.predict_proba(rows.take(rows.X)) - is_true) ** 2))
