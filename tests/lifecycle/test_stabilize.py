@@ -115,8 +115,8 @@ def test_no_remedy_is_bought_with_score():
 @pytest.mark.parametrize("new_effect", [0.0, 2.5])
 def test_an_update_stays_near_the_previous_model_and_follows_the_world(new_effect):
     estimator = booster("lightgbm")
-    previous = clone(estimator).fit(X, CLASS)
-    new, _, new_class = sample(1, new_effect=new_effect)
+    previous = clone(estimator).fit(*sample(2, 1500)[::2])
+    new, _, new_class = sample(1, 1500, new_effect)
     _, _, truth = sample(9, 1000, new_effect)
     plain = clone(estimator).fit(new, new_class)
     model = stabilize(estimator, new, new_class, previous=previous, k=2, group=False, rng=0).model

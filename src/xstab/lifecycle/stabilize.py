@@ -250,8 +250,9 @@ class _Search:
         """Record a trial of the search, and say whether it scores well enough."""
         # The AUC alone would pass a model whose probabilities have shrunk until it predicts one class.
         is_flattened = trial.briers.mean() > (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers.mean()
-        loss = trial.loss(self.plain)
-        if loss.value + loss.margin(_LOSS_QUANTILE) > self._allowed(self.plain):
+        loss, allowed = trial.loss(self.plain), self._allowed(self.plain)
+        # Where the error exceeds the allowance, all that can be asked is that it look no worse than the plain fit.
+        if loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0):
             outcome = "loses score"
         else:
             outcome = "worse probabilities" if is_flattened and self.guards_probabilities else "keeps score"
