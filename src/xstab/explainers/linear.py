@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from xstab._utils.tables import Table, columns_of, frame_of, is_frame, rows_of
+from xstab._utils.tables import Table, columns_of, frame_of, rows_of
 from xstab.explainers.whole_tables import TableExplainer, TableScores
 from xstab.features import Features
 from xstab.game import Game
@@ -55,6 +55,11 @@ class LinearShap(TableExplainer):
     >>> xstab.explain(model, [1, 0], LinearShap(), background=X).values.round(6)
     array([ 3., -1.])
     """
+
+    @staticmethod
+    def may_suit(predictor: Predictor) -> bool:
+        """Whether the model ends in coefficients. Only explaining it shows whether its steps keep features apart."""
+        return all(_has_coefficients(summand.model) for summand in _summands(predictor.estimator, 0))
 
     def explain_table(self, predictor: Predictor, features: Features, rows: Table, labels: np.ndarray) -> TableScores:
         """The scores of `rows`, each for the column of the outputs in `labels`."""
@@ -108,9 +113,9 @@ class _Output:
         background = features.background
         self._sample = background.take(np.unique(np.linspace(0, len(background) - 1, _TRIED_ROWS, dtype=int)), axis=0)
         self._members = [_Member(one, predictor.task.has_classes) for one in _summands(predictor.estimator, column)]
-        given = predictor.estimator_inputs(self._sample.copy())
+        given = self._inputs(self._sample)
         owners = np.asarray(features.owners)
-        if is_frame(given) and isinstance(background, pd.DataFrame) and set(given.columns) <= set(background):
+        if isinstance(given, pd.DataFrame) and isinstance(background, pd.DataFrame) and set(given) <= set(background):
             owners = owners[background.columns.get_indexer(given.columns)]
         for member in self._members:
             member.assign_columns(given, owners, len(features.names))
@@ -152,8 +157,14 @@ class _Output:
             self._check_independence(join([rows, self._sample]))
         return terms
 
+    def _inputs(self, rows: Table) -> Table:
+        """What the estimator is fed. It is a copy, since some steps edit their input."""
+        from xstab.explainers.trees.pipeline import as_encoded
+
+        return as_encoded(self._predictor.estimator_inputs(rows.copy()))
+
     def _sums(self, rows: Table) -> _Sums:
-        given = self._predictor.estimator_inputs(rows.copy())
+        given = self._inputs(rows)
         return _Sums(*map(sum, zip(*(member.sums(given) for member in self._members), strict=True)))
 
     def _check_independence(self, rows: Table) -> None:
@@ -186,7 +197,7 @@ class _Member:
 
     def __init__(self, summand: _Summand, has_classes: bool) -> None:
         steps, model, column, weight, offset = summand
-        if not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
+        if not _has_coefficients(model):
             raise NotLinear(f"a {type(model).__name__} has no coef_ and intercept_.")
         coefficients = np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_)
         self._is_single_precision = coefficients.dtype == np.float32
@@ -250,3 +261,7 @@ def _summands(estimator: Estimator, column: int) -> list[_Summand]:
     if not found:
         return [_Summand(steps, model, column)]
     return [found[0]._replace(offset=found[0].offset + getattr(model, "constant_", 0.0)), *found[1:]]
+
+
+def _has_coefficients(model: Estimator) -> bool:
+    return hasattr(model, "coef_") and hasattr(model, "intercept_")

@@ -68,13 +68,15 @@ class Scorer:
         Each feature's name, in the table's order, with the labels of its columns in `rows`.
     """
 
-    def __init__(self, X: TableLike, background: TableLike, features: Cutter | None, rng: Rng) -> None:
+    def __init__(
+        self, X: TableLike, background: TableLike, features: Cutter | None, rng: Rng, progress: bool | None = None
+    ) -> None:
         if background is None:
             raise ValueError("background is needed: the rows that each row is set against. Pass the training rows.")
         self._X = X
         self._background = background
         self._features = features
-        self._seed = as_seed(rng)
+        self._explain_all = partial(explain_all, rng=as_seed(rng), progress=progress)
         if sparse.issparse(X):
             raise TypeError(_NOT_A_TABLE)
         table = as_table(X, "X")
@@ -85,6 +87,8 @@ class Scorer:
             raise TypeError(_NOT_A_TABLE)
         self.columns = {first.names[j]: first.columns_of[j] for j in first.given_order.tolist()}
         self.rows = pd.DataFrame(table)
+        if isinstance(X, pd.Series) and X.name is not None:
+            self.rows = self.rows.set_axis([X.name])
         if not is_named:
             self.rows = self.rows.set_axis(pd.DataFrame(as_table(background, "background")).columns, axis=1)
 
@@ -126,11 +130,11 @@ class Scorer:
 
     def _explain(self, predictor: Predictor, explainer: ExplainerLike | None, label: Label) -> Explanations:
         X, background, features = self._taken_by(predictor)
-        explain = partial(explain_all, predictor, X, background=background, label=label, features=features)
-        if explainer is None:
+        explain = partial(self._explain_all, predictor, X, background=background, label=label, features=features)
+        if explainer is None and LinearShap.may_suit(predictor):
             with suppress(NotLinear):
-                return explain(LinearShap(), rng=self._seed)
-        return explain(explainer, rng=self._seed)
+                return explain(LinearShap())
+        return explain(explainer)
 
     def _taken_by(self, predictor: Predictor) -> tuple[TableLike, TableLike, Cutter | None]:
         """The rows, background and features without the columns that the model was not fitted on."""

@@ -194,7 +194,7 @@ class Changes:
         if alarms.empty:
             if self._obstacle:
                 return f"Inconclusive: a change cannot be told from {self._words.noise}."
-            return f"No change found: none of {total} moved by more than {self._words.noise} can explain."
+            return f"No change found in {total}: none moved by more than {self._words.noise} can explain."
         named = [f"“{row.feature}” ({row.direction}{row.where})" for row in alarms.head(_NAMED).itertuples()]
         if len(alarms) > _NAMED:
             named.append(f"{len(alarms) - _NAMED:,} more")
