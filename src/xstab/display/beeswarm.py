@@ -53,7 +53,7 @@ def beeswarm(swarms: Sequence[Swarm], ax: Axes | None) -> Axes:
             scores[shown], heights, s=9, c=ranks[shown], cmap=colours, vmin=0, vmax=1, lw=0, plotnonfinite=True
         )
         if swarm.cells is not None and not swarm.has_numbers:
-            _name_the_ends(ax, line, swarm)
+            _name_the_ends(ax, line, scores, swarm.cells)
     if any(swarm.has_numbers for swarm in swarms):
         bar = ax.figure.colorbar(dots, ax=ax, aspect=40, shrink=0.8)
         bar.set_ticks([0, 1], labels=["low", "high"])
@@ -65,9 +65,9 @@ def beeswarm(swarms: Sequence[Swarm], ax: Axes | None) -> Axes:
     return ax
 
 
-def _name_the_ends(ax: Axes, line: int, swarm: Swarm) -> None:
+def _name_the_ends(ax: Axes, line: int, scores: np.ndarray, cells: pd.Series) -> None:
     """Labels have no order to show by colour, so the two with the most opposite scores are written out."""
-    means = pd.Series(swarm.scores).groupby(swarm.cells.astype(object).map(show).to_numpy()).mean().dropna()
+    means = pd.Series(scores).groupby(cells.astype(object).map(show).to_numpy()).mean().dropna()
     if means.nunique() < 2:
         return
     for label, x, side in ((means.idxmin(), 0.01, "left"), (means.idxmax(), 0.99, "right")):

@@ -14,7 +14,7 @@ import pandas as pd
 
 from xstab._utils.checks import holding_warnings, warn
 from xstab._utils.seeds import Rng, as_seed
-from xstab._utils.tables import Table, as_table, is_sparse, rows_of
+from xstab._utils.tables import Table, as_table, check_same_order, is_sparse, rows_of
 from xstab._utils.types import Input, Label, Model, TableLike
 from xstab.explainers.background import BackgroundShapley
 from xstab.explainers.batch import explain_inputs
@@ -103,11 +103,12 @@ def explain_all(
     table, row = _as_table(X, space)
     inputs = _checked_inputs(X, space) if table is None else table
     index = _index(X, table, len(inputs))
+    check_same_order(label, "label", index)
     labels = _labels(label, len(inputs))
     with tqdm(total=len(inputs), disable=progress is False, **_BAR) as bar:
         job = _Job(predictor, space, labels, index, seed, n_jobs, bar.update)
         if table is None or row is None:
-            return job.one_by_one(inputs, explainer, _COSTLY_PART)
+            return job.one_by_one(list(inputs), explainer, _COSTLY_PART)
         if explainer is None and predictor.estimator is not None:
             # Asking first whether the trees can be read would take as long as a small table does.
             try:
@@ -151,17 +152,17 @@ def _checked_inputs(X: object, space: FeatureSpace) -> list[Input]:
 def _index(X: object, table: Table | None, n_inputs: int) -> pd.Index:
     if isinstance(X, pd.Series) and table is not None and len(table) == 1:
         return pd.Index([0 if X.name is None else X.name])
-    is_indexed = isinstance(X, pd.Series | pd.DataFrame) and len(X) == n_inputs
-    return X.index if is_indexed else pd.RangeIndex(n_inputs)
+    if isinstance(X, pd.Series | pd.DataFrame) and len(X) == n_inputs:
+        return X.index
+    return pd.RangeIndex(n_inputs)
 
 
 def _labels(label: object, n_inputs: int) -> np.ndarray:
     """One for each input."""
-    if np.ndim(label) == 0:
-        return np.broadcast_to(np.array(label, object), n_inputs)
-    if np.shape(label) != (n_inputs,):
-        raise ValueError(f"label must be one class, or one for each of the {n_inputs:,} inputs; got {np.shape(label)}.")
-    return np.asarray(label, object)
+    labels = np.asarray(label, object)
+    if labels.shape not in ((), (n_inputs,)):
+        raise ValueError(f"label must be one class, or one for each of the {n_inputs:,} inputs; got {labels.shape}.")
+    return np.broadcast_to(labels, n_inputs)
 
 
 def _default(predictor: Predictor, row: Features) -> Explainer:

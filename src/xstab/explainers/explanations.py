@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -211,10 +211,10 @@ class Explanations:
     def _at(self, position: int) -> Explanation:
         if self._each is not None:
             return self._each[position]
-        row = self._row.like(rows_of(self.data, position, position + 1))
+        row = cast(Features, self._row).like(rows_of(self.data, position, position + 1))
         label = int(self.labels[position])
         return Explanation(
-            features=self.features,
+            features=self.features or (),
             values=self.values[position],
             stderr=self.stderr[position],
             label=label,
@@ -237,7 +237,8 @@ class Explanations:
             return None if items is None else items.take(positions, axis=0)
 
         by_input = ("values", "stderr", "labels", "predictions", "baselines", "data", "_each")
-        return replace(self, index=self.index[positions], **{name: taken(getattr(self, name)) for name in by_input})
+        changes: dict[str, Any] = {name: taken(getattr(self, name)) for name in by_input}
+        return replace(self, index=self.index[positions], **changes)
 
     def _for_one_class(self) -> Explanations:
         """Values and baselines that all speak for the second of two classes, if now only some do."""
@@ -273,7 +274,7 @@ class Explanations:
 
     def _column(self, j: int) -> pd.Series | None:
         """The table's column behind a feature, if it has just one."""
-        if self._row is None:
+        if self._row is None or self._row.columns_of is None:
             return None
         labels = self._row.columns_of[self._row.given_order[j]]
         if len(labels) > 1:
@@ -325,5 +326,5 @@ def _pieces(explanation: Explanation) -> np.ndarray:
     return np.array([name + gap for name, gap in zip(explanation.features, gaps, strict=True)], object)
 
 
-def _ragged(arrays: Sequence[np.ndarray]) -> np.ndarray:
+def _ragged(arrays: Iterable[np.ndarray]) -> np.ndarray:
     return np.fromiter((np.array(array) for array in arrays), object)

@@ -12,7 +12,7 @@ the tree instead, and visits only the leaves that it can reach.
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import joblib
 import numba
@@ -32,10 +32,12 @@ _PART_PATTERNS = 2**23
 _KEPT_PATTERNS = 2**22
 # Threads share out this many groups of trees, however many cores there are, so that sums round alike everywhere.
 _GROUPS = 32
-# Measured on unpruned forests: walking in pairs is quicker below the root of a tree's leaves over this many rows.
+# On unpruned forests, pairs are quicker while this many times the fewer rows is below the square root of the leaves.
 _PAIR_COST = 8
 # Fibonacci hashing: 2 ** 64 over the golden ratio, as a signed integer.
 _HASH_FACTOR = -0x61C8864680B583EB
+# The first place in a stack. For a plain 0, numba would compile whatever it is passed to once more.
+_BOTTOM = cast(int, np.int64(0))
 _UNDECIDED, _KEPT, _REMOVED = range(3)
 
 
@@ -195,7 +197,7 @@ def _descend(forest: Forest, players: np.ndarray, rows: np.ndarray, walk: _Walk,
         threshold = forest.threshold[node]
         missing_left = forest.missing_left[node]
         category_row = forest.category_row[node]
-        fails = 1 << (bit & _MAX_BITS)
+        fails = 1 << min(bit, _MAX_BITS)  # A longer path is only measured, without rows.
         # Two loops, so that the usual one becomes vector instructions.
         if category_row < 0:
             for row in range(len(numbers)):
@@ -216,8 +218,8 @@ def _path_lengths(forest: Forest, players: np.ndarray, root: int, n_leaves: int)
     """How many players the path to each leaf has."""
     lengths = np.zeros(n_leaves, np.int64)
     no_rows = np.zeros((len(players), 0))
-    walk = _start(root, forest.depth, len(no_rows.T))
-    top = np.int64(0)
+    walk = _start(root, forest.depth, no_rows.shape[1])
+    top = _BOTTOM
     for leaf in range(n_leaves):
         top = _descend(forest, players, no_rows, walk, top)
         lengths[leaf] = walk.lengths[top]
@@ -260,7 +262,7 @@ def _count(
     walk = _start(root, forest.depth, len(weights))
     table = np.zeros(4 * len(weights), np.int64)
     places = np.zeros(len(weights), np.uint32)
-    top = np.int64(0)
+    top = _BOTTOM
     for leaf in range(len(counts.starts) - 1):
         top = _descend(forest, players, rows, walk, top)
         start = counts.starts[leaf]
@@ -290,7 +292,7 @@ def _add_by_patterns(
     found = np.zeros(n_rows, np.int64)
     places = np.zeros(n_rows, np.uint32)
     by_pattern = np.zeros((min(len(shares), _MAX_BITS), n_rows))
-    top = np.int64(0)
+    top = _BOTTOM
     for leaf in range(len(counts.starts) - 1):
         top = _descend(forest, players, rows, walk, top)
         length = walk.lengths[top]

@@ -58,7 +58,7 @@ class ChosenColumns:
         self.places = places
 
     def transform(self, rows: Encoded) -> Encoded:
-        return (rows.tocsr() if sparse.issparse(rows) else np.asarray(rows))[:, self.places]
+        return (sparse.csr_matrix(rows) if sparse.issparse(rows) else np.asarray(rows))[:, self.places]
 
 
 def taken_apart(model: Fitted, column: int) -> Parts:
