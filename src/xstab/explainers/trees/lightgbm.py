@@ -30,7 +30,7 @@ def read(model: Fitted) -> TreeModel:
 class _LightGBM(TreeModel):
     def __init__(self, model: Fitted) -> None:
         self._model = model
-        self._booster: Fitted = getattr(model, "booster_", model)
+        self._booster = model.booster_ if hasattr(model, "booster_") else model
         self._width = self._booster.num_feature()
         self._n_outputs = self._booster.num_model_per_iteration()
         # The text is several times quicker to read than the JSON, and stops at the best iteration as predict does.
