@@ -240,11 +240,14 @@ def test_a_bare_booster_takes_its_code_for_a_missing_value():
     check(xstab.as_predictor(model.get_booster(), missing=-999), coded, model.predict)
 
 
-def test_a_step_that_needs_polars_gets_it():
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_step_that_needs_polars_gets_it(scaled):
     polars = pytest.importorskip("polars")
     step = preprocessing.FunctionTransformer(lambda rows: rows.with_columns(polars.col("gaps").abs()))
     table = polars.DataFrame(FULL.to_dict("list"))
-    pipeline = make_pipeline(step, make("DecisionTree", 1)).fit(table, Y[1])
+    scaler = make_column_transformer((preprocessing.StandardScaler(), ["gaps", "a b"]), verbose_feature_names_out=False)
+    first = scaler.set_output(transform="polars") if scaled else "passthrough"
+    pipeline = make_pipeline(first, step, make("DecisionTree", 1)).fit(table, Y[1])
     truth, _ = brute_force(lambda rows: pipeline.predict(polars.DataFrame(rows.to_dict("list"))), FULL[:1], FULL[-9:])
     np.testing.assert_allclose(explain_all(pipeline, table[:2], TREE, background=table[-9:]).values[0], truth[:, 0])
 

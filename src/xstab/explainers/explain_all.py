@@ -93,7 +93,7 @@ def explain_all(
     2   50.0   -10.0
     3   50.0    10.0
     """
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     seed = as_seed(rng)
     predictor = as_predictor(model)
@@ -114,7 +114,7 @@ def explain_all(
             try:
                 return job.as_arrays(table, row, TreeShap())
             except UnreadableTrees as error:
-                bar.reset()
+                bar.update(-bar.n)
                 explainer = _instead_of_trees(predictor, row, error)
         explainer = _default(predictor, row) if explainer is None else explainer
         if isinstance(chosen := as_explainer(explainer), ExplainsTables):

@@ -87,6 +87,7 @@ def transformed(steps: Sequence[Fitted], rows: Encoded) -> Encoded:
 
 def traced(steps: Sequence[Fitted], rows: Encoded) -> Lineages:
     """The lineage of each column that the steps make. `rows` are a few inputs, to try steps that do not say."""
+    rows = as_encoded(rows)
     lineages = [Lineage(frozenset({j})) for j in range(_width(rows))]
     for step in steps:
         output = _applied(step, rows.copy())  # Some steps edit their input.
