@@ -1,4 +1,7 @@
-"""Shapley values against a whole training table at 4,000 queries, beside shap, and their cost as the table grows."""
+"""Shapley values against a whole training table at 4,000 queries, beside shap, and their cost as the table grows.
+
+With the same exact truth: the error and coverage of the default budget, and the false claims of `certify`.
+"""
 
 import argparse
 import time
@@ -10,23 +13,34 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import zoo
+from certificates import is_false
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
 import xstab
+from xstab.explainers import BackgroundShapley
 from xstab.explainers.design import ExactDesign
 
 N_QUERIES = 4000
+N_CERTIFY_QUERIES = 20_000
 N_COLUMNS = 11
 N_FEW_ROWS = 20
-# Tuning used the tables of seeds 0 and 1. Even seeds give columns of the breast cancer table, odd ones generated rows.
+# These tables took no part in tuning. Even seeds give columns of the breast cancer table, odd ones generated rows.
 TABLE_SEEDS = (2, 3)
 MODELS: dict[str, Callable[[], BaseEstimator]] = {
     "boosting": partial(HistGradientBoostingClassifier, max_iter=40, random_state=0),
     "forest": partial(RandomForestClassifier, 30, random_state=0),
+    "bayes": GaussianNB,
+    "calibrated": partial(CalibratedClassifierCV, LogisticRegression(), method="isotonic", cv=2),
     "network": partial(MLPClassifier, (24, 12), solver="lbfgs", alpha=1, max_iter=300, random_state=0),
 }
+
+
+SHARES = ["coverage", "default coverage", "false", "certified"]
 
 
 class Case(NamedTuple):
@@ -52,10 +66,6 @@ def cases(family: str, table_seed: int, n_inputs: int) -> Iterator[Case]:
         yield Case(predict, row, table, exact.solve(np.concatenate(values)).values)
 
 
-def ours(case: Case, seed: int) -> xstab.Explanation:
-    return xstab.explain(case.predict, case.row, background=case.table, label=1, max_queries=N_QUERIES, rng=seed)
-
-
 def rivals(case: Case, seed: int) -> dict[str, np.ndarray]:
     import shap
 
@@ -72,13 +82,25 @@ def rivals(case: Case, seed: int) -> dict[str, np.ndarray]:
     }
 
 
+def squared_error(scores: np.ndarray, truth: np.ndarray) -> float:
+    return np.square(scores - truth).sum() / np.square(truth).sum()
+
+
+def coverage(result: xstab.Explanation, truth: np.ndarray) -> float:
+    return np.mean(np.abs(result.values - truth) <= 1.96 * result.stderr)
+
+
 def measure(case: Case, n_seeds: int) -> pd.Series:
     runs = []
+    options = {"background": case.table, "label": 1}
     for seed in range(n_seeds):
-        result = ours(case, seed)
-        scores = {"xstab": result.values, **rivals(case, seed)}
-        run = {name: np.square(own - case.truth).sum() / np.square(case.truth).sum() for name, own in scores.items()}
-        runs.append(run | {"coverage": np.mean(np.abs(result.values - case.truth) <= 1.96 * result.stderr)})
+        capped = xstab.explain(case.predict, case.row, max_queries=N_QUERIES, rng=seed, **options)
+        default = xstab.explain(case.predict, case.row, rng=seed, **options)
+        certificate = xstab.certify(case.predict, case.row, max_queries=N_CERTIFY_QUERIES, rng=seed, **options)
+        scores = {"xstab": capped.values, "default": default.values, **rivals(case, seed)}
+        run = {name: squared_error(values, case.truth) for name, values in scores.items()}
+        run |= {"coverage": coverage(capped, case.truth), "default coverage": coverage(default, case.truth)}
+        runs.append(run | {"false": is_false(certificate, case.truth), "certified": len(certificate.certain)})
     return pd.DataFrame(runs).mean()
 
 
@@ -86,9 +108,10 @@ def accuracy(n_inputs: int, n_seeds: int) -> pd.DataFrame:
     rows = {}
     for family in MODELS:
         runs = pd.DataFrame([measure(case, n_seeds) for seed in TABLE_SEEDS for case in cases(family, seed, n_inputs)])
-        errors = np.exp(np.log(runs.drop(columns="coverage")).mean())
-        ratios = (errors.drop("xstab") / errors.xstab).round(1)
-        rows[family] = {"xstab": f"{errors.xstab:.5f}", **ratios, "coverage": f"{runs.coverage.mean():.1%}"}
+        errors = np.exp(np.log(runs.drop(columns=SHARES)).mean())
+        ratios = (errors.drop(["xstab", "default"]) / errors.xstab).round(1)
+        sizes = {"xstab": f"{errors.xstab:.5f}", "default": f"{errors.default:.5f}"}
+        rows[family] = {**sizes, **ratios, **runs[SHARES].mean().round(3)}
     return pd.DataFrame(rows).T
 
 
@@ -102,7 +125,7 @@ def cost() -> pd.DataFrame:
         seconds = []
         for seed in range(5):
             start = time.process_time()
-            result = xstab.explain(model, rows[0], background=table, max_queries=N_QUERIES, rng=seed)
+            result = xstab.explain(model, rows[0], BackgroundShapley(N_QUERIES), background=table, rng=seed)
             seconds.append(time.process_time() - start)
         results[n_rows] = {"queries": result.n_queries, "CPU seconds": round(np.median(seconds), 3)}
     return pd.DataFrame(results).T.rename_axis("background rows")
