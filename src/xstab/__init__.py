@@ -25,6 +25,7 @@ from xstab.explainers.explain_all import explain_all
 from xstab.explainers.trees import TreeShap
 from xstab.lifecycle.compare import compare
 from xstab.lifecycle.reason_codes import reason_codes
+from xstab.lifecycle.stabilize import stabilize
 from xstab.metrics import Discrepancy, discrepancy
 from xstab.models import as_predictor
 from xstab.noise import EmbeddingNoiseWrapper, ProbabilityPerturber
@@ -65,5 +66,6 @@ __all__ = [
     "models",
     "noise",
     "reason_codes",
+    "stabilize",
     "worst_case",
 ]
