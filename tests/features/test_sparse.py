@@ -79,7 +79,7 @@ def test_an_audit_names_the_words_and_keeps_counts_whole(vectorizer, tmp_path):
 
     words = NonZeros(vectorizer.get_feature_names_out())
     assert xstab.explain(model, rows[0], features=words, rng=0).top(1)[0][0] == "good"
-    options = {"features": words, "background": rows, "checkpoint": tmp_path / "run.jsonl", "rng": 0}
+    options = {"features": words, "background": rows, "checkpoint": tmp_path / "run.jsonl", "repeats": 2, "rng": 0}
     report = xstab.audit(model, rows[:3], **options)
     assert 0 < report.sources().set_index("source").change["input"] < 0.1
     assert xstab.audit(model, rows[:3], **options).sources().equals(report.sources())

@@ -19,6 +19,7 @@ from sklearn.svm import SVC, LinearSVC, OneClassSVM
 
 import xstab
 from xstab import as_predictor
+from xstab.models.tasks import Classification
 from xstab.models.wrap import as_classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -51,14 +52,15 @@ def test_one_number_is_explained_as_it_was_returned(start):
     assert "class" not in repr(explanation)
 
 
-def test_an_audit_explains_one_number_with_one_sign_on_either_side_of_a_half():
+def test_one_number_keeps_its_sign_through_wrappers_and_on_either_side_of_a_half():
     def model(rows):
         return 0.5 + 0.1 * rows["a"]
 
     rows = X.iloc[[X["a"].argmin(), X["a"].argmax()]]
     assert as_predictor(model).targets(rows).tolist() == [1, 1]
-    noisy = as_predictor(xstab.ProbabilityPerturber(model, 1e-8, rng=0))
-    assert noisy.targets(rows).tolist() == [1, 1]
+    noisy = xstab.ProbabilityPerturber(model, 1e-8, rng=0)
+    for wrapped in (as_predictor(noisy, batch_size=1), as_predictor(noisy), as_predictor([model, model])):
+        assert wrapped.targets(rows).tolist() == [1, 1]
 
 
 class NamedProbability:
@@ -132,6 +134,16 @@ def test_the_class_of_predict_is_explained(make, y):
         np.testing.assert_array_equal(as_predictor(model).targets(X), decided)
     row = X.iloc[disputed[:1]]
     assert xstab.explain(estimator, row, EXACT, background=BACKGROUND).label == decided[disputed[0]]
+
+
+def test_a_task_of_the_users_decides_for_itself():
+    class Cautious(Classification):
+        def decide(self, outputs):
+            return np.zeros(outputs.shape[:-1], int)
+
+    estimator = balanced().fit(X, RARE)
+    for model in (estimator, as_predictor(estimator)):
+        assert not as_predictor(model, task=Cautious()).targets(X).any()
 
 
 def test_the_decided_class_follows_the_matching_of_classes():

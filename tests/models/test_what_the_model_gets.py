@@ -58,7 +58,7 @@ def test_an_audit_keeps_each_label_under_noise():
         return 5 + rows["a"] * rows.index.month
 
     table = X.set_axis(DAYS)
-    report = xstab.audit(model, table[40:43], EXACT, background=table[:5], rng=0)
+    report = xstab.audit(model, table[40:43], EXACT, background=table[:5], repeats=2, rng=0)
     assert seen == set(DAYS[40:43])
     assert report.sources().set_index("source").change["input"] < 0.1
 
@@ -143,7 +143,7 @@ def test_a_pipeline_that_needs_polars_gets_polars():
     expected = shapley_of_row(lambda rows: rows.eval("a * b + c"), X.iloc[[9]], X[:4])
     for model in (pipeline, as_predictor(lambda rows: pipeline.predict(rows), task="regression")):
         np.testing.assert_allclose(xstab.explain(model, table[9], EXACT, background=table[:4]).values, expected)
-    xstab.audit(pipeline, table[:2], EXACT, background=table[:6], rng=0)
+    assert not xstab.audit(pipeline, table[:1], EXACT, background=table[:3], repeats=2, rng=0).failed
 
 
 def test_every_polars_dtype_and_null_comes_back():

@@ -60,6 +60,9 @@ class SparseRows:
     def __getitem__(self, row: int) -> Any:
         return self.matrix[[row]]
 
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
     def take(self, rows: np.ndarray, axis: int = 0) -> SparseRows:
         return SparseRows(self.matrix[rows])
 
@@ -83,7 +86,7 @@ def as_table(data: TableLike, name: str) -> Table:
         raise ValueError(f"{name} is empty: its shape is {table.shape}. Pass at least one row and one column.")
     if isinstance(table, pd.DataFrame) and table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
-        raise ValueError(f"{name} repeats the column names {repeated}. Give each column its own name.")
+        raise ValueError(f"{name} repeats the column names {repeated}. Give each column another name.")
     return table
 
 
@@ -220,13 +223,14 @@ class _PolarsSchema:
         dtype = self.dtypes.get(name)
         if _is_plain(cells.dtype) and cells.dtype != object:
             column = pl.Series(name, cells.to_numpy(), nan_to_null=name not in self.holding_nan)
-            # A null makes floats of a column's integers and Booleans.
-            was_whole = dtype is not None and (dtype.is_integer() or dtype == pl.Boolean)
-            return column.cast(dtype) if was_whole and column.dtype.is_float() and (column % 1 == 0).all() else column
+            if dtype is not None and (dtype.is_integer() or dtype == pl.Boolean) and column.dtype.is_float():
+                # A null makes floats of a column's integers and Booleans.
+                return column.cast(dtype) if (column % 1 == 0).all() else column
+            return column
         if isinstance(cells.array, pd.arrays.DatetimeArray) and dtype is not None:
             instants = pl.Series(name, (cells.dt.tz_convert(None) if cells.dt.tz else cells).to_numpy())
             return (instants.dt.replace_time_zone("UTC") if cells.dt.tz else instants).cast(dtype)
-        values = np.where(cells.isna(), None, cells.to_numpy(object)).tolist()
+        values = cells.astype(object).where(cells.notna(), None).tolist()
         if isinstance(dtype, pl.List):  # Its cells came out as arrays, which polars does not take beside a null.
             values = [None if cell is None else np.asarray(cell).tolist() for cell in values]
         return pl.Series(name, values, dtype)

@@ -92,9 +92,10 @@ class BackgroundTable:
 
     def cell(self, place: int, value: object) -> Cells:
         """A column of one value, in the dtype at `place` if that can hold it. It is shared, so copy it to edit it."""
-        key = place, type(value), value
-        # Casting is slow, and labels and whole numbers come again and again.
-        recurs = isinstance(value, str | int)
+        # Casting is slow, and labels, whole numbers and gaps come again and again.
+        is_gap = isinstance(value, float | None) and is_missing(value)
+        recurs = is_gap or isinstance(value, str | int)
+        key = place, type(value), None if is_gap else value
         cell = self._cells.get(key) if recurs else None
         if cell is None:
             cell = cast(np.fromiter([value], object), self.columns[place])

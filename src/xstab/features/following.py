@@ -16,6 +16,7 @@ from xstab.models.batches import Batch
 
 # Two texts this alike, by difflib's ratio, are one text with typos. One swap in four letters gives just this.
 _ALIKE = 0.75
+_MOST_COMPARED = 100  # Every edited item is compared with every other, so their number is bounded.
 # So many neighbours on either side tell the occurrences of a repeated word apart.
 _CONTEXT = 2
 # A picture this correlated with the clean one has stayed put. Noise of 2% of the range leaves about 0.997.
@@ -53,10 +54,9 @@ def _stays(is_edit: Callable[[str, str], bool]) -> Callable[[str, str], bool]:
 
 
 def _has_moves(before: list[str], after: list[str], places: dict[int, int]) -> bool:
-    """One item in another's place is no move: "good" may have become "fine" just as "fine" became "nice"."""
-    n_found = len(places)
-    n_in_place = sum(old == new or places.get(j) == j for j, (old, new) in enumerate(zip(before, after, strict=True)))
-    return n_found == len(before) or n_found > n_in_place + 1
+    """Whether most changes are moves. A few need not be: "good" may have become "fine" as "fine" became "nice"."""
+    changed = [j for j, (old, new) in enumerate(zip(before, after, strict=True)) if old != new and places.get(j) != j]
+    return 2 * sum(j in places for j in changed) > len(changed)
 
 
 def _places_of_equals(before: list[str], after: list[str]) -> dict[int, int]:
@@ -86,7 +86,9 @@ def _neighbours(codes: list[int]) -> np.ndarray:
 
 def _places_of_similar(before: list[str], after: list[str], taken: dict[int, int]) -> dict[int, int]:
     free = set(range(len(after))) - set(taken.values())
-    places = {}
+    places: dict[int, int] = {}
+    if len(free) > _MOST_COMPARED:
+        return places
     for j in sorted(set(range(len(before))) - taken.keys()):
         matcher = SequenceMatcher(None, b=before[j], autojunk=False)
         best, bar = None, _ALIKE

@@ -27,6 +27,8 @@ from xstab.models.batches import Batch, join
 
 # Enough inputs to show each column's spread, where the background cannot.
 _LENDING_INPUTS = 500
+# Copying so many cells of a column costs less than one assignment to it.
+_JOINED_ROWS = 5000
 
 
 class Rows(Kind):
@@ -244,7 +246,7 @@ class Columns(Features):
 def _mixed_column(cell: Cells, column: Cells, kept: np.ndarray, rows: np.ndarray) -> Cells:
     if isinstance(column, np.ndarray):
         return np.where(kept, cell, column[rows])
-    if len(column) <= len(rows) and cell.dtype == column.dtype:
+    if cell.dtype == column.dtype and len(column) <= _JOINED_ROWS + len(rows):
         # pandas takes much faster than it assigns, so the cell joins a short column.
         return type(column)._concat_same_type([column, cell]).take(np.where(kept, len(column), rows))
     values = column.take(rows).astype(cell.dtype, copy=False)

@@ -49,8 +49,7 @@ class NonZeros(Kind):
         return is_sparse(first) or isinstance(space.background, SparseRows)
 
     def inputs(self, inputs: object, space: Options) -> list[Input]:
-        rows = _as_rows(inputs, "inputs")
-        return [rows[i] for i in range(len(rows))]
+        return list(_as_rows(inputs, "inputs"))
 
     def cut(self, x: Input, space: Options) -> SparseRow:
         if space.split is not None or space.mask is not None:
@@ -104,7 +103,7 @@ class SparseRow(Features):
         return self.original().matrix
 
     @property
-    def background(self) -> SparseRows | None:  # type: ignore[override]
+    def background(self) -> SparseRows | None:
         return self._background
 
     @property

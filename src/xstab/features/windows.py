@@ -122,7 +122,7 @@ class Window(Features):
 
     def default_noise(self, others: Sequence[Features]) -> InputNoise:
         # One background window, such as all zeros, shows no spread, so the inputs lend theirs.
-        windows = self._background if self.rows_per_mask > 1 else np.stack([other.x for other in others])
+        windows = self._background if self.rows_per_mask > 1 else np.array([other.x for other in others])
         return ChannelNoise(windows, self._channel_axis)
 
     def original(self) -> np.ndarray:

@@ -127,7 +127,13 @@ class FromFunction:
             # Many a function around a service returns NaN or None where the service failed.
             missing = ~np.isfinite(numbers).all(axis=1)
             _, numbers[missing] = self._ask(batch, rows[missing])
-        return self.columns.checked(numbers, part)
+        return self._checked(numbers, part)
+
+    def _checked(self, numbers: np.ndarray, batch: Batch) -> np.ndarray:
+        # A function that is made of predictors has found out by now what their outputs mean.
+        if isinstance(inner := getattr(self.function, "columns", None), Columns):
+            self.columns.read_as(inner)
+        return self.columns.checked(numbers, batch)
 
     def _ask(self, batch: Batch, rows: np.ndarray) -> tuple[Batch, np.ndarray]:
         part, output = persistently(lambda part: self.function(self._indexed(part)), batch, rows)
@@ -179,7 +185,7 @@ class FromFunction:
         try:
             output = self.function(private_copy(batch, np.arange(len(batch))))
             self._count(len(batch))
-            return self.columns.checked(self.columns.as_numbers(output, len(batch)), batch)
+            return self._checked(self.columns.as_numbers(output, len(batch)), batch)
         except Exception:
             return None
 

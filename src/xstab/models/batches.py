@@ -81,7 +81,7 @@ def join(batches: Sequence[Batch]) -> Batch:
     if isinstance(batches[0], SparseRows):
         return SparseRows.stacked(cast(Sequence[SparseRows], batches))
     if all(isinstance(batch, np.ndarray) and batch.shape[1:] == np.shape(batches[0])[1:] for batch in batches):
-        return np.concatenate(batches)
+        return np.concatenate(cast(Sequence[np.ndarray], batches))
     return [item for batch in batches for item in batch]
 
 

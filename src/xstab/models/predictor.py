@@ -211,7 +211,7 @@ class Predictor:
         That is the class of an estimator's ``predict``. For other models the task reads it from their `outputs`.
         """
         batch = as_batch(inputs)
-        decided = self._predicted(batch, outputs) if self.task.has_classes else None
+        decided = self._predicted(batch, outputs)
         if decided is not None:
             return decided
         outputs = self.afresh(batch) if outputs is None else outputs
@@ -231,7 +231,7 @@ class Predictor:
         if label is not None:
             first = (self(take(batch, np.arange(1))) if outputs is None else outputs)[0]
             return np.full(len(batch), self.task.target(label, first, self.class_names))
-        decided = self._predicted(batch, outputs) if self.task.has_classes else None
+        decided = self._predicted(batch, outputs)
         if decided is not None:
             return decided
         outputs = self(batch) if outputs is None else outputs
@@ -328,13 +328,13 @@ class Predictor:
 
     def _predicted(self, batch: Batch, outputs: np.ndarray | None) -> np.ndarray | None:
         """The columns of the classes that the model's ``predict`` gives, if it has one."""
-        if self.origin.decide is None or not len(batch):
+        if self.origin.decide is None or not self.task.is_probability or not len(batch):
             return None
         if isinstance(self._answers, FromFunction):
-            parts = [self.origin.decide(part) for part in self._answers.parts(batch)]
-            if any(part is None or part.max() >= (self.columns.count or 2) for part in parts):
-                return None
-            return np.concatenate(parts)
+            asked = list(map(self.origin.decide, self._answers.parts(batch)))
+            # A model that names no classes may have labels that are no columns.
+            usable = [part for part in asked if part is not None and part.max() < (self.columns.count or 2)]
+            return np.concatenate(usable) if len(usable) == len(asked) else None
         # Noise on the outputs overturns the model's decision only where it overturns that of the outputs.
         inner = self._answers.inner
         clean = inner(batch)

@@ -34,6 +34,8 @@ class Request:
         chosen = self.task_given(task)
         if self.logits or getattr(self.model, "__name__", None) == "predict_proba":
             origin = replace(origin, gives_probabilities=True)
+        if chosen not in (task, Classification()):
+            origin = replace(origin, decide=None)  # The user's task has its way to decide.
         if task is not None and chosen is not None and chosen.has_classes != task.has_classes:
             origin = replace(origin, class_names=None)
         return Predictor(function, batch_size=batch_size, class_names=self.class_names, task=chosen, origin=origin)

@@ -255,7 +255,7 @@ class Classification(Task):
         return np.asarray(self.decide(outputs) == truths, float)
 
     def add_noise(self, outputs: np.ndarray, noise: np.ndarray, clip: bool) -> np.ndarray:
-        """Add and renormalise. A row keeps its own sum, which is not 1 if its classes can overlap."""
+        """Add and renormalise. A row keeps its sum, which is not 1 if its classes can overlap."""
         noisy = outputs + noise
         if clip:
             noisy = noisy.clip(min=0)

@@ -11,10 +11,11 @@ from xstab._utils.types import Label, Model
 from xstab.models.batches import Batch, for_model
 from xstab.models.estimators import wrap as wrap_estimator
 from xstab.models.estimators import wrap_classifier
+from xstab.models.outputs import Columns
 from xstab.models.predictor import WIDE_BATCH, ModelFunction, Origin, Predictor, Wrapper
 from xstab.models.request import Request
 from xstab.models.served import unwrapped, wrap_onnx
-from xstab.models.tasks import Task, as_task
+from xstab.models.tasks import Classification, Task, as_task
 from xstab.models.torch import wrap as wrap_network
 
 
@@ -114,7 +115,10 @@ def _wrap_again(request: Request) -> Predictor | None:
     # A wrapper's answers are more than those of its function.
     is_plain = type(model) is Predictor and not isinstance(model.function, Predictor)
     origin = model.origin if same_task else replace(model.origin, class_names=None)
-    origin = origin if is_plain else replace(origin, decide=model.decide)
+    if not same_task and request.task != Classification():
+        origin = replace(origin, decide=None)
+    elif not is_plain and origin.decide is not None:
+        origin = replace(origin, decide=model.decide)
     names = model.class_names if same_task else None
     rewrapped = Predictor(
         model.function if is_plain else model,
@@ -137,6 +141,10 @@ class Mean:
     @property
     def summands_(self) -> list[tuple[float, Model]]:
         return [(1 / len(self.members), member.estimator) for member in self.members]
+
+    @property
+    def columns(self) -> Columns:
+        return self.members[0].columns
 
     def __call__(self, batch: Batch) -> np.ndarray:
         return np.mean([member.afresh(batch) for member in self.members], axis=0)
@@ -163,10 +171,6 @@ class _Given:
 
     def __call__(self, batch: Batch) -> object:
         return self.function(for_model(batch))
-
-    @property
-    def mask_token(self) -> str | None:
-        return getattr(self.function, "mask_token", None)
 
 
 def _wrap_function(request: Request) -> Predictor:

@@ -50,7 +50,7 @@ def wrap(request: Request) -> Predictor | None:
             origin = replace(origin, class_names=None)
     if function is None:
         return None
-    if isinstance(task, MultiLabel) or isinstance(request.task, MultiLabel):
+    if isinstance(task, MultiLabel):
         origin = replace(origin, decide=None)
     batch_size = request.batch_size or (WIDE_BATCH if origin.is_costly is False else None)
     fed = _Fed(function, _Feed(estimator, request.missing))

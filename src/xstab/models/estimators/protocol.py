@@ -8,13 +8,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from xstab._utils.tables import as_table
+from xstab._utils.tables import SparseRows, as_table
 from xstab._utils.types import Label
 from xstab.models.batches import Batch, is_pair
 from xstab.models.predictor import ModelFunction
 from xstab.models.tasks import Task
 
-#: A fitted model. The libraries share no base class, and none is imported to name its own.
+#: A fitted model. The libraries share no base class, and none is imported just to name a type.
 Estimator: TypeAlias = Any
 
 
@@ -58,7 +58,7 @@ class Library(Protocol):
 
 def by_name(batch: Batch, names: list[str]) -> Batch:
     """The columns under the names, and in the order, that a model was fitted on. Other columns are left to it."""
-    if not names:
+    if not names or isinstance(batch, SparseRows):
         return batch
     if isinstance(batch, list):
         if len(names) == 1 and isinstance(batch[0], str):
