@@ -1,4 +1,4 @@
-"""numba's compiler, with its cache on disk wherever there is a folder for it."""
+"""Speed for numerical code: numba's compiler, and one BLAS thread for small matrices."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
-from numba import njit
 from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def compiled(**options: object) -> Callable[[Function], Function]:
-    """`njit` without the GIL. The cache notices changes only in the function's file."""
+    """`njit` without the GIL, cached on disk where a folder allows. The cache notices changes only in that file."""
+    from numba import njit
 
     def compile_(function: Function) -> Function:
         try:
