@@ -168,8 +168,8 @@ def test_a_saved_audit_draws_the_same_report(example, tmp_path):
     # With no tolerance to speak of, the report shows the inputs that moved.
     report = audit(example, tolerance=1e-6, level=0.3, retrained=[lambda batch: np.square(example.model(batch))])
     report.save(tmp_path / "audit.json")
-    page = xstab.Audit.load(tmp_path / "audit.json").to_html()
-    assert page == report.to_html()
+    page = xstab.Audit.load(tmp_path / "audit.json").to_html(values=True)
+    assert page == report.to_html(values=True)
     assert example.drawn in page
 
 

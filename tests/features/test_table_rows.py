@@ -65,7 +65,7 @@ def assert_scores(model, x, background, expected):
     assert sorted(explanation.features) == sorted(expected.index)
     by_name, expected = expected, expected[list(explanation.features)].to_numpy()
     np.testing.assert_allclose(explanation.values, expected, atol=1e-6)
-    certificate = xstab.certify(model, x, k=1, background=background, rng=0)
+    certificate = xstab.certify(model, x, k=1, explainer=xstab.KernelShap(), background=background, rng=0)
     np.testing.assert_allclose(certificate.explanation.values, expected, atol=1e-6)
     (record,) = xstab.audit(model, x, xstab.ExactShapley(), background=background, **QUICK).records
     np.testing.assert_allclose(record.clean[0, 0], by_name[list(record.features)], atol=1e-6)

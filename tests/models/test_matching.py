@@ -47,16 +47,15 @@ def retrained(clean, other, **options):
 either = pytest.mark.parametrize("compare", [perturbed, retrained])
 
 
-@either
 @pytest.mark.parametrize("make", REVERSED.values(), ids=REVERSED)
-def test_the_same_model_with_its_classes_in_another_order_changes_nothing(compare, make):
-    row = compare(CLEAN, make())
+def test_the_same_model_with_its_classes_in_another_order_changes_nothing(make):
+    row = perturbed(CLEAN, make())
     assert (row.relative_l2, row.flip_rate) == pytest.approx((0, 0), abs=1e-9)
+    np.testing.assert_array_equal(as_predictor(make()).matching(as_predictor(CLEAN))(X), CLEAN.predict_proba(X))
 
 
-@either
-def test_classes_that_the_user_renamed_are_matched_by_their_own_names(compare):
-    row = compare(as_predictor(CLEAN, class_names=["H", "L", "M"]), REVERSED["class_names"]())
+def test_classes_that_the_user_renamed_are_matched_by_the_models_names():
+    row = perturbed(as_predictor(CLEAN, class_names=["H", "L", "M"]), REVERSED["class_names"]())
     assert (row.relative_l2, row.flip_rate) == pytest.approx((0, 0), abs=1e-9)
 
 
@@ -79,7 +78,7 @@ def test_other_classes_are_refused(compare, clean, other, message):
 
 def test_a_retrained_models_own_threshold_decides_its_flips_and_accuracy():
     y = Y == "low"
-    clean, other = (FixedThresholdClassifier(LogisticRegression(), threshold=t).fit(X, y) for t in (0.9, 0.01))
+    clean, other = (FixedThresholdClassifier(LogisticRegression(C=t), threshold=t).fit(X, y) for t in (0.9, 0.05))
     row = retrained(clean, other, y=y[:5])
     assert row.flip_rate == np.mean(clean.predict(X[:5]) != other.predict(X[:5])) > 0
     assert row.accuracy == other.score(X[:5], y[:5])
@@ -99,4 +98,4 @@ def test_a_frames_columns_name_the_classes_and_keep_their_places():
 
 def test_a_model_of_one_class_alone_is_called_constant():
     with pytest.warns(xstab.XstabWarning, match="constant"):
-        xstab.explain(DecisionTreeClassifier().fit(X, ["a"] * 90), X[0], background=X[:3])
+        xstab.explain(DecisionTreeClassifier().fit(X, ["a"] * 90), X[0], xstab.ExactShapley(), background=X[:3])

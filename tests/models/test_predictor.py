@@ -215,7 +215,7 @@ def test_a_random_model_is_reported_and_not_cached(name, perturbed):
     model = xstab.ProbabilityPerturber(model, 1e-6, rng=0) if perturbed else model
     with pytest.warns(XstabWarning, match="model is random"):
         ENTRY_POINTS[name](model)
-    assert model.is_random
+    assert as_predictor(model).is_random
     assert len(set(model(["a"] * 5)[:, 1])) == 5
 
 

@@ -55,7 +55,7 @@ def test_threads_get_the_scores_of_one_thread(wrap):
 def test_each_query_is_counted_once_for_the_thread_that_made_it(wrap):
     function = Slow()
     clean = as_predictor(function, batch_size=16)
-    model = wrap(clean)
+    model = as_predictor(wrap(clean))
     counts = [explanation.n_queries for explanation in explained(model, 4)]
     assert clean.n_queries == sum(function.sizes)
     assert model.n_queries == sum(counts)

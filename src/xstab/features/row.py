@@ -29,6 +29,8 @@ from xstab.models.batches import Batch, join
 _LENDING_INPUTS = 500
 # Copying so many cells of a column costs less than one assignment to it.
 _JOINED_ROWS = 5000
+# From so many background rows on, copying them and filling in the kept cells is quicker than choosing each cell.
+_ROWS_WORTH_FILLING = 12
 
 
 class Rows(Kind):
@@ -130,8 +132,7 @@ class Columns(Features):
 
     def build(self, masks: np.ndarray) -> Table:
         if self._block_row is not None and (block := self._table.block) is not None:
-            rows = np.where(masks[:, None, :], self._block_row, block)
-            return self._from_block(rows.reshape(-1, masks.shape[1]))
+            return self._from_block(_mixed_blocks(masks, self._block_row, block).reshape(-1, masks.shape[1]))
         n = self.rows_per_mask
         return self._mixed(np.repeat(masks.T, n, axis=1), np.tile(np.arange(n), len(masks)))
 
@@ -241,6 +242,16 @@ class Columns(Features):
         """The background's `rows`, with the row's values where `kept`, which is by (column, row)."""
         columns = list(map(partial(_mixed_column, rows=rows), self._cells, self._table.columns, kept))
         return self._labelled(frame_of(columns, self._table.labels))
+
+
+def _mixed_blocks(masks: np.ndarray, row: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """For each mask, the `block` with the row's values in the kept columns."""
+    if len(block) < _ROWS_WORTH_FILLING:
+        return np.where(masks[:, None, :], row, block)
+    blocks = np.tile(block.astype(np.result_type(block, row), copy=False), (len(masks), 1, 1))
+    mask, column = masks.nonzero()
+    blocks[mask, :, column] = row[column, None]
+    return blocks
 
 
 def _mixed_column(cell: Cells, column: Cells, kept: np.ndarray, rows: np.ndarray) -> Cells:
