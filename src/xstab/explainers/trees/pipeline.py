@@ -1,4 +1,4 @@
-"""Take a fitted pipeline apart, and trace each column that its last step sees back to the user's own."""
+"""Take a fitted pipeline apart, and trace each column that its last step sees back to the user's."""
 
 import copy
 import re
