@@ -176,6 +176,18 @@ def test_every_polars_dtype_and_null_comes_back():
         assert_frame_equal(seen[-1], pl.concat([table[i]] * 3 + [table]))
 
 
+def test_a_pyarrow_table_comes_back_as_one():
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"n": pa.array([1, None, 4], pa.int16()), "city": ["Oslo", None, "Lima"], "pay": [0.5, 1.5, 3.0]})
+
+    def model(rows):
+        assert rows.schema == table.schema
+        return 9 + rows["pay"].to_numpy() + rows["n"].is_null().to_numpy()
+
+    assert xstab.explain(model, table[:1], EXACT, background=table[1:]).values == pytest.approx([-0.5, 0, -1.75])
+    assert not xstab.audit(model, table, EXACT, background=table, repeats=2, rng=0).failed
+
+
 @pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
 def test_a_raw_booster_is_told_its_code_for_missing_values(form):
     xgboost = pytest.importorskip("xgboost")

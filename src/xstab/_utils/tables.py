@@ -91,16 +91,21 @@ def as_table(data: TableLike, name: str) -> Table:
 
 
 def as_given(table: Table | SparseRows) -> Any:
-    """The table in the container that it was made from: polars and scipy get theirs back."""
+    """The table in the container that it was made from: polars, pyarrow and scipy get theirs back."""
     if isinstance(table, SparseRows):
         return table.matrix
-    schema = table.attrs.get(_POLARS) if isinstance(table, pd.DataFrame) else None
+    schema = table.attrs.get(_CONTAINER) if isinstance(table, pd.DataFrame) else None
     return table if schema is None else schema.frame(table)
 
 
 def is_frame(data: object) -> bool:
-    """Whether this is a table with named columns, from pandas or polars."""
-    return isinstance(data, pd.DataFrame) or (is_from(data, "polars") and hasattr(data, "collect_schema"))
+    """Whether this is a table with named columns, from pandas, polars or pyarrow."""
+    is_polars = is_from(data, "polars") and hasattr(data, "collect_schema")
+    return isinstance(data, pd.DataFrame) or is_polars or _is_arrow(data)
+
+
+def _is_arrow(data: object) -> bool:
+    return is_from(data, "pyarrow") and hasattr(data, "column_names")
 
 
 def categorical_positions(rows: object) -> list[int]:
@@ -130,6 +135,8 @@ def _converted(data: TableLike, name: str) -> Table:
             f"{name} is a sparse matrix, but this needs a dense table. Pass {name}.toarray(), and a model that turns "
             "its input back into a sparse matrix: to XGBoost, a zero is not the same as an absent value."
         )
+    if _is_arrow(data):
+        return _from_arrow(data)
     if is_frame(data):
         return _from_polars(data, name)  # type: ignore[arg-type]
     if is_from(data, "shap") and "data" in vars(data):
@@ -175,13 +182,19 @@ def _from_shap(background: object) -> Table:
     return rows if is_unnamed else pd.DataFrame(rows, columns=names).infer_objects()
 
 
+def _from_arrow(data: Any) -> pd.DataFrame:
+    table = data.to_pandas(ignore_metadata=True)
+    table.attrs[_CONTAINER] = _ArrowSchema(data.schema)
+    return table
+
+
 def _from_polars(frame: pl.DataFrame, name: str) -> pd.DataFrame:
     if hasattr(frame, "collect"):
         raise TypeError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
     # Its to_pandas needs pyarrow, and so does narwhals, which calls it.
     table = pd.DataFrame({column.name: _from_polars_column(column) for column in frame})
     holding_nan = (column.name for column in frame if column.dtype.is_float() and column.is_nan().any())
-    table.attrs[_POLARS] = _PolarsSchema(dict(frame.schema), frozenset(holding_nan))
+    table.attrs[_CONTAINER] = _PolarsSchema(dict(frame.schema), frozenset(holding_nan))
     return table
 
 
@@ -198,13 +211,26 @@ def _from_polars_column(column: pl.Series) -> pd.Series:
     return pd.Series(values, dtype=object if values.dtype == object else None)
 
 
-_POLARS = "xstab_polars_schema"
+#: Under this key, the ``attrs`` of a pandas frame made from another library's hold that one's schema.
+_CONTAINER = "xstab_container"
+
+
+@dataclass(frozen=True)
+class _ArrowSchema:
+    schema: Any
+
+    def __deepcopy__(self, memo: object) -> _ArrowSchema:
+        return self  # pandas copies attrs in every operation.
+
+    def frame(self, table: pd.DataFrame) -> object:
+        import pyarrow as pa
+
+        types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return pa.table({name: pa.array(cells, types.get(name)) for name, cells in table.items()})
 
 
 @dataclass(frozen=True)
 class _PolarsSchema:
-    """Rides in the ``attrs`` of a pandas frame that was made from a polars one, and of the frames made from that."""
-
     dtypes: dict[str, pl.DataType]
     #: In all other columns, pandas' NaN stands for a null.
     holding_nan: frozenset[str] = field(compare=False)

@@ -178,7 +178,7 @@ class PairedTexts(Features):
 def _columns_of(inputs: object) -> Collection[object]:
     """The labels of a table's columns, or nothing if this is no table."""
     if is_frame(inputs):
-        return list(getattr(inputs, "columns", ())) if hasattr(inputs, "shape") else ()
+        return list(getattr(inputs, "column_names", getattr(inputs, "columns", ()))) if hasattr(inputs, "shape") else ()
     if isinstance(inputs, np.ndarray):
         return range(inputs.shape[1]) if inputs.ndim == 2 else ()
     if isinstance(inputs, pd.Series):
