@@ -361,7 +361,7 @@ def _places(model: Predictor, clean: Predictor) -> list[int]:
     """Where each of the clean model's columns stands among those of `model`."""
     _check_same_kind(model, clean)
     places = model.columns.places_of(clean.columns)
-    if model.origin.centres is None or clean.origin.centres is None:
+    if model.origin.centres is None or np.shape(clean.origin.centres) != model.origin.centres.shape:
         return places
     from scipy import optimize, spatial
 

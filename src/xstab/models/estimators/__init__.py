@@ -26,12 +26,12 @@ _LIBRARIES: dict[str, Library] = {
     "catboost": CatBoost(),
     "sklearn": ScikitLearn(),
 }
-_SIGNS_OF_AN_ESTIMATOR = ("predict_proba", "predict", "classes_", "feature_names_in_", "fit_predict")
+_SIGNS = ("predict_proba", "predict", "predict_partial_hazard", "fit_predict", "classes_", "feature_names_in_")
 
 
 def wrap(request: Request) -> Predictor | None:
     estimator: Estimator = request.owner
-    if not any(hasattr(estimator, sign) for sign in (*_SIGNS_OF_AN_ESTIMATOR, "predict_partial_hazard")):
+    if not any(hasattr(estimator, sign) for sign in _SIGNS):
         return None
     last = deciding(estimator)
     task = library_of(last).task(last)
@@ -43,6 +43,8 @@ def wrap(request: Request) -> Predictor | None:
         origin = replace(origin, gives_probabilities=hasattr(estimator, "predict_proba"))
     else:
         function = library_of(estimator).method(request.model, task)  # type: ignore[arg-type]
+        if method not in ("transform", "predict_proba"):
+            origin = replace(origin, centres=None)
         if task == Anomaly() and method == "predict_proba":
             task = Classification()
         elif not request.logits and _gives_other_numbers(method, task):
