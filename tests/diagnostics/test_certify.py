@@ -8,7 +8,7 @@ from reviews import TEXTS, Counting, sentiment
 from scipy.special import expit
 
 import xstab
-from xstab.explainers import design
+from xstab.explainers import BackgroundShapley, design
 from xstab.explainers.design import all_masks
 
 SAMPLERS = [xstab.KernelShap(), xstab.SampleShapley(), xstab.Lime()]
@@ -122,7 +122,7 @@ def budget_in(text):
     return int(re.search(r"(?:max_queries=|at least )([\d_,]+)", text)[1].replace(",", ""))
 
 
-@pytest.mark.parametrize("explainer", [xstab.KernelShap(), xstab.SampleShapley(), None], ids=repr)
+@pytest.mark.parametrize("explainer", [xstab.KernelShap(), xstab.SampleShapley(), BackgroundShapley()], ids=repr)
 def test_the_budget_that_is_advised_settles_the_top(explainer):
     options = {"explainer": explainer, "k": 4, "rng": 0}
     followed = []

@@ -337,3 +337,22 @@ def test_inputs_explained_together_equal_those_explained_alone(explainer, n_rows
         assert (result.label, result.explainer) == (alone.label, alone.explainer)
         for name in ("values", "stderr", "baseline", "prediction", "background_stderr"):
             np.testing.assert_allclose(getattr(result, name), getattr(alone, name), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The model is random")
+def test_the_noise_of_a_random_model_is_not_left_out_of_the_errors():
+    rng = np.random.default_rng(0)
+
+    def sampled(rows):
+        return (rng.random(len(rows)) < bent(rows)).astype(float)
+
+    runs = [
+        xstab.explain(sampled, X, BackgroundShapley(6000), background=TABLE, label=1, rng=seed) for seed in range(8)
+    ]
+    errors = np.array([run.values for run in runs]) - against(TABLE)
+    assert np.mean(np.abs(errors) <= 1.96 * np.array([run.stderr for run in runs])) > 0.88
+    options = {"explainer": xstab.ExactShapley(), "background": TABLE[:5], "label": 1}
+    assert np.isnan(xstab.explain(sampled, X, **options).stderr).all()
+    certificate = xstab.certify(sampled, X, k=2, **options)
+    assert not certificate.certain
+    assert "The model is random" in certificate.advice

@@ -499,6 +499,8 @@ def _advice(
             f"This explainer averages over a sample of {MAX_AVERAGED_ROWS:,} background rows, whose error no budget "
             "lowers. Leave the explainer out, and all rows count."
         )
+    if game.predictor.is_random and (rounds.ends_exact or np.isnan(estimate.stderr).any()):
+        return "The model is random, so more masks may not settle them. Turn off its sampling, or fix its seed."
     if np.isnan(estimate.stderr).any():
         if size == rounds.largest:
             return "This explainer gives no errors, and asks the same with every seed. Leave the explainer out."

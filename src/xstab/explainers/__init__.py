@@ -5,6 +5,7 @@ from xstab.explainers.background import BackgroundShapley
 from xstab.explainers.design import Native
 from xstab.explainers.exact import ExactShapley
 from xstab.explainers.explanation import Explanation
+from xstab.explainers.explanations import Explanations
 from xstab.explainers.gradients import CaptumAdapter
 from xstab.explainers.kernel import KernelShap
 from xstab.explainers.lime import Lime
@@ -12,6 +13,7 @@ from xstab.explainers.linear import LinearShap
 from xstab.explainers.protocol import Design, Estimate, Explainer
 from xstab.explainers.sample import SampleShapley
 from xstab.explainers.surrogate import SurrogateShapley
+from xstab.explainers.trees import TreeShap
 
 __all__ = [
     "BackgroundShapley",
@@ -21,6 +23,7 @@ __all__ = [
     "ExactShapley",
     "Explainer",
     "Explanation",
+    "Explanations",
     "KernelShap",
     "Lime",
     "LimeAdapter",
@@ -29,4 +32,5 @@ __all__ = [
     "SampleShapley",
     "ShapAdapter",
     "SurrogateShapley",
+    "TreeShap",
 ]

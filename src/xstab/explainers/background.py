@@ -41,6 +41,9 @@ MAX_SCANNED_ROWS = 2**16
 QUERIES_A_SCANNED_ROW = 5
 _RARE_EVERY = 8  # Rare rows get one draw in this many.
 _FAR_OUT = 5  # Standard deviations. By Chebyshev's inequality, at most 4% of the outputs lie so far out.
+# A random model is asked for the whole input many times, since every score rests on that answer.
+_QUERIES_A_WHOLE = 32
+_MOST_WHOLES = 1000
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -139,7 +142,8 @@ class BackgroundShapley(Sampler):
         return self.n_samples or max(_FIRST_QUERIES, _FIRST_QUERIES_A_FEATURE * n_features)
 
     def _enumerates_at(self, n_queries: int, features: Features) -> bool:
-        """Exact values are worth twice the queries of a sample."""
+        """Exact values are worth twice the queries of a sample, and of the predictions before it."""
+        n_queries += min(features.rows_per_mask, MAX_SCANNED_ROWS)
         return _cost_of_all(features) <= min(2 * n_queries, self.budget(len(features.names)))
 
 
@@ -188,21 +192,21 @@ class _Sample:
         if is_scanned:
             self._ask_rows(np.arange(n_rows))
         self._is_rare = _rare(game.features, self._nothing_kept if is_scanned else None)
-        spare = budget - 1
+        n_wholes = min(1 + budget // _QUERIES_A_WHOLE, _MOST_WHOLES) if game.predictor.is_random else 1
+        spare = budget - n_wholes
         self.most_draws = max((spare - n_rows) // _MASKS_A_DRAW, 0 if is_scanned else spare // (_MASKS_A_DRAW + 1))
-        self._whole = game(np.ones((1, d), bool), np.zeros(1, int))
+        self._wholes = game(np.ones((n_wholes, d), bool), np.zeros(n_wholes, int))
         self._values = np.empty(0)
 
     def can_afford_all(self) -> bool:
         return len(self._values) + len(self._nothing_kept) + _cost_of_all(self._game.features) < self._budget
 
     def grown_to(self, n_draws: int) -> PairedDesign:
-        design = PairedDesign(self._game.features, n_draws, self._is_rare, self._seed)
-        first_pair = 1 + len(design.seen_rows)
-        new = slice(first_pair + len(self._values), None)
+        design = PairedDesign(self._game.features, n_draws, len(self._wholes), self._is_rare, self._seed)
+        new = slice(design.first_pair + len(self._values), None)
         self._ask_rows(design.seen_rows)
         self._values = np.r_[self._values, self._game(design.masks[new], design.rows[new])]
-        design.clean_values = np.r_[self._whole, self._nothing_kept[design.seen_rows], self._values]
+        design.clean_values = np.r_[self._wholes, self._nothing_kept[design.seen_rows], self._values]
         return design
 
     def _ask_rows(self, rows: np.ndarray) -> None:
@@ -269,7 +273,7 @@ class PairedDesign(Design):
 
     rows: np.ndarray
 
-    def __init__(self, features: Features, n_draws: int, is_rare: np.ndarray, seed: int) -> None:
+    def __init__(self, features: Features, n_draws: int, n_wholes: int, is_rare: np.ndarray, seed: int) -> None:
         d = len(features.names)
         slot_rows = _rows_in_turn(is_rare, min(n_draws, _n_slots(is_rare, d)), stream(seed, 0))
         self.seen_rows, self._places, self._repeats = np.unique(slot_rows, return_inverse=True, return_counts=True)
@@ -277,10 +281,13 @@ class PairedDesign(Design):
         self._shares = _shares(features)
         self._row_shares = self._shares_of_seen(self._shares)
 
-        first_pair = 1 + len(self.seen_rows)
+        self._n_wholes = n_wholes
+        self.first_pair = first_pair = n_wholes + len(self.seen_rows)
         self.masks = np.zeros((first_pair + _MASKS_A_DRAW * n_draws, d), bool)
-        self.masks[0] = True
-        self.rows = np.r_[0, self.seen_rows, np.repeat(np.resize(slot_rows, n_draws), _MASKS_A_DRAW)]
+        self.masks[:n_wholes] = True
+        self.rows = np.r_[
+            np.zeros(n_wholes, int), self.seen_rows, np.repeat(np.resize(slot_rows, n_draws), _MASKS_A_DRAW)
+        ]
         sizes, weights = _sizes(d, 2 * n_draws, stream(seed, 1))
         halves = self.masks[first_pair::2]
         np.less(np.arange(d), sizes[:, None], out=halves)
@@ -308,7 +315,11 @@ class PairedDesign(Design):
         scores = self._slot_shares @ by_fold.mean(axis=0)
         errors = self._errors(by_fold)
         dof = max(effective_count(np.einsum("ij,ij->i", errors, errors)) / 3, _MIN_DRAWS - 1)
-        baseline = values[0] - scores.sum()
+        wholes = values[: self._n_wholes]
+        baseline = wholes.mean() - scores.sum()
+        if len(wholes) > 1:  # A random model's noise at the two ends shifts all scores alike.
+            noise = wholes.std(ddof=1) * np.sqrt(1 / len(wholes) + self._row_shares @ self._row_shares)
+            errors = np.vstack([errors, np.full(d, noise / d)])
         if len(self._shares) == 1:
             return Estimate(scores, errors.T, dof, baseline=baseline)
         # A combination of values that no pair has met may still move the output as far as any that was seen.
@@ -340,9 +351,9 @@ class PairedDesign(Design):
         """Scores by (fold, slot, feature). The last ones are kept, since an audit weighs the same values many ways."""
         solved = self._solved
         if solved is None or not np.array_equal(solved[0], values):
-            first_pair = 1 + len(self.seen_rows)
+            wholes, nothing, pairs = np.split(values, [self._n_wholes, self.first_pair])
             with one_thread():
-                scores = self._controls.scores(values[0], values[1:first_pair], values[first_pair:].reshape(-1, 2, 2))
+                scores = self._controls.scores(wholes.mean(), nothing, pairs.reshape(-1, 2, 2))
             solved = self._solved = values.copy(), scores
         return solved[1]
 

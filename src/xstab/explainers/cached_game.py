@@ -61,6 +61,11 @@ class Jackknife:
         return estimate._replace(factor=factor, dof=min(estimate.dof, self._n_groups - 1))
 
 
+def never_exact_if_random(game: Game, estimate: Estimate) -> Estimate:
+    """All the masks of a random model give one draw of its scores, whose error is unknown."""
+    return estimate.with_unknown_errors() if game.predictor.is_random and not estimate.factor.any() else estimate
+
+
 class _Store:
     """Rows of numbers, by key."""
 
@@ -115,8 +120,8 @@ class CachedGame(Game):
     def estimate(self, design: Design, *, with_spread: bool = True) -> Estimate:
         numbers = self._numbers(design.masks, design.rows)
         if design.rows is not None:
-            return solve(design, numbers[:, 0])
-        return self.jackknife.estimate(design, numbers, with_spread=with_spread)
+            return never_exact_if_random(self, solve(design, numbers[:, 0]))
+        return never_exact_if_random(self, self.jackknife.estimate(design, numbers, with_spread=with_spread))
 
     def queries_with(self, masks: np.ndarray, rows: np.ndarray | None = None) -> int:
         """The most queries that all masks so far, and these, cost."""
@@ -132,6 +137,11 @@ class CachedGame(Game):
     def _numbers(self, masks: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
         store = self._store(rows)
         keys = _keys(masks, rows)
+        if self.predictor.is_random and not len(store.keys) and self.max_queries == np.inf:
+            numbers = self._asked(masks, rows)  # A mask that comes twice in a design gets two answers.
+            first = store.unknown(keys)
+            store.add(keys[first], numbers[first])
+            return numbers
         if len(new := store.unknown(keys)):
             if self._cost(len(new), rows) > self.max_queries:
                 raise OverBudget

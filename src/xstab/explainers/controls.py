@@ -268,7 +268,7 @@ def _columns(features: Features, rows: np.ndarray) -> list[list[np.ndarray]] | N
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:
-    if pd.api.types.is_numeric_dtype(column):
+    if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     codes, _ = pd.factorize(column.astype(str), use_na_sentinel=False)
     return np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]

@@ -11,7 +11,7 @@ import numpy as np
 from xstab._utils.checks import warn, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Input, Label, Model, TableLike
-from xstab.explainers.cached_game import CachedGame
+from xstab.explainers.cached_game import CachedGame, never_exact_if_random
 from xstab.explainers.choice import ExplainerLike, as_explainer, default_explainer, default_method, within
 from xstab.explainers.design import solve, values_in
 from xstab.explainers.explanation import Explanation
@@ -113,11 +113,11 @@ def run(game: Game, explainer: Explainer, rng: np.random.Generator) -> tuple[Est
         estimate = explainer.explain(game, rng)
         if explainer.averages_background and game.features.rows_per_mask > MAX_AVERAGED_ROWS:
             # It saw a sample of the background, whose error only a design would show.
-            estimate = estimate._replace(factor=np.full((game.n_features, 1), np.nan))
-        return estimate, None
+            estimate = estimate.with_unknown_errors()
+        return never_exact_if_random(game, estimate), None
     if not explainer.averages_background:
         design = explainer.design_for(game, rng)
-        return solve(design, values_in(game, design)), design
+        return never_exact_if_random(game, solve(design, values_in(game, design))), design
     cached = CachedGame.of(game, explainer.budget(game.n_features))
     design = explainer.design_for(cached, rng)
     return cached.estimate(design), design

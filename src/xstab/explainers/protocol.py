@@ -39,6 +39,9 @@ class Estimate(NamedTuple):
         variances, axes = np.linalg.eigh(covariance)
         return cls(values, axes * np.sqrt(variances.clip(min=0)), dof)
 
+    def with_unknown_errors(self) -> Estimate:
+        return self._replace(factor=np.full((len(self.values), 1), np.nan))
+
     @property
     def stderr(self) -> np.ndarray:
         """Standard errors, widened for small samples so that ±1.96 of them is a 95% interval."""
