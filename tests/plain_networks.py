@@ -74,3 +74,9 @@ def mlp():
 
 def convnet():
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Dropout(0.5), nn.Flatten(), nn.Linear(4 * 6 * 10, 3))
+
+
+def under_noise(record):
+    """An audited input's scores by (explainer, level, run, feature)."""
+    levels = sorted(level for source, level in record.perturbed if source == "input" and level)
+    return np.stack([record.perturbed["input", level] for level in levels], axis=1)

@@ -24,7 +24,7 @@ import xstab  # noqa: E402
 from xstab import XstabWarning, as_predictor  # noqa: E402
 
 TEXTS = ["a good film", "dull", "a bad plot", "the film is not very good !", "fine", "a </s> plot", "zzz a film"]
-QUICK = {"input_levels": [0.01], "output_levels": [0.01], "repeats": 2, "rng": 0}
+QUICK = {"level": 0.01, "input_levels": [0.01], "output_levels": [0.01], "repeats": 2, "rng": 0}
 # The audits here run at one fixed level, which need not suit each model.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips)")
 

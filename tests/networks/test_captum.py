@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 attr = pytest.importorskip("captum.attr")
 
-from plain_networks import Bag, Cnn, Lstm, encode, mlp, seeded, token_noise  # noqa: E402
+from plain_networks import Bag, Cnn, Lstm, encode, mlp, seeded, token_noise, under_noise  # noqa: E402
 from tiny_transformers import FAMILIES, VOCABULARY, tiny_model, tiny_pipeline, tiny_tokenizer  # noqa: E402
 from tokenizers import Regex, pre_tokenizers  # noqa: E402
 
@@ -98,7 +98,7 @@ def test_a_decoder_without_padding_starts_from_the_mean_word_vector():
 @pytest.mark.filterwarnings("ignore:.*weakest input level flips")
 def test_worker_processes_equal_captum_and_feel_the_noise():
     model, tokenizer, texts = tiny_model(), tiny_tokenizer(), ["not good film", "a dull plot"]
-    options = {"label": 1, "input_levels": [0.01], "output_levels": [], "repeats": 2, "rng": 0}
+    options = {"label": 1, "level": 0.01, "input_levels": [0.01], "output_levels": [], "repeats": 2, "rng": 0}
     adapters = [CaptumAdapter(method) for method in FOR_TRANSFORMERS]
     alone, spread = (xstab.audit(as_predictor(model, tokenizer), texts, adapters, n_jobs=n, **options) for n in (1, 2))
     for text, serial, parallel in zip(texts, alone.records, spread.records, strict=True):
@@ -106,8 +106,8 @@ def test_worker_processes_equal_captum_and_feel_the_noise():
             tokens_by_hand(method, model, tokenizer(text).input_ids, [1, 2, 3], 1) for method in FOR_TRANSFORMERS
         ]
         np.testing.assert_allclose(parallel.clean[:, 0], expected, atol=1e-5)
-        np.testing.assert_allclose(parallel.noisy, serial.noisy, atol=1e-5)
-        assert np.abs(parallel.noisy[:, -1, 0] - expected).max(axis=1).min() > 1e-4
+        np.testing.assert_allclose(under_noise(parallel), under_noise(serial), atol=1e-5)
+        assert np.abs(under_noise(parallel)[:, -1, 0] - expected).max(axis=1).min() > 1e-4
 
 
 def test_sub_words_are_summed_and_a_token_over_two_features_is_divided():

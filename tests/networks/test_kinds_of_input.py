@@ -18,7 +18,7 @@ attr = pytest.importorskip("captum.attr")
 Image = pytest.importorskip("PIL.Image")
 pytest.importorskip("skimage")
 
-from plain_networks import Cnn, convnet, encode, seeded, token_noise  # noqa: E402
+from plain_networks import Cnn, convnet, encode, seeded, token_noise, under_noise  # noqa: E402
 from tiny_transformers import POSITIONS, VOCABULARY, tiny_language_model, tiny_model, tiny_pipeline, tiny_tokenizer  # noqa: E402
 
 import xstab  # noqa: E402
@@ -160,18 +160,18 @@ def test_every_entry_point_equals_brute_force(name, tmp_path):
 
     def audit(n_jobs):
         explainers = [xstab.ExactShapley(), CaptumAdapter("gradient_x_input")]
-        quick = {"repeats": 2, "input_levels": [0.002, 0.01], "output_levels": [], "rng": 0}
+        quick = {"repeats": 2, "level": 0.01, "input_levels": [0.002, 0.01], "output_levels": [], "rng": 0}
         with joblib.parallel_config(backend="threading"):  # Threads get their copy of the model as processes do.
             return xstab.audit(model, [x], explainers, n_jobs=n_jobs, **quick, **options)
 
     report = audit(None)
     (record,) = report.records
     np.testing.assert_allclose(record.clean[:, 0], [expected, gradients.values], atol=1e-5)
-    assert (np.abs(record.noisy[:, -1, 0] - record.clean[:, 0]).max(axis=1) > 1e-6).all()
-    np.testing.assert_allclose(audit(2).records[0].noisy, record.noisy, atol=1e-6)
+    assert (np.abs(under_noise(record)[:, -1, 0] - record.clean[:, 0]).max(axis=1) > 1e-6).all()
+    np.testing.assert_allclose(under_noise(audit(2).records[0]), under_noise(record), atol=1e-6)
     assert ("Embedding" in report.settings.input_noise) == (features is None)
     if name in ("pair", "image pipeline"):
-        report.to_html(tmp_path / "report.html")
+        report.to_html(tmp_path / "report.html", values=True)
         assert ("<img" if features else ">good<") in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
@@ -215,7 +215,7 @@ def test_noise_spares_the_fixed_side_of_a_pair(is_prompted, fixed):
         repeats=2,
         rng=0,
     )
-    np.testing.assert_allclose(report.records[0].noisy, same.records[0].noisy, atol=1e-6)
+    np.testing.assert_allclose(under_noise(report.records[0]), under_noise(same.records[0]), atol=1e-6)
 
 
 def test_a_plain_module_cannot_tell_the_sides_apart():

@@ -13,7 +13,7 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from plain_networks import Bag, Cnn, encode, mlp, seeded, token_noise  # noqa: E402
+from plain_networks import Bag, Cnn, encode, mlp, seeded, token_noise, under_noise  # noqa: E402
 from tiny_transformers import (  # noqa: E402
     POSITIONS,
     VOCABULARY,
@@ -31,7 +31,7 @@ from xstab.models import PromptClassifier  # noqa: E402
 from xstab.noise import EmbeddingNoise  # noqa: E402
 
 TEXTS = ["a good film", "a bad plot", "not very dull", "dull", "good", "a film"]
-QUICK = {"input_levels": [0.1], "output_levels": [], "repeats": 2, "rng": 0}
+QUICK = {"level": 0.1, "input_levels": [0.1], "output_levels": [], "repeats": 2, "rng": 0}
 MULTI_LABEL = {"problem_type": "multi_label_classification", "id2label": {0: "sad", 1: "joy", 2: "fear"}}
 pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|weakest input level flips)")
 
@@ -204,7 +204,7 @@ def test_a_function_that_finds_its_own_model_on_a_worker_is_refused():
             report = xstab.audit(
                 as_predictor(IMPORTED, encode, logits=True), TEXTS[:2], explainer, n_jobs=n_jobs, **QUICK
             )
-        return np.array([record.noisy for record in report.records])
+        return np.array([under_noise(record) for record in report.records])
 
     with pytest.raises(RuntimeError, match="runs a separate copy of the model"):
         audit(gradient_of, 2)

@@ -10,7 +10,7 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from plain_networks import Cnn, Lstm, encode, seeded, token_noise  # noqa: E402
+from plain_networks import Cnn, Lstm, encode, seeded, token_noise, under_noise  # noqa: E402
 from tiny_transformers import (  # noqa: E402
     FAMILIES,
     SPECIAL,
@@ -27,7 +27,7 @@ from xstab.noise import EmbeddingNoise, calibrate  # noqa: E402
 
 # Five texts of five tokens and three of three, so that a batch is as long as it is wide.
 TEXTS = ["a good film", "a bad plot", "not very dull", "the fine film", "film is bad", "dull", "good", "plot", "a film"]
-QUICK = {"input_levels": [0.1], "output_levels": [], "repeats": 2, "rng": 0}
+QUICK = {"level": 0.1, "input_levels": [0.1], "output_levels": [], "repeats": 2, "rng": 0}
 DRAWS = ["shared", "independent"]
 nn = torch.nn
 # The audits here run at one fixed level, which need not suit each model.
@@ -239,13 +239,17 @@ def test_levels_that_share_passes_equal_one_audit_each(family, draw):
         return predict_proba(x.split())[:, label]
 
     def audit(levels):
-        options = QUICK | {"input_levels": levels, "input_noise": EmbeddingNoise(draw=draw, relative=True)}
+        options = QUICK | {
+            "level": levels[0],
+            "input_levels": levels,
+            "input_noise": EmbeddingNoise(draw=draw, relative=True),
+        }
         return xstab.audit(pipe, "not very good", [xstab.ExactShapley(), leave_one_in], **options).records[0]
 
     pipe, levels = tiny_pipeline(family), [0.01, 0.1, 1]
     together, alone = audit(levels), [audit([level]) for level in levels]
-    np.testing.assert_allclose(together.noisy, np.hstack([record.noisy for record in alone]), atol=1e-5)
-    assert np.abs(np.diff(together.noisy, axis=1)).max(axis=(2, 3)).min() > 1e-4
+    np.testing.assert_allclose(under_noise(together), np.hstack([under_noise(record) for record in alone]), atol=1e-5)
+    assert np.abs(np.diff(under_noise(together), axis=1)).max(axis=(2, 3)).min() > 1e-4
     assert together.n_queries >= (1 + len(levels)) * 2**3
 
 
