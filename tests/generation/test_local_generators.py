@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -132,13 +133,27 @@ def test_certify_faithfulness_and_explain_all_take_a_generator():
     explanation = xstab.explain(generator, X)
     assert xstab.certify(generator, X, k=1, rng=0).certain == (explanation.values.argmax(),)
     whole, without = generator([X, X | {"passages": np.delete(PASSAGES, explanation.values.argmax())}])[:, 0]
-    assert whole != without
-    assert xstab.faithfulness(generator, X, explanation, rng=0).to_frame().notna().all(axis=None)
+    faithfulness = xstab.faithfulness(generator, X, explanation, k=1, rng=0)
+    assert faithfulness.comprehensiveness == pytest.approx(whole - without, abs=1e-4)
     other = X | {"passages": PASSAGES[:2], "answer": "bad"}
     for inputs in ([X, other], pd.DataFrame([X, other]).assign(id=[7, 8], rewordings=None)):
         explanations = xstab.explain_all(generator, inputs, rng=0)
         np.testing.assert_allclose(explanations[0].values, explanation.values, atol=1e-5)
         assert (explanations[1].answer, explanations[1].features) == ("bad", tuple(PASSAGES[:2]))
+
+
+def test_an_audit_is_the_same_on_workers_and_from_a_checkpoint(tmp_path):
+    model = roomy("llama")
+    model.generation_config.suppress_tokens = tiny_tokenizer("llama").all_special_ids
+    generator = TextGenerator(model, tiny_tokenizer("llama"), template=TEMPLATE, max_new_tokens=2, temperature=1)
+    inputs = [{"question": question, "passages": PASSAGES[:3]} for question in ("the film is", "not")]
+    options = {"repeats": 2, "rng": 0}
+    expected = xstab.audit(generator, inputs, checkpoint=tmp_path / "run", **options).sources()
+    assert set(expected.source) == {"reseed", "order", "sampling"}
+    with joblib.parallel_config(backend="threading"):  # Threads get their copy of the model as processes do.
+        spread = xstab.audit(generator, inputs, n_jobs=2, **options)
+    for report in (spread, xstab.audit(generator, inputs, checkpoint=tmp_path / "run", **options)):
+        pd.testing.assert_frame_equal(report.sources(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bart"])

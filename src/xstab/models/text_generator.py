@@ -160,7 +160,7 @@ class TextGenerator(Predictor):
             self._model = ServedModel(str(model), client, tokenizer, self._template, *settings, max_concurrency)
             description = f"{model}, served"
         super().__init__(
-            _LogOdds(self._model, self._template),
+            _LogOdds(self),
             batch_size=WIDE_BATCH,
             task=Generation(),
             origin=Origin(description=description, is_costly=True),
@@ -196,27 +196,27 @@ class TextGenerator(Predictor):
         return replace(question, answer=answer)
 
 
-def generator_behind(model: object) -> TextGenerator | None:
+def generator_behind(model: Predictor | None) -> TextGenerator | None:
     """The generator that a predictor is, or wraps."""
-    if isinstance(model, TextGenerator):
-        return model
-    return generator_behind(model.function) if isinstance(model, Predictor) else None
+    function = None if model is None else model.function
+    if isinstance(function, Predictor):
+        return generator_behind(function)
+    return function.generator if isinstance(function, _LogOdds) else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _LogOdds:
-    model: LanguageModel
-    template: QuestionTemplate
+    generator: TextGenerator
 
     def __call__(self, batch: Sequence[Question]) -> np.ndarray:
-        rows_of = defaultdict(list)
+        rows_of: dict[str, list[int]] = defaultdict(list)
         for row, question in enumerate(batch):
-            rows_of[question.answer].append(row)
+            if question.answer:  # An empty answer has no token that could be unlikely.
+                rows_of[question.answer].append(row)
         likelihoods = np.zeros(len(batch))
-        rows_of.pop("", None)  # An empty answer has no token that could be unlikely.
         for answer, rows in rows_of.items():
-            prompts = [self.template.fill(batch[row].question, batch[row].passages) for row in rows]
-            likelihoods[rows] = self.model.log_likelihoods(prompts, answer)
+            prompts = [self.generator.prompt(batch[row]) for row in rows]
+            likelihoods[rows] = self.generator._model.log_likelihoods(prompts, answer)
         likelihoods = np.minimum(likelihoods, -_LEAST_SURPRISE)
         return (likelihoods - np.log(-np.expm1(likelihoods)))[:, None]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from xstab._utils.checks import warn
 from xstab.models.networks.decoder import KEPT_PER_TOKEN, Decoder, Past, can_reuse_past, repeated
 from xstab.models.networks.modules import core, decoder_start, language_model, placement, token_limit
 from xstab.models.networks.network import rows_by, tokens_per_pass
-from xstab.models.networks.session import Session, session_of
+from xstab.models.networks.session import Session, alone, session_of
 from xstab.models.networks.texts import Tokenizer
 from xstab.models.querying import in_batches
 from xstab.models.templates import common_length, continued
@@ -79,9 +80,7 @@ class _LocalModel:
         self._check_window(len(ids) + self.is_causal)
         limit = self._tokenize.limit
         room = min(self._max_new_tokens, limit - len(ids)) if limit and self.is_causal else self._max_new_tokens
-        with session_of(self.module) as session, torch.random.fork_rng(_gpus(session)):
-            if seed is not None:
-                torch.manual_seed(seed)
+        with session_of(self.module) as session, nullcontext() if seed is None else _seeded(seed):
             inputs = torch.tensor([ids], device=session.device)
             output = session.module.generate(
                 input_ids=inputs, attention_mask=torch.ones_like(inputs), **self._options(room, seed is not None)
@@ -273,5 +272,9 @@ def _padded(rows: list[list[int]]) -> torch.Tensor:
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
 
 
-def _gpus(session: Session) -> list[torch.device]:
-    return [session.device] if session.device.type == "cuda" else []
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """transformers samples from torch's global generators, which all threads share. They are put back afterwards."""
+    with alone([torch.default_generator]), torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
