@@ -16,7 +16,6 @@ from games import load_games
 from transformers import pipeline
 
 import xstab
-from xstab.audit import ranking
 from xstab.features import FeatureSpace
 from xstab.models import Predictor
 
@@ -72,7 +71,7 @@ def main() -> None:
         checkpoint=options.checkpoint,
         rng=0,
     )
-    print(report, ranking.brief(report).to_string(index=False), report.ranking().round(3).T.to_string(), sep="\n\n")
+    print(report, report.ranking().round(3).T.to_string(), sep="\n\n")
     if options.plot:
         report.plot_ranking().figure.savefig(options.plot, dpi=110)
     if (options.data / "games").exists():

@@ -8,14 +8,13 @@ asks the model, exact Shapley values in a fixed shuffle, and exact Shapley value
 
 import argparse
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import zoo
+from review_coverage import part_of
 
 import xstab
-from xstab.audit import ranking
 from xstab.explainers.protocol import Estimate, Explainer
 from xstab.game import Game
 
@@ -69,8 +68,8 @@ def planted_audit(family: str, seed: int) -> dict[str, object]:
     real = REAL[seed % len(REAL)]
     planted = [Planted(kind, seed) for kind in ("blind", "shuffled", "flipped")]
     report = audited(family, seed, n_inputs, [*planted, real])
-    chosen = ranking.recommend(report).name
-    flagged = {sentence.split()[0] for sentence in ranking.flags(report)}
+    chosen = report.recommended_explainer
+    flagged = {sentence.split()[0] for sentence in report.headline.splitlines() if "random" in sentence}
     return {
         "inputs": n_inputs,
         "audits": 1,
@@ -84,12 +83,11 @@ def planted_audit(family: str, seed: int) -> dict[str, object]:
 def coverage(family: str, n_inputs: int, n_samples: int = 300) -> pd.Series:
     """The truth is the figure on 400 inputs, from which small audits are drawn."""
     whole = audited(family, 0, 400, [xstab.KernelShap(60), xstab.Lime(30)])
-    truth = ranking.ranking(whole)
+    truth = whole.ranking()
     rng = np.random.default_rng(0)
     hits = []
     for _ in range(n_samples):
-        records = tuple(whole.records[i] for i in rng.integers(len(whole.records), size=n_inputs))
-        table = ranking.ranking(replace(whole, records=records))
+        table = part_of(whole, rng.choice(len(whole.records), n_inputs, replace=False)).ranking()
         sign = 1 if table.explainer[0] == truth.explainer[0] else -1
         own = table.set_index("explainer").loc[truth.explainer[0]]
         covered = {"faithfulness": own.faithfulness_low <= truth.faithfulness[0] <= own.faithfulness_high}

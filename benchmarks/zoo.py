@@ -154,14 +154,18 @@ _FILLER = ["the", "a", "film", "plot", "cast", "story", "scene", "with", "and"]
 _FILLER += ["but", "very", "quite", "its", "ending", "music", "long", "of", "is"]
 
 
-def _reviews(make: Callable[[], BaseEstimator], seed: int, n_features: int = 14) -> Case:
-    """A model of generated reviews, whose label is a noisy sum over their words."""
+def reviews(seed: int, n_words: int, n_texts: int = 600) -> tuple[list[str], np.ndarray]:
+    """Generated reviews, whose label is a noisy sum over their words."""
     rng = np.random.default_rng(seed)
     words = np.array([*_PRAISE, *_BLAME, *_FILLER])
     effects = np.r_[rng.uniform(0.3, 2, len(_PRAISE)), -rng.uniform(0.3, 2, len(_BLAME)), np.zeros(len(_FILLER))]
-    chosen = rng.random((600, len(words))).argsort(axis=1)[:, :n_features]
+    chosen = rng.random((n_texts, len(words))).argsort(axis=1)[:, :n_words]
     texts = [" ".join(row) for row in words[chosen]]
-    labels = 1 * (effects[chosen].sum(axis=1) + rng.normal(size=len(texts)) > 0)
+    return texts, 1 * (effects[chosen].sum(axis=1) + rng.normal(size=len(texts)) > 0)
+
+
+def _reviews(make: Callable[[], BaseEstimator], seed: int, n_features: int = 14) -> Case:
+    texts, labels = reviews(seed, n_features)
     return Case(make().fit(texts[N_INPUTS:], labels[N_INPUTS:]), texts[:N_INPUTS])
 
 

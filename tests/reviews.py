@@ -46,7 +46,10 @@ def drift(model, x, level, rng):
 
 def quick_audit(model=sentiment, inputs=TEXTS, explainer=None, **options):
     defaults = {"input_noise": drift, "input_levels": [0, 0.1], "output_levels": [0, 0.01], "repeats": 2, "rng": 0}
-    return xstab.audit(model, inputs, explainer or xstab.Lime(60), **defaults | {"progress": False} | options)
+    options = defaults | {"progress": False} | options
+    if isinstance(options["input_levels"], list) and options["input_levels"]:
+        options.setdefault("level", max(0, *options["input_levels"]) or None)
+    return xstab.audit(model, inputs, explainer or xstab.Lime(60), **options)
 
 
 def assert_same(a, b):

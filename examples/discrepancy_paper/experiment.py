@@ -1,4 +1,4 @@
-"""Audit one trained classifier: Section 3.2 of the paper, and the arms that it lacks."""
+"""Audit one trained classifier: Section 3.2 of the paper, and the perturbations that it lacks."""
 
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from .plan import Scope
 EXPLAINERS = {"LIME": xstab.Lime, "Kernel Shapley": xstab.KernelShap, "Sample Shapley": xstab.SampleShapley}
 NOISE = EmbeddingNoise(relative=False)  # Table 3's variances are absolute
 _OUTPUT_DRAWS = 20
+# Each cell is judged at the strongest level that flips at most this share of the labels. The rest is round-off.
+_NEARLY_NO_FLIPS = 0.05 + 1e-12
 _MEASURES = [
     *(f"{name}{end}" for name in ("kendall_tau", "top_k_overlap") for end in ("", "_low", "_high")),
     "chance_overlap",
@@ -31,7 +33,7 @@ _BLAME = [
 
 
 def run_experiment(classifier: Classifier, corpus: Corpus, scope: Scope, precision: str, folder: Path) -> pd.DataFrame:
-    """One row for each explainer and arm. Finished texts are kept in `folder`, so a rerun resumes."""
+    """One row for each explainer and condition. Finished texts are kept in `folder`, so a rerun resumes."""
     network = classifier.network
     if isinstance(network, WordNetwork):
         embedding = network.embedding
@@ -42,12 +44,15 @@ def run_experiment(classifier: Classifier, corpus: Corpus, scope: Scope, precisi
     # Without y the two sides are matched by label flips. At gentle levels accuracy moves too little to match.
     dev = corpus.dev[: scope.level_texts]
     calibrated = calibrate(model, dev.text, input_noise=NOISE, split=str.split, rng=0)
-    arms = _arms(calibrated, scope)
+    conditions = _conditions(calibrated, scope)
     scored = corpus.test[: scope.level_texts]
-    arms["accuracy"] = [_accuracy(model, scored, arm.source, arm.level, arm.clip) for arm in arms.itertuples()]
+    conditions["accuracy"] = [
+        _accuracy(model, scored, condition.source, condition.level, condition.clip)
+        for condition in conditions.itertuples()
+    ]
 
     audited = corpus.test[: scope.texts]
-    tables = [_audit(model, audited, own, scope.samples, folder) for _, own in arms.groupby("clip")]
+    tables = [_audit(model, audited, alike, scope.samples, folder) for _, alike in conditions.groupby("clip")]
     test = corpus.test[: scope.test_size]
     return pd.concat(tables, ignore_index=True).assign(
         n_scored=len(scored),
@@ -57,7 +62,7 @@ def run_experiment(classifier: Classifier, corpus: Corpus, scope: Scope, precisi
     )
 
 
-def _arms(calibrated: Levels, scope: Scope) -> pd.DataFrame:
+def _conditions(calibrated: Levels, scope: Scope) -> pd.DataFrame:
     """Every perturbation to measure. Step 0 of a scale is no noise."""
     outputs = ("output (independent)", "output (shared)")
     rows = [("none", "reseed", True, 0, 0.0)]
@@ -85,20 +90,21 @@ def _accuracy(
     return float(np.mean(np.argmax(draws, axis=-1) == rows.label.to_numpy()))
 
 
-def _audit(model: Predictor, rows: pd.DataFrame, arms: pd.DataFrame, samples: int, folder: Path) -> pd.DataFrame:
-    """Put all arms and explainers in one audit, so that they share the clean queries."""
+def _audit(model: Predictor, rows: pd.DataFrame, conditions: pd.DataFrame, samples: int, folder: Path) -> pd.DataFrame:
+    """Put all conditions and explainers in one audit, so that they share the clean queries."""
     longest = int(rows.text.str.split().str.len().max())
     budgets = {name: max(samples, kind.minimum(longest)) for name, kind in EXPLAINERS.items()}
-    is_input = arms.source == "input"
-    clip = bool(arms["clip"].all())
+    is_input = conditions.source == "input"
+    clip = bool(conditions["clip"].all())
     name = "clipped" if clip else "unclipped"
     audit = xstab.audit(
         model,
         list(rows.text),
         [kind(budgets[name]) for name, kind in EXPLAINERS.items()],
         input_noise=NOISE,
-        input_levels=[0.0, *arms.level[is_input]],
-        output_levels=list(arms.level[~is_input]),
+        input_levels=[0.0, *conditions.level[is_input]],
+        output_levels=list(conditions.level[~is_input]),
+        level=min(filter(None, conditions.level[is_input]), default=None),
         clip=clip,
         repeats=2,
         k=5,
@@ -115,9 +121,19 @@ def _audit(model: Predictor, rows: pd.DataFrame, arms: pd.DataFrame, samples: in
     counts = audit.to_frame(by_input=True).groupby(keys).kendall_tau.count().rename("n_ranked")
     curves = audit.to_frame()[[*keys, "n_inputs", *_MEASURES]].join(counts, on=keys)
     if clip:
-        # With explicit levels, the verdict is taken at the strongest that flips at most 5% of the labels.
-        blame = audit.blame(by=["explainer", "level"])[["explainer", "level", *_BLAME]]
-        curves = curves.merge(blame.assign(source="input", at_verdict=blame.level == audit.level), "left", keys)
+        curves = curves.merge(_blame(audit).assign(source="input"), "left", keys)
     curves["explainer"] = curves.explainer.map(dict(zip(audit.settings.explainers, EXPLAINERS, strict=True)))
     curves.insert(1, "n_samples", curves.explainer.map(budgets))
-    return arms.merge(curves, on=["source", "level"])
+    return conditions.merge(curves, on=["source", "level"])
+
+
+def _blame(audit: xstab.Audit) -> pd.DataFrame:
+    """The paper asks whose change it is, however small. So a cell's verdict rests on the model's share alone."""
+    blame = audit.blame(by=["explainer", "level"])
+    low, high = blame.model_share_low, blame.model_share_high
+    is_shared = (low >= 0.2) & (high <= 0.8)
+    blame["verdict"] = np.select([low > 0.5, high < 0.5, is_shared], ["model", "explainer", "both"], "inconclusive")
+    # The change under the noise and a new seed at once. The model's part is the same in it and with the seed held.
+    blame["change"] = blame.fixed_seed_change * np.sqrt(blame.fixed_seed_share / blame.model_share)
+    level = max(blame.level[blame.flip_rate <= _NEARLY_NO_FLIPS], default=blame.level.min())
+    return blame[["explainer", "level", *_BLAME]].assign(at_verdict=blame.level == level)

@@ -1,10 +1,9 @@
-"""The audits behind the fixtures of version 1.
+"""The calls behind the files in fixtures/, which releases 0.1, 0.2 and 0.3 wrote in formats 1, 2 and 3.
 
-To make those files again, run this script with the source of xstab 0.1.0 on PYTHONPATH, under Python 3.11.
+Run with a format's number, this script writes that format's files with the xstab that is installed.
 """
 
-import json
-import warnings
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ from scipy.special import expit
 
 import xstab
 
-FOLDER = Path(__file__).parent / "fixtures" / "v1"
 LOANS = pd.DataFrame(
     {
         "amount": [1.5, 3.25, 0.5, 4.0, 2.75, 5.5, 1.0, np.nan],
@@ -24,8 +22,6 @@ LOANS = pd.DataFrame(
     }
 )
 MANY_ROWS = np.sin(np.arange(2200.0)).reshape(-1, 2)
-SCALARS = ["verdict", "model_share", "fixed_seed_share", "level", "flip_rate", "condition_number", "n_queries"]
-RECORD_ARRAYS = ["clean", "noisy", "measures", "flip_rates", "accuracies", "budgets", "condition_numbers"]
 
 
 def risk(rows):
@@ -39,7 +35,7 @@ def occlusion(predict_proba, x, label, rng):
     return predict_proba([x])[0, label] - predict_proba(shortened)[:, label]
 
 
-CALLS = {
+FIRST_CALLS = {
     "text": {
         "model": xstab.as_predictor(sentiment, class_names=["negative", "positive"]),
         "inputs": [TEXTS[0], "...", TEXTS[1], TEXTS[3]],
@@ -97,44 +93,39 @@ CALLS = {
         "rng": 4,
     },
 }
+LATER_CALLS = {
+    "text": {
+        "model": xstab.as_predictor(sentiment, class_names=["negative", "positive"]),
+        "inputs": [TEXTS[0], "...", TEXTS[1]],
+        "explainer": [xstab.Lime(60), xstab.KernelShap(40)],
+        "output_levels": [0.01],
+        "repeats": 2,
+        "k": 3,
+        "rng": 1,
+    },
+    "review": {
+        "model": risk,
+        "inputs": LOANS[:4],
+        "background": LOANS,
+        "label": 1,
+        "retrained": [lambda rows: risk(rows) ** 1.2, lambda rows: risk(rows.assign(months=24))],
+        "segments": LOANS.purpose[:4],
+        "output_levels": [],
+        "repeats": 2,
+        "k": 2,
+        "rng": 2,
+    },
+}
+CALLS = {1: FIRST_CALLS, 2: LATER_CALLS, 3: {"review": LATER_CALLS["review"] | {"repeats": None}}}
 
 
-def path_of(name, suffix):
-    return FOLDER / f"{name.replace(' ', '-')}{suffix}"
-
-
-def figures(report):
-    """Every number that a user could read from an audit, by name."""
-    frames = {
-        "by input": report.to_frame(by_input=True),
-        "means": report.to_frame().filter(regex="^(?!.*_(low|high)$)"),
-        "blame": report.blame(["explainer", "level"]),
-        "movers": report.movers().sort_values(["explainer", "input", "position"]),
-        "agreement": report.agreement(),
-    }
-    found = {name: getattr(report, name) for name in SCALARS}
-    found |= {f"{name}: {column}": frame[column].tolist() for name, frame in frames.items() for column in frame}
-    for record in report.records:
-        found |= {f"input {record.position}: {name}": getattr(record, name).tolist() for name in RECORD_ARRAYS}
-        found[f"input {record.position}"] = repr((record.features, record.text, record.label, record.label_name))
-    return found
-
-
-def assert_figures(found, path):
-    for key, expected in json.loads(path.read_text()).items():
-        if np.asarray(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, rtol=1e-7, atol=1e-12, err_msg=key)
-        else:
-            assert found[key] == expected, key
+def path_of(version, name, suffix):
+    return Path(__file__).parent / "fixtures" / f"v{version}" / f"{name.replace(' ', '-')}{suffix}"
 
 
 if __name__ == "__main__":
-    assert xstab.audit.storage.VERSION == 1
-    warnings.simplefilter("ignore", xstab.XstabWarning)
-    FOLDER.mkdir(exist_ok=True)
-    for name, arguments in CALLS.items():
-        path_of(name, ".jsonl").unlink(missing_ok=True)
-        report = xstab.audit(**arguments, checkpoint=path_of(name, ".jsonl"))
-        if name in ("text", "table"):
-            report.save(path_of(name, ".json"))
-            path_of(name, "-figures.json").write_text(json.dumps(figures(report)) + "\n")
+    version = int(sys.argv[1])
+    for name, arguments in CALLS[version].items():
+        report = xstab.audit(**arguments, checkpoint=path_of(version, name, ".jsonl"))
+        path_of(version, name, ".jsonl.lock").unlink()
+        report.save(path_of(version, name, ".json"))

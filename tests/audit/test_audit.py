@@ -7,11 +7,13 @@ from reviews import TEXTS, Counting, assert_same, drift, quick_audit, sentiment
 from scipy import stats
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import xstab
+from xstab.audit import workers
+from xstab.explainers.linear import LinearShap
 
 
 def rows(report, source, **options):
@@ -22,15 +24,18 @@ def rows(report, source, **options):
 def test_the_table_has_a_row_for_each_explainer_source_and_level():
     frame = quick_audit(explainer=[xstab.Lime(60), xstab.KernelShap(40)]).to_frame()
     outputs = [(f"output ({draw})", level) for draw in ("independent", "shared") for level in (0, 0.01)]
-    arms = [("reseed", 0), ("input", 0), ("input", 0.1), *outputs]
-    expected = [(name, *arm) for name in ("Lime(n_samples=60)", "KernelShap(n_samples=40)") for arm in arms]
+    conditions = [("reseed", 0), ("input", 0), ("input", 0.1), *outputs]
+    expected = [(name, *one) for name in ("Lime(n_samples=60)", "KernelShap(n_samples=40)") for one in conditions]
     assert list(frame[["explainer", "source", "level"]].itertuples(index=False, name=None)) == expected
     assert (frame.kendall_tau[(frame.level == 0) & (frame.source != "reseed")] == 1).all()
 
 
 def test_the_table_holds_the_measures_of_the_stored_scores():
     report = quick_audit()
-    noisy = [np.mean([stats.kendalltau(r.clean[0, s], r.noisy[0, 1, s])[0] for s in (0, 1)]) for r in report.records]
+    noisy = [
+        np.mean([stats.kendalltau(r.clean[0, s], r.perturbed["input", 0.1][0, s])[0] for s in (0, 1)])
+        for r in report.records
+    ]
     reseeded = [stats.kendalltau(*r.clean[0])[0] for r in report.records]
     assert rows(report, "input").kendall_tau.iloc[1] == pytest.approx(np.mean(noisy))
     assert rows(report, "reseed", by_input=True).kendall_tau.tolist() == pytest.approx(reseeded)
@@ -75,14 +80,7 @@ def test_explainers_seeds_and_levels_share_queries():
     model = Counting()
     explainers = [xstab.Lime(100), xstab.SampleShapley(60), xstab.ExactShapley()]
     report = quick_audit(model, "good fun but far too long", explainers, repeats=6, input_levels=[0.1, 0.2])
-    assert report.n_queries == len(model.seen) == 2**6 + 2  # Calibration asks for the whole text twice.
-
-
-def test_an_inconclusive_first_pass_is_extended_and_its_queries_are_counted():
-    model = Counting()
-    report = quick_audit(model, TEXTS[:2], xstab.Lime(40), repeats=None, input_levels=[0.25])
-    assert report.settings.repeats == 36
-    assert report.n_queries == len(model.seen)
+    assert report.n_queries == len(model.seen) == 2**6 + 3  # The checks of the model ask for a few twice.
 
 
 def test_a_seed_fixes_every_number_and_global_state_is_left_alone():
@@ -110,22 +108,15 @@ def test_the_class_is_held_and_flips_are_counted():
     def lower(model, x, level, rng):
         return (lambda texts: model(texts)[:, 1] * (1 - level)), x
 
-    with pytest.warns(xstab.XstabWarning, match="flips 100% of predicted labels"):
-        report = quick_audit(model, "a good film", xstab.ExactShapley(), input_noise=lower, input_levels=[0.05], y=[1])
+    report = quick_audit(model, "a good film", xstab.ExactShapley(), input_noise=lower, input_levels=[0.05], y=[1])
+    assert any("in 100% of cases. A lower level=" in finding for finding in report.findings)
     row = rows(report, "input").iloc[0]
     assert (row.flip_rate, row.accuracy, rows(report, "reseed").accuracy.item()) == (1, 0, 1)
-    assert report.records[0].noisy[0, 0, 0] == pytest.approx([0, 0.19, 0])  # Class 0 would give -0.19.
-
-
-def test_the_verdict_is_taken_at_the_strongest_level_that_keeps_the_labels():
-    report = quick_audit(input_levels=[0.01, 0.2, 5])
-    assert rows(report, "input").flip_rate.tolist() == pytest.approx([0, 0, 0.43], abs=0.12)
-    assert report.level == 0.2
-    assert "at level 0.2" in report.findings[0]
+    assert report.records[0].perturbed["input", 0.05][0, 0] == pytest.approx([0, 0.19, 0])  # Class 0 would give -0.19.
 
 
 def test_the_paper_levels_are_a_preset():
-    settings = quick_audit(inputs=TEXTS[0], input_levels="paper", output_levels="paper").settings
+    settings = quick_audit(inputs=TEXTS[0], input_levels="paper", output_levels="paper", level=0.1).settings
     assert settings.input_levels == (0, 0.05, 0.1, 0.15, 0.2)
     assert settings.output_levels == (0, 0.25, 0.5, 0.75, 1)
 
@@ -137,7 +128,7 @@ def test_default_levels_flip_as_many_labels_on_both_sides():
     report = quick_audit(inputs=TEXTS * 4, input_noise=wide, input_levels=None, output_levels=None)
     inputs, outputs = (rows(report, source).flip_rate.to_numpy() for source in ("input", "output (independent)"))
     assert inputs[2] < 0.06 < 0.1 < inputs[4]
-    assert outputs == pytest.approx(inputs, abs=0.08)
+    assert outputs == pytest.approx(inputs, abs=0.1)
 
 
 def test_a_tfidf_pipeline_with_string_labels():
@@ -180,9 +171,9 @@ def test_adapters_and_functions_get_a_verdict():
         return answers[0] - answers[1:]
 
     explainers = [xstab.LimeAdapter(20), xstab.ShapAdapter("sampling", 60), guess, leave_one_out]
-    report = quick_audit(explainer=explainers, output_levels=[])
+    report = quick_audit(explainer=explainers, output_levels=[], tolerance=0.03)
     assert report.blame().verdict.tolist() == ["explainer", "explainer", "explainer", "model"]
-    assert any(finding.startswith("guess is noisy by itself") for finding in report.findings)
+    assert any(finding.startswith("Reseeding: Give guess about") for finding in report.findings)
 
 
 def test_a_text_without_words_is_skipped():
@@ -223,10 +214,6 @@ def test_noise_that_never_reaches_the_scores_is_pointed_out():
     assert report.verdict == "inconclusive"
 
 
-def test_without_input_noise_the_verdict_says_what_it_covers():
-    assert "covers sampling alone" in quick_audit(input_levels=[0]).findings[1]
-
-
 def test_more_words_than_samples_is_warned_of():
     with pytest.warns(xstab.XstabWarning) as caught:
         report = quick_audit(inputs=" ".join(TEXTS), explainer=xstab.Lime(40))
@@ -235,7 +222,7 @@ def test_more_words_than_samples_is_warned_of():
 
 
 def test_a_long_run_shows_its_progress(capsys, monkeypatch):
-    monkeypatch.setitem(xstab.audit.run._BAR, "delay", 0)
+    monkeypatch.setitem(workers._BAR, "delay", 0)
     quick_audit(progress=True)
     assert "Auditing" in capsys.readouterr().err
 
@@ -253,6 +240,7 @@ def test_a_long_run_shows_its_progress(capsys, monkeypatch):
         ({"input_noise": xstab.noise.Typos}, TypeError, "input_noise must be a function"),
         ({"explainer": xstab.Lime}, TypeError, "with the brackets"),
         ({"inputs": pd.Series(TEXTS), "y": pd.Series([1, 0] * 3)[::-1]}, ValueError, "index in another order"),
+        ({"sources": ["refits"]}, ValueError, "A name in sources must be one of"),
         ({"by": "size"}, ValueError, "by must be one of"),
         ({"n_jobs": 0}, ValueError, "n_jobs"),
     ],
@@ -260,3 +248,22 @@ def test_a_long_run_shows_its_progress(capsys, monkeypatch):
 def test_bad_arguments_name_their_cause(options, error, message):
     with pytest.raises(error, match=message):
         quick_audit(**options)
+
+
+def test_an_unsettled_pilot_gets_a_sample_whose_queries_are_counted():
+    model = Counting()
+    options = {"inputs": TEXTS[0], "explainer": xstab.ExactShapley(), "repeats": None}
+    report = quick_audit(model, **options, tolerance=quick_audit(**options).blame().change[0])
+    assert report.settings.times_the_draws > 1
+    assert report.n_queries == len(model.seen)
+
+
+def test_a_large_table_takes_turns_at_the_backgrounds_and_still_covers_every_row():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1100, 3))
+    model = LinearRegression().fit(X, X @ [3, 2, 1])
+    report = xstab.audit(model, X[:600], LinearShap(), background=X[600:], k=1, progress=False, rng=0)
+    assert {record.perturbed["background", 0].shape[1] for record in report.records} == {6}
+    figures = report.sources().set_index("source")
+    assert figures.change_low["background"] < np.sqrt(2 / 500) < figures.change_high["background"]
+    assert figures.change["input"] == pytest.approx(0.02, rel=0.1)

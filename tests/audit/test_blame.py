@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import planted
 import pytest
 import shares
@@ -47,7 +48,7 @@ def test_shares_match_a_case_that_can_be_worked_out():
     assert report.model_share == pytest.approx(2 / 3, abs=0.02)
     assert report.fixed_seed_share == pytest.approx(1)  # The seed's part cancels when it is held.
     row = report.blame().iloc[0]
-    assert (row.change, row.reseed_change) == pytest.approx((np.sqrt(6 / 10), np.sqrt(2 / 10)), abs=0.02)
+    assert (row.change, row.reseed_change) == pytest.approx((np.sqrt(4 / 10), np.sqrt(2 / 10)), abs=0.02)
 
 
 def test_the_word_that_the_model_moves_is_named():
@@ -56,12 +57,13 @@ def test_the_word_that_the_model_moves_is_named():
         return (lambda texts: model(texts)[:, 1] * [1 - shift * ("slow" in text) for text in texts]), x
 
     report = quick_audit(
-        inputs=[TEXTS[0], "good fun if slow"], explainer=xstab.ExactShapley(), input_noise=unsure_of_slow,
-        input_levels=[0.35], repeats=10,
+        inputs=pd.Series([TEXTS[0], *["good fun if slow"] * 6], list("abcdefg")), explainer=xstab.ExactShapley(),
+        input_noise=unsure_of_slow, input_levels=[0.35], repeats=10,
     )  # fmt: skip
-    assert report.movers().loc[0, ["input", "feature"]].tolist() == [1, "slow"]
-    assert report.blame("input").verdict.tolist() == ["inconclusive", "model"]  # The noise leaves input 0 untested.
-    assert any("input 1 (“slow”" in finding for finding in report.findings)
+    assert report.movers().feature[0] == "slow"
+    assert report.movers().name.tolist() == ["abcdefg"[i] for i in report.movers().input]
+    assert report.blame("input").verdict.tolist() == ["stable"] + ["model"] * 6
+    assert any("above all “slow” and “good” in input c" in finding for finding in report.findings)
 
 
 def test_the_models_share_grows_with_the_level():
@@ -86,7 +88,7 @@ def test_rare_large_moves_are_not_called_stable():
     As a plain function, the noise does not tell which words it edits, so their own scores are judged too.
     """
     texts = ["good film", "bad film", "a dull film", "great good film"]
-    options = {"input_noise": lambda *arguments: xstab.noise.Typos()(*arguments), "input_levels": [0.03]}
+    options = {"input_noise": lambda *arguments: xstab.noise.Typos()(*arguments), "level": 0.03}
     reports = [xstab.audit(sentiment, texts, xstab.ExactShapley(), rng=seed, **options) for seed in range(8)]
     assert {report.verdict for report in reports} <= {"model", "inconclusive"}
 
@@ -108,4 +110,3 @@ def test_constant_inputs_do_not_dilute_the_flip_rate():
     report = quick_audit(model, ["bad film"] + ["the cat"] * 19, input_noise=xstab.noise.Typos(), input_levels=[0.5])
     in_table = report.to_frame().query("source == 'input'").flip_rate.item()
     assert report.flip_rate == report.blame().flip_rate.item() == in_table > 0.05
-    assert any("weakest input level flips" in warning for warning in report.warnings)

@@ -49,15 +49,17 @@ def finished(tmp_path_factory):
 
 
 def explained(model):
-    """The inputs whose masks the model saw. Recognising the model asks only for a text and its two halves."""
+    """The inputs whose masks the model saw. Recognising the model asks only for a few of them."""
     own_words = ["with", "plot", "acting", "jokes", "though", "such"]
-    return [i for i, word in enumerate(own_words) if sum(word in text.split() for text in model.seen) > 8]
+    return [i for i, word in enumerate(own_words) if sum(word in text.split() for text in model.seen) > 16]
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="This system has no SIGKILL.")
 def test_a_killed_audit_resumes_without_repeating_an_input(tmp_path):
     path = tmp_path / "run.jsonl"
-    assert subprocess.run([sys.executable, "-c", KILLED_AT_INPUT_3, path], cwd=HERE).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_AT_INPUT_3, path], cwd=HERE.parent).returncode == -signal.SIGKILL
+    )
     model = Counting()
     assert_same(quick_audit(model, checkpoint=path), quick_audit())
     assert explained(model) == [3, 4, 5]
@@ -82,19 +84,19 @@ def test_a_torn_last_line_is_done_again(tmp_path):
     path = tmp_path / "run.jsonl"
     whole = quick_audit(checkpoint=path)
     data = path.read_bytes()
-    path.write_bytes(data[:-100])
+    path.write_bytes(data[: data.rindex(b'"block"') + 100])
     model = Counting()
     assert_same(quick_audit(model, checkpoint=path), whole)
     assert explained(model) == [5]
     assert path.read_bytes() == data
 
 
-def test_an_extended_audit_resumes_too(tmp_path):
-    options = {"inputs": TEXTS[:2], "explainer": xstab.Lime(40), "repeats": None, "input_levels": [0.25]}
+def test_an_audit_of_three_phases_resumes_too(tmp_path):
+    options = {"inputs": TEXTS[:1], "explainer": xstab.Lime(200), "repeats": None, "input_levels": [0.25]}
     whole = quick_audit(checkpoint=tmp_path / "run.jsonl", **options)
     model = Counting()
     assert_same(quick_audit(model, checkpoint=tmp_path / "run.jsonl", **options), whole)
-    assert (whole.settings.repeats, explained(model)) == (36, [])
+    assert (whole.settings.times_the_draws > 1, whole.settings.places_blame, explained(model)) == (True, True, [])
 
 
 def test_a_failed_input_is_tried_again(tmp_path):
@@ -120,7 +122,7 @@ def test_a_failed_input_is_tried_again(tmp_path):
         ({"inputs": TEXTS[::-1]}, "inputs"),
         ({"explainer": xstab.Lime(61)}, "explainer"),
         ({"input_noise": lambda model, x, level, rng: drift(model, x, 2 * level, rng)}, "input_noise"),
-        ({"input_levels": [0.2]}, "levels"),
+        ({"input_levels": [0.2], "level": 0.1}, "levels"),
         ({"mask": "UNK"}, "mask"),
         ({"y": [0] * 6}, "y"),
         ({"k": 3}, "k"),
@@ -138,9 +140,9 @@ def test_other_settings_or_another_model_are_refused(finished, tmp_path, change,
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda data: data.replace(b'"position": 1', b'"position": 4'), "is damaged"),
+        (lambda data: data.replace(b'"k": 5', b'"k": 4'), "is damaged"),
         (lambda data: data[:200], "is damaged"),
-        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "from a newer xstab"),
+        (lambda data: data.replace(b'"version": 3', b'"version": 4'), "from a newer xstab"),
         (lambda data: b"text,label\ngood,1\n", "is not an xstab checkpoint"),
         (lambda data: (HERE / "fixtures" / "audit-v1.json").read_bytes(), "is not an xstab checkpoint"),
     ],
@@ -153,18 +155,19 @@ def test_a_damaged_foreign_or_newer_file_is_refused_and_left_untouched(finished,
     assert path.read_bytes() == data
 
 
-@pytest.mark.filterwarnings("ignore:Even the weakest")
 def test_a_version_1_checkpoint_resumes(tmp_path):
     path = shutil.copy(HERE / "fixtures" / "checkpoint-v1.jsonl", tmp_path)
     model = Counting()
-    report = quick_audit(model, TEXTS[:3], input_noise=xstab.noise.Typos(), input_levels=[0.3], checkpoint=path)
-    assert ([record.position for record in report.records], explained(model)) == ([0, 1, 2], [2])
+    options = {"input_noise": xstab.noise.Typos(), "input_levels": [0.3], "level": None}
+    report = quick_audit(model, TEXTS[:3], **options, checkpoint=path)
+    # The first is explained once more, to see that the explainer still gives its scores.
+    assert ([record.position for record in report.records], explained(model)) == ([0, 1, 2], [0, 2])
 
 
 def test_a_second_process_is_refused_while_the_first_holds_the_file(tmp_path):
     path = tmp_path / "run.jsonl"
     command = [sys.executable, "-c", HOLDS_THE_FILE_AT_INPUT_3, path]
-    with subprocess.Popen(command, cwd=HERE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
+    with subprocess.Popen(command, cwd=HERE.parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
         assert first.stdout.readline() == "halfway\n"
         data = path.read_bytes()
         try:
@@ -242,7 +245,6 @@ def functions_that_read(hidden):
     return {"explainer": explainer, "input_noise": input_noise, "split": split}
 
 
-@pytest.mark.filterwarnings("ignore:Even the weakest")
 @pytest.mark.parametrize("name", ["explainer", "input_noise", "split"])
 def test_a_function_is_known_by_what_it_returns(tmp_path, name):
     function = functions_that_read([1])[name]
@@ -262,3 +264,18 @@ def test_a_function_that_never_repeats_itself_resumes_with_a_warning(tmp_path):
     quick_audit(explainer=jittery, checkpoint=tmp_path)
     with pytest.warns(xstab.XstabWarning, match="cannot show that it was made with the same explainer"):
         quick_audit(explainer=jittery, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("changed", ["model", "retrained"])
+def test_a_model_that_changed_for_one_finished_input_alone_is_refused(tmp_path, changed):
+    texts = [f"a good film {i}" for i in range(40)]
+
+    def patched(batch):
+        return sentiment([text.replace(" 31", " dull") for text in batch])
+
+    call = {"model": sentiment, "inputs": texts, "retrained": [lambda batch: sentiment(batch)[:, 1] ** 2]}
+    options = {"explainer": xstab.ExactShapley(), "output_levels": [], "checkpoint": tmp_path}
+    quick_audit(**call, **options)
+    change = {"model": patched, "retrained": [lambda batch: patched(batch)[:, 1] ** 2]}
+    with pytest.raises(ValueError, match=f"with a different {changed}\\."):
+        quick_audit(**call | {changed: change[changed]}, **options)

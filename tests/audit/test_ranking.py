@@ -2,11 +2,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from review_coverage import part_of
 from scipy import stats
 from scipy.special import expit
 
 import xstab
-from xstab.audit import ranking
+from xstab.diagnostics.faithfulness.result import REMOVAL_CAVEAT
 from xstab.explainers import Estimate, Explainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(changed no score|ill-conditioned):xstab.XstabWarning")
@@ -52,11 +53,13 @@ def real():
 
 def with_figures(report, **by_name):
     """The audit with planted figures, each by (input, explainer)."""
-    records = [
-        replace(record, faithfulness=record.faithfulness | {name: rows[i] for name, rows in by_name.items()})
-        for i, record in enumerate(report.records)
-    ]
-    return replace(report, records=tuple(records))
+    return part_of(
+        report, range(len(report.records)), lambda one: replace(one, faithfulness=one.faithfulness | by_name)
+    )
+
+
+def flags(report):
+    return [line for line in report.headline.splitlines() if "random rankings" in line]
 
 
 def test_a_noisy_real_explainer_is_recommended_over_steady_planted_ones(planted):
@@ -69,16 +72,16 @@ def test_a_noisy_real_explainer_is_recommended_over_steady_planted_ones(planted)
 def test_no_subset_of_the_inputs_recommends_a_planted_explainer(planted):
     rng = np.random.default_rng(0)
     for size in [3, 5, 10] * 15:
-        records = tuple(planted.records[i] for i in sorted(rng.choice(30, size, replace=False)))
-        assert replace(planted, records=records).recommended_explainer in ("Lime(n_samples=20)", None)
+        assert part_of(planted, rng.choice(30, size, replace=False)).recommended_explainer in (
+            "Lime(n_samples=20)",
+            None,
+        )
 
 
 def test_each_planted_explainer_is_flagged_in_the_headline(planted):
-    assert ranking.flagged(planted) == ["blind", "shuffled", "flipped"]
-    for name in ranking.flagged(planted):
-        assert f"{name} is no better than random" in planted.headline
-    assert "signed for the explained output" in ranking.flags(planted)[-1]
-    assert ranking.REMOVAL_CAVEAT in planted.findings
+    assert [line.partition(" is no better")[0] for line in flags(planted)] == ["blind", "shuffled", "flipped"]
+    assert "signed for the explained output" in flags(planted)[-1]
+    assert REMOVAL_CAVEAT in planted.findings
 
 
 def test_a_blind_explainer_alone_is_flagged_however_stable():
@@ -129,17 +132,17 @@ def test_one_input_proves_nothing_and_says_so():
 
 
 def test_an_explainer_that_barely_beats_chance_is_flagged_too(planted):
-    many = replace(planted, records=planted.records * 4)
+    many = xstab.Audit(planted.settings, planted._estimates.all_blocks * 4)
     weak = with_figures(many, beats_random=np.tile([0.6, 1, 1, 1], (120, 1)))
-    assert ranking.flags(weak) == [
+    assert flags(weak) == [
         "blind is little better than random, however stable: it beats 60% of random rankings on 120 inputs. "
         "Do not rely on it."
     ]
 
 
 def test_an_audit_without_faithfulness_recommends_nothing_and_says_why(real):
-    bare = replace(real, records=tuple(replace(record, faithfulness={}) for record in real.records))
-    assert (bare.recommended_explainer, ranking.flags(bare)) == (None, [])
+    bare = part_of(real, range(12), lambda block: replace(block, faithfulness={}))
+    assert (bare.recommended_explainer, flags(bare)) == (None, [])
     assert "background=" in bare.recommendation
     assert bare.ranking().faithfulness.isna().all()
     with pytest.raises(ValueError, match="no ranking to plot"):

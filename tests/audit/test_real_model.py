@@ -16,7 +16,7 @@ def test_distilbert_is_audited_under_embedding_noise(pipe):
     pytest.importorskip("captum")
     before = pipe(SENTENCES)
     explainers = [xstab.ExactShapley(), xstab.CaptumAdapter("gradient_x_input")]
-    report = xstab.audit(pipe, SENTENCES, explainers, progress=False, rng=0)
+    report = xstab.audit(pipe, SENTENCES, explainers, repeats=6, output_levels=[], progress=False, rng=0)
     assert pipe(SENTENCES) == before
     assert [record.label_name for record in report.records] == ["POSITIVE", "NEGATIVE"]
 
@@ -27,17 +27,16 @@ def test_distilbert_is_audited_under_embedding_noise(pipe):
         assert record.clean[0, 0].sum() == pytest.approx(answer["score"] - empty[answer["label"]], abs=1e-4)
 
     curve = report.to_frame().query("explainer == 'ExactShapley()' and source == 'input'")
-    assert curve.cosine.iloc[1] > curve.cosine.iloc[2]
-    # Gradients move far more than the model's own Shapley values, so the fault is the method's.
-    assert report.blame().verdict.tolist() == ["stable", "explainer"]
-    assert report.shares["method"] > 0.5
+    assert 0.9 < curve.cosine.iloc[1] < curve.cosine.iloc[0]
+    # Gradients move far more than the model's Shapley values, so the fault is the method's.
+    assert report.blame().method_share[1] > 0.5
 
 
 def test_a_network_gives_the_same_audit_in_workers():
     from tiny_transformers import tiny_pipeline
 
     texts = ["a very good film but not fine", "the plot is dull and very bad"]
-    options = {"input_levels": [1e-4], "output_levels": [0.01], "repeats": 2, "progress": False, "rng": 0}
+    options = {"level": 1e-4, "output_levels": [0.01], "repeats": 2, "progress": False, "rng": 0}
     alone, spread = (xstab.audit(tiny_pipeline(), texts, xstab.Lime(40), n_jobs=n, **options) for n in (None, 2))
     # Workers use fewer threads, which may round differently.
     assert_frame_equal(spread.to_frame(), alone.to_frame(), atol=1e-4)

@@ -1,9 +1,10 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from pages import Page
-from reviews import TEXTS, quick_audit
+from reviews import TEXTS, quick_audit, sentiment
 
 import xstab
 
@@ -29,7 +30,7 @@ def test_the_file_is_self_contained(tmp_path):
     report = quick_audit()
     report.to_html(tmp_path / "new folder" / "report.html")
     source = (tmp_path / "new folder" / "report.html").read_text("utf-8")
-    assert report._repr_html_() in source
+    assert report._repr_html_() in report.to_html(values=True)
     assert not re.search(r"https?:|src=|@import", source)
 
 
@@ -42,7 +43,7 @@ def test_markup_and_dollars_stay_text():
     explainer.__name__ = r"<img>$\frac$"
     model = xstab.as_predictor(lambda texts: [0.6 + 0.003 * len(t) for t in texts], class_names=["<b>", "<video>"])
     report = quick_audit(model, text, [explainer, xstab.Lime(60)], split=str.split)
-    page = Page(report.to_html())
+    page = Page(report.to_html(values=True))
     assert not page.tags & {"script", "s", "img", "video"}
     assert all(part in page.text for part in (text, "<video>", r"<img>$\frac$"))
     report.plot().canvas.draw()
@@ -62,7 +63,7 @@ def misleading(predict_proba, x, label, rng):
 def test_an_explainer_no_better_than_random_is_never_called_just_stable():
     report = quick_audit(explainer=misleading, input_levels=[0.01], repeats=6)
     assert report.verdict == "stable"
-    assert report.headline.splitlines()[0].endswith("but no better than random")
+    assert report.headline.splitlines()[0].startswith("Verdict: stable, but no better than random")
     assert "misleading is no better than random" in report.headline
     assert report.recommended_explainer is None
 
@@ -88,3 +89,26 @@ def test_results_cannot_be_changed():
     frame = report.to_frame()
     frame["kendall_tau"] = 7
     assert report.to_frame().kendall_tau.max() <= 1
+
+
+def test_the_page_holds_no_word_label_or_error_of_an_input_unless_asked():
+    def model(texts):
+        if any("jokes" in text for text in texts):
+            raise KeyError("jokes")
+        return sentiment(texts)
+
+    with pytest.warns(xstab.XstabWarning, match="Left out"):
+        report = quick_audit(model, pd.Series(TEXTS, [f"case-{i}" for i in range(6)]), input_levels=[0.6], repeats=4)
+    secrets = ("case-", "dull", "jokes")
+    assert all(secret in report.to_html(values=True) for secret in secrets)
+    assert not any(secret in report.to_html() for secret in (*secrets, "slow", "film"))
+
+
+def test_the_importance_of_texts_is_that_of_the_words_that_recur():
+    report = quick_audit(explainer=xstab.ExactShapley())
+    found = report.importance().set_index("feature")
+    assert set(found.index) == {"a", "and", "dull", "film", "fun", "good", "long", "slow"}
+    scores = [record.clean[0, 0, record.features.index("dull")] for record in report.records[1::2]]
+    assert (found.importance["dull"], found.n_inputs["dull"]) == (pytest.approx(np.abs(scores).mean()), 3)
+    with pytest.raises(ValueError, match="No feature occurs in 3 of these inputs"):
+        quick_audit(inputs=TEXTS[:2]).importance()

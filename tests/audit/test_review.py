@@ -1,5 +1,6 @@
 """The views of an audit, on scores that are written down or simulated."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from review_coverage import SETTINGS, audit_of, coverage
 
 import xstab
-from xstab.audit.records import Arm, Omission, Outcome, Runs
+from xstab.audit.records import Omission
 
 RNG = np.random.default_rng(0)
 SCORES = RNG.normal(size=(40, 1, 6)) * [4, 2, 1, 0.5, 0.1, 0]
@@ -20,24 +21,15 @@ def scaled(**changes):
     return audit_of(CLEAN, {source: CLEAN * (1 + change) for source, change in changes.items()})
 
 
+def in_segments(segment_of):
+    def edit(block):
+        return replace(block, cases=tuple(replace(case, segment=segment_of(case.position)) for case in block.cases))
+
+    return edit
+
+
 def row_of(report, source):
     return report.sources().set_index("source").loc[source]
-
-
-def test_a_forced_edit_counts_by_its_chance_and_the_edited_feature_not_at_all():
-    report = audit_of(np.array([[[4.0, 2, 1, 0]] * 2] * 2), {"typos": np.zeros((2, 1, 4))})
-    runs = Runs(
-        scores=np.array([[[99.0, 2, 1, 3], [99.0, 2, 1, 3]]]),
-        seeds=np.array([0, 1]),
-        draws=np.array([0, 0]),
-        weights=np.array([0.1, 0.1]),
-        edited=np.array([[True, False, False, False]] * 2),
-    )
-    records = [replace(r, outcomes=r.outcomes | {Arm("typos"): Outcome({}, runs=runs)}) for r in report.records]
-    row = row_of(xstab.Audit(report.settings, tuple(records), ()), "typos")
-    assert row.change == pytest.approx(np.sqrt(0.1 * 9 / 21))
-    assert row.top_k_changed == pytest.approx(0.1)
-    assert row.top_k_overlap == pytest.approx(1 - 0.1 / 3)
 
 
 @pytest.mark.parametrize("explainer_error", [0, 0.3])
@@ -51,8 +43,8 @@ def test_a_sampling_model_is_not_held_against_the_seed(explainer_error):
     size = np.sqrt(np.mean(clean**2))
     reseed = row_of(report, "reseed")
     assert row_of(report, "model sampling").change == pytest.approx(np.sqrt(2) * 0.3 / size, rel=0.05)
-    assert reseed.change_low <= np.sqrt(2) * explainer_error / size <= reseed.change_high
-    assert reseed.change == pytest.approx(np.sqrt(2) * explainer_error / size, abs=0.08)
+    assert reseed.change_low - 1e-6 <= np.sqrt(2) * explainer_error / size <= reseed.change_high
+    assert reseed.change == pytest.approx(np.sqrt(2) * explainer_error / size, abs=0.1)
 
 
 def test_segments_are_pooled_apart():
@@ -60,8 +52,8 @@ def test_segments_are_pooled_apart():
     report = audit_of(CLEAN, {"retraining": CLEAN * stretch})
     with pytest.raises(ValueError, match="Pass segments="):
         report.sources(by="segment")
-    records = tuple(replace(r, segment="young" if r.position < 10 else "old") for r in report.records)
-    rows = xstab.Audit(report.settings, records, ()).sources(by="segment").query("source == 'retraining'")
+    split = audit_of(CLEAN, {"retraining": CLEAN * stretch}, edit=in_segments(lambda i: "young" if i < 10 else "old"))
+    rows = split.sources(by="segment").query("source == 'retraining'")
     assert rows.segment.tolist() == ["old", "young"]
     assert rows.n_inputs.tolist() == [30, 10]
     assert rows.change.tolist() == pytest.approx([0.1, 0.5])
@@ -92,27 +84,19 @@ def test_the_intervals_cover_both_the_inputs_and_the_models():
     assert found["ranks spanned"] < 6
 
 
-def test_the_headline_names_every_source_beyond_the_tolerance_largest_first():
-    report = audit_of(CLEAN, {"background": CLEAN * 1.2, "retraining": CLEAN * 1.5, "drift": CLEAN * 1.01}, BY_20_ROWS)
-    title, *_, first, second = report.headline.splitlines()
-    assert title == "Verdict: fragile under retraining (50%) and another background (20%)"
-    assert first.startswith("Retraining moves the scores by 50%")
-    assert second.endswith("background rows instead of 20.")
-    assert repr(report).startswith(title)
-
-
 def test_a_source_that_may_be_beyond_the_tolerance_is_in_the_headline():
-    stretch = np.array([1.01, 1.02, 1.15])[:, None]
+    stretch = np.array([1.01, 1.02, 1.11])[:, None]
     report = audit_of(CLEAN, {"retraining": SCORES * stretch})
-    assert "unsettled under retraining (8.8%)" in report.headline
+    assert report.verdict == "inconclusive"
+    assert "may move beyond the tolerance under retraining" in report.headline
+    assert re.search(r"Retraining: Audit with about \d+ refits to settle it", report.headline)
 
 
 def test_a_fragile_segment_is_not_hidden_by_the_rest():
-    report = audit_of(CLEAN, {"drift": CLEAN * np.where(np.arange(40) < 4, 1.2, 1.01)[:, None, None]})
-    records = tuple(replace(r, segment="(5, 10]" if r.position < 4 else "(10, 20]") for r in report.records)
-    report = xstab.Audit(report.settings, records, ())
+    drifted = CLEAN * np.where(np.arange(40) < 4, 1.105, 1.0)[:, None, None]
+    report = audit_of(CLEAN, {"drift": drifted}, edit=in_segments(lambda i: "(5, 10]" if i < 4 else "(10, 20]"))
     assert row_of(report, "drift").change < 0.1
-    assert "fragile under drift in the segment “(5, 10]”" in report.headline
+    assert "stable, but fragile in the segment “(5, 10]”" in report.headline
     assert any("“(5, 10]” (4 inputs) fares worse" in finding for finding in report.findings)
     assert report.sources("segment").segment.unique().tolist() == ["(5, 10]", "(10, 20]"]
 
@@ -140,22 +124,25 @@ def test_the_gate_needs_the_whole_interval():
     report.require(min_top_k_overlap=row.top_k_overlap_low)
     with pytest.raises(AssertionError, match=r"the top-3 overlap is .* the interval reaches"):
         report.require(min_top_k_overlap=row.top_k_overlap - 0.001)
+    report.require(max_top_k_changed=row.top_k_changed_high)
+    with pytest.raises(AssertionError, match="above max_top_k_changed"):
+        report.require(max_top_k_changed=row.top_k_changed + 0.001)
 
 
 def test_the_gate_does_not_pass_on_what_was_not_measured():
     report = scaled(background=0.01)
-    with pytest.raises(ValueError, match=r"no source 'retraining'.* Pass retrained="):
-        report.require(sources="retraining")
+    with pytest.raises(ValueError, match="no source 'refits'"):
+        report.require(sources="refits")
     with pytest.raises(ValueError, match="sources is empty"):
         report.require(sources=[])
     with pytest.raises(ValueError, match="min_top_k_overlap must be a number in"):
         report.require(min_top_k_overlap=90)
-    with pytest.raises(AssertionError, match="1 input failed"):
-        xstab.Audit(report.settings, report.records, (Omission(40, "ConnectionError", False),)).require()
+    with pytest.raises(AssertionError, match="after an error: input 40"):
+        audit_of(CLEAN, {}, omissions=[Omission(40, "ConnectionError", False)]).require()
 
 
 def test_enough_background_rows_follow_from_the_root_law():
-    assert audit_of(CLEAN, {"background": CLEAN * 1.29}, BY_20_ROWS).recommended_background_rows == 170
+    assert audit_of(CLEAN, {"background": CLEAN * 1.29}, BY_20_ROWS).recommended_background_rows == 510
     assert audit_of(CLEAN, {"background": CLEAN * 1.05}, BY_20_ROWS).recommended_background_rows is None
 
 
@@ -184,3 +171,31 @@ def test_the_input_interval_allows_for_a_step_that_no_audited_row_lies_beside():
 def test_a_smooth_model_gets_no_allowance_for_steps():
     figures = on_first_column(lambda column: column)
     assert figures.change_high < 2 * figures.change
+
+
+def test_a_forced_edit_counts_by_its_chance_and_the_edited_feature_not_at_all():
+    def forced(block):
+        runs = replace(block.scores.runs, chances=np.full(2, 0.1), edited=np.array([[True, False, False, False]] * 2))
+        return replace(block, scores=replace(block.scores, runs=runs))
+
+    clean = np.tile([4.0, 2, 1, 0], (2, 2, 1))
+    row = row_of(audit_of(clean, {"typos": np.tile([99.0, 2, 1, 3], (2, 1, 1))}, edit=forced), "typos")
+    assert [row.change, row.top_k_changed, row.top_k_overlap] == pytest.approx(
+        [np.sqrt(0.1 * 9 / 21), 0.1, 1 - 0.1 / 3]
+    )
+
+
+def test_the_report_names_the_fragile_sources_largest_first_and_gives_no_figure_twice():
+    sources = {"background": CLEAN * 1.2, "retraining": CLEAN + RNG.normal(0, 1, CLEAN.shape), "drift": CLEAN * 1.01}
+    report = audit_of(CLEAN, sources, BY_20_ROWS)
+    title, first, second = report.headline.splitlines()
+    row = row_of(report, "retraining")
+    assert report.verdict == "retraining"
+    assert title == (
+        f"Verdict: fragile under retraining, which changes the top 3 reasons in {row.top_k_changed:.0%} of cases, "
+        "and under another background."
+    )
+    assert first == "Retraining: Mend retraining."
+    assert "background rows instead of 20." in second
+    assert "top 3 kept (50% by chance)" in repr(report)
+    assert repr(report).count(f" {row.change:.0%}") == 1

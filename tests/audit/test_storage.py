@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reviews import TEXTS, assert_same, quick_audit
+from sklearn.linear_model import LinearRegression
 
 import xstab
+from xstab.explainers.linear import LinearShap
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -46,9 +48,9 @@ def test_a_table_audit_opens_whole(tmp_path):
 def test_a_version_1_file_opens():
     report = xstab.Audit.load(FIXTURES / "audit-v1.json")
     assert (report.verdict, report.level, report.n_queries, list(report.skipped)) == ("inconclusive", 0.1, 260, [2])
-    assert report.model_share == pytest.approx(0.24955889)
+    assert report.blame().model_share.tolist() == pytest.approx([0.104869, 0.910304], abs=1e-6)
     assert report.to_frame().kendall_tau[0] == pytest.approx(0.72777778)
-    assert "warm" in report.to_html()
+    assert "warm" in report.to_html(values=True)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_a_version_1_file_opens():
         (lambda data: data[: len(data) // 2], "is damaged"),
         (lambda data: b"", "is damaged"),
         (lambda data: data.replace(b'"k": 5', b'"k": 4'), "checksum does not match"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 3'), "from a newer xstab"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 4'), "from a newer xstab"),
         (lambda data: b'{"cells": []}', "is not an xstab audit"),
         (lambda data: (FIXTURES / "checkpoint-v1.jsonl").read_bytes(), "is a checkpoint, not a saved audit"),
         (lambda data: b"[1, 2]", "is not an xstab audit"),
@@ -88,3 +90,21 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         quick_audit().save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_saved_audit_that_lost_a_part_or_a_bit_is_refused(tmp_path):
+    quick_audit().save(path := tmp_path / "audit.json")
+    head, first, *rest = path.read_text().splitlines()
+    for lines in ([head, *rest], [head, first[:200] + first[200:300].swapcase() + first[300:], *rest]):
+        path.write_text("\n".join(lines))
+        with pytest.raises(ValueError, match="is damaged"):
+            xstab.Audit.load(path)
+
+
+def test_a_saved_row_of_four_columns_takes_about_two_kilobytes(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    fits = [LinearRegression().fit(X, X @ [1, 2, 3, 4 + i]) for i in range(9)]
+    report = xstab.audit(fits[0], X, LinearShap(), background=X, retrained=fits[1:], progress=False, rng=0)
+    report.save(path := tmp_path / "audit.json")
+    assert path.stat().st_size / len(X) < 2200
+    assert xstab.Audit.load(path).sources().equals(report.sources())

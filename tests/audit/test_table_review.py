@@ -12,8 +12,6 @@ from sklearn.preprocessing import OneHotEncoder
 
 import xstab
 
-shap = pytest.importorskip("shap")
-
 K = 2
 RNG = np.random.default_rng(0)
 LOANS = pd.DataFrame(
@@ -52,7 +50,6 @@ def report(models):
     return xstab.audit(
         models[0],
         ROWS,
-        xstab.ShapAdapter("tree"),
         background=BACKGROUND,
         label="bad",
         k=K,
@@ -65,11 +62,10 @@ def report(models):
     )
 
 
-def by_shap(pipeline, rows):
-    """The log-odds of "bad", which is the first class, with the two columns of housing summed."""
-    explainer = shap.TreeExplainer(pipeline[-1], pipeline[0].transform(BACKGROUND))
-    values = -explainer.shap_values(pipeline[0].transform(rows))
-    return np.column_stack([values[:, 2:], values[:, :2].sum(axis=1)])
+def by_brute_force(pipeline, rows):
+    """The log-odds of "bad", which is the first class."""
+    log_odds = xstab.as_predictor(lambda batch: -pipeline.decision_function(batch), task="regression")
+    return xstab.explain_all(log_odds, rows, xstab.ExactShapley(), background=BACKGROUND, progress=False).values
 
 
 def by_loop(befores, afters):
@@ -82,28 +78,32 @@ def by_loop(befores, afters):
     return [np.sqrt(squared_change / squared_size), np.mean(overlaps), np.mean(np.array(overlaps) < 1)]
 
 
-@pytest.mark.parametrize("segment", [None, "own", "rent"])
-def test_sources_equal_a_plain_loop_over_shap(report, models, segment):
+@pytest.mark.parametrize("segment", [None, "rent"])
+def test_sources_equal_a_plain_loop(report, models, segment):
     model, refits = models
     rows = ROWS if segment is None else ROWS[ROWS.housing == segment]
     table = report.sources() if segment is None else report.sources("segment").query("segment == @segment")
     found = table.set_index("source")[["change", "top_k_overlap", "top_k_changed"]]
-    clean = by_shap(model, rows)
-    retrained = np.concatenate([by_shap(refit, rows) for refit in refits])
+    clean = by_brute_force(model, rows)
+    retrained = np.concatenate([by_brute_force(refit, rows) for refit in refits])
     assert found.index.tolist() == ["reseed", "background", "input", "retraining"]
     assert found.loc["reseed"].tolist() == [0, 1, 0]
     assert found.loc["retraining"].tolist() == pytest.approx(by_loop(np.tile(clean, (4, 1)), retrained), abs=1e-5)
-    aged = by_shap(model, rows.assign(age=rows.age + 3))
+    aged = by_brute_force(model, rows.assign(age=rows.age + 3))
     assert found.loc["input"].tolist() == pytest.approx(by_loop(clean, aged), abs=1e-5)
 
 
-def test_importance_equals_the_mean_absolute_shap_value(report, models):
+def test_importance_equals_the_mean_absolute_shapley_value(report, models):
     found = report.importance().set_index("feature").importance[LOANS.columns]
-    assert found.tolist() == pytest.approx(np.abs(by_shap(models[0], ROWS)).mean(axis=0), abs=1e-5)
+    assert found.tolist() == pytest.approx(np.abs(by_brute_force(models[0], ROWS)).mean(axis=0), abs=1e-5)
 
 
-def test_the_page_says_what_was_audited_and_shows_rows_by_their_labels(report):
-    page = Page(report.to_html())
+def test_the_page_says_what_was_audited_and_shows_rows_by_their_labels_only_if_asked(report):
+    handed_over = report.to_html()
+    assert "After retraining" in handed_over
+    assert "loan-" not in handed_over
+    assert "amount = " not in handed_over
+    page = Page(report.to_html(values=True))
     for fact in ("GradientBoostingClassifier", "class bad", "log-odds", "9 rows", "4 other fits", xstab.__version__):
         assert fact in page.text
     assert page.text.index("Verdict: ") < page.text.index("What moves") < page.text.index("What was audited")
@@ -122,6 +122,10 @@ def test_a_review_survives_saving(report, tmp_path):
 def test_a_regression_never_speaks_of_classes():
     model = pipeline_of(LinearRegression(), RISK)
     retrained = xstab.noise.refit(model, LOANS, RISK, n=3, rng=0)
-    report = xstab.audit(model, ROWS[:5], background=BACKGROUND, retrained=retrained, k=K, rng=0)
+    report = xstab.audit(model, ROWS[:5], background=BACKGROUND, retrained=retrained, k=K, repeats=2, rng=0)
     words = " ".join([Page(report.to_html()).text, repr(report), *report.findings]).lower()
     assert [word for word in ("class", "flip", "probabilit") if word in words] == []
+
+
+def test_the_finding_on_retraining_prints_the_cure(report):
+    assert "xstab.stabilize(model, X_train, y_train)" in report.headline

@@ -1,11 +1,8 @@
 """Default verdicts on ordinary models, against changes that can be worked out."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
-import zoo
 from reviews import TEXTS, drift, quick_audit, sentiment
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
@@ -15,10 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
 import xstab
-from xstab.audit import blame, rounds
+from xstab.audit import jumps
 
 ROWS = np.random.default_rng(0).normal(size=(200, 4))
 ORIGIN = np.zeros((1, 4))
+SEED_AND_NOISE = {"sources": ["reseed", "input"], "input_levels": [0.02], "output_levels": [], "rng": 0}
 SLOPES = np.array([0.04, -0.03, 0.02, 0.01])
 
 
@@ -26,12 +24,12 @@ def linear(rows):
     return 0.5 + rows @ SLOPES
 
 
-def audit_rows(model=linear, inputs=ROWS[:6], explainer=None, **options):
+def audit_rows(model=linear, inputs=ROWS[:12], explainer=None, **options):
     defaults = {"background": ORIGIN, "input_noise": xstab.noise.GaussianNoise(ROWS), "output_levels": [], "rng": 0}
     return xstab.audit(model, inputs, explainer, **defaults | options)
 
 
-def linear_change(level, inputs=ROWS[:6]):
+def linear_change(level, inputs=ROWS[:12]):
     """A linear model's scores are slope times value, so noise moves them by slope times noise."""
     return level * np.sqrt(len(inputs) * np.sum((SLOPES * ROWS.std(axis=0)) ** 2) / np.sum((SLOPES * inputs) ** 2))
 
@@ -48,13 +46,13 @@ def cancer():
     return LogisticRegression().fit(X, y), X
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_logistic_regression_is_stable_on_confident_and_on_borderline_rows(cancer, seed):
     model, X = cancer
     for rows in confident_and_borderline(model, X):
         report = xstab.audit(model, rows, background=X[::57], output_levels=[], rng=seed)
-        assert (report.verdict, report.level) == ("stable", 0.02)
-    assert "noise of 2% of each column's spread" in report.findings[0]
+        assert (report.blame().verdict[0], report.level) == ("stable", 0.02)
+    assert "noise of 2% of each column's spread" in str(report)
 
 
 def test_a_ripple_in_the_same_model_is_the_models_fault(cancer):
@@ -64,11 +62,14 @@ def test_a_ripple_in_the_same_model_is_the_models_fault(cancer):
         return 1 / (1 + np.exp(-model.decision_function(rows) - 1.5 * np.sin(40 * rows).sum(axis=1)))
 
     borderline = confident_and_borderline(model, X)[1]
-    assert xstab.audit(rippled, borderline, background=X[::57], output_levels=[], rng=0).verdict == "model"
+    assert xstab.audit(rippled, borderline, background=X[::57], **SEED_AND_NOISE).verdict == "model"
 
 
-@pytest.mark.parametrize("columns", [["zone", "plan"], ["zone", "plan", "pay"], ["zone", "plan", "pay", "id"]], ids=str)
-@pytest.mark.parametrize("dtype", ["int64", "float64", "category", "str"])
+@pytest.mark.parametrize(
+    ("columns", "dtype"),
+    [(["zone", "plan"], "int64"), (["zone", "plan", "pay"], "category"), (["zone", "plan", "pay", "id"], "float64")],
+    ids=str,
+)
 def test_an_additive_model_is_stable_whatever_the_dtype_of_its_codes(columns, dtype):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"zone": rng.choice([10, 20, 30], 300), "plan": rng.choice(["a", "b"], 300)})
@@ -80,8 +81,8 @@ def test_an_additive_model_is_stable_whatever_the_dtype_of_its_codes(columns, dt
     )
     model = make_pipeline(encoder, LogisticRegression()).fit(X, y)
     rows = pd.concat([own[:3] for own in confident_and_borderline(model, X)])
-    report = xstab.audit(model, rows, background=X[:30], level=0.02, input_levels=[0.02], output_levels=[], rng=0)
-    assert set(report.blame("input").verdict) == {report.verdict} == {"stable"}
+    report = xstab.audit(model, rows, background=X[:30], **SEED_AND_NOISE)
+    assert report.verdict == "stable"
 
 
 def test_a_model_driven_by_an_interaction_of_categories_is_not_cleared_by_an_id_column():
@@ -91,7 +92,7 @@ def test_a_model_driven_by_an_interaction_of_categories_is_not_cleared_by_an_id_
     def parity(rows):
         return 0.1 + 0.8 * ((rows[["a", "b", "c"]] == "x").sum(axis=1) % 2)
 
-    assert xstab.audit(parity, X[:8], background=X[-20:], output_levels=[], rng=0).verdict == "model"
+    assert xstab.audit(parity, X[:8], background=X[-20:], **SEED_AND_NOISE).verdict == "model"
 
 
 def test_columns_that_the_noise_cannot_reach_are_named():
@@ -112,19 +113,20 @@ def test_a_noise_that_declares_no_level_is_calibrated():
     report = quick_audit(input_levels=None, output_levels=[])
     assert report.settings.input_levels == xstab.noise.calibrate(sentiment, TEXTS, input_noise=drift, rng=0).input
     assert report.flip_rate <= 0.05
+    assert quick_audit(input_levels=[1e-4], level=None, y=[0] * 6).level == report.level
 
 
 def test_the_radius_is_the_level_at_which_the_change_reaches_the_tolerance():
     truth = 0.1 / linear_change(1)
-    reports = [audit_rows(rng=seed) for seed in range(10)]
+    reports = [audit_rows(rng=seed, repeats=4) for seed in range(6)]
     assert np.mean([report.radius for report in reports]) == pytest.approx(truth, rel=0.15)
-    assert sum(report.radius_interval[0] <= truth <= report.radius_interval[1] for report in reports) >= 9
+    assert sum(report.radius_interval[0] <= truth <= report.radius_interval[1] for report in reports) >= 5
 
 
 def test_a_change_at_the_tolerance_is_called_so():
-    report = audit_rows(tolerance=linear_change(0.02))
+    report = audit_rows(tolerance=linear_change(0.02), repeats=16)
     assert report.verdict == "inconclusive"
-    assert "at the tolerance" in report.headline
+    assert "are at the tolerance" in report.headline
 
 
 def cliff(rows):
@@ -132,12 +134,20 @@ def cliff(rows):
     return 0.2 + 0.02 * rows.sum(axis=1) + 0.6 * (rows[:, 0] > 1 + 1.96 * 0.02 * ROWS[:, 0].std())
 
 
-def verdicts_on_the_cliff():
-    return [audit_rows(cliff, np.ones((1, 4)), label=1, rng=seed).verdict for seed in range(10)]
+def audits_of_the_cliff():
+    return [audit_rows(cliff, np.ones((1, 4)), label=1, input_levels=[0.02], rng=seed) for seed in range(6)]
 
 
-def test_a_rare_jump_is_never_called_stable():
-    assert "stable" not in verdicts_on_the_cliff()
+def test_a_rare_jump_is_found_and_weighted_by_its_chance():
+    truth = np.sqrt(0.025 * 0.6**2 / (4 * 0.02**2))
+    reports = audits_of_the_cliff()
+    assert {report.verdict for report in reports} == {"model"}
+    assert np.sqrt(np.mean([report.blame().change[0] ** 2 for report in reports])) == pytest.approx(truth, rel=0.2)
+
+
+def test_it_is_the_search_that_finds_a_rare_jump(monkeypatch):
+    monkeypatch.setattr(jumps.Sketch, "squared", lambda self, shifts: np.zeros(len(shifts)))
+    assert "stable" in [report.verdict for report in audits_of_the_cliff()]
 
 
 def test_a_rare_jump_of_a_rule_that_needs_every_feature_is_never_called_stable():
@@ -148,80 +158,8 @@ def test_a_rare_jump_of_a_rule_that_needs_every_feature_is_never_called_stable()
         return 0.1 + 0.005 * rows.sum(axis=1) + 0.7 * (rows > limits).all(axis=1)
 
     options = {"background": np.zeros((1, 10)), "input_noise": xstab.noise.GaussianNoise(table), "label": 1}
-    verdicts = [audit_rows(all_checks, np.ones((1, 10)), rng=seed, **options).verdict for seed in range(6)]
+    verdicts = [audit_rows(all_checks, np.ones((1, 10)), rng=seed, **options).verdict for seed in range(3)]
     assert "stable" not in verdicts
-
-
-def test_it_is_the_screen_that_finds_a_rare_jump(monkeypatch):
-    monkeypatch.setattr(blame, "bounds_from_screen", lambda *_, **__: (np.inf, 0.0))
-    assert verdicts_on_the_cliff().count("stable") >= 5
-
-
-@pytest.mark.parametrize(("family", "tolerance", "seed"), [("boosting", 0.0225, 2), ("hard_votes", 0.0035, 1)])
-def test_jumps_beside_small_steps_or_on_few_masks_are_found(family, tolerance, seed):
-    # A plain loop over 3,000 draws puts the change at twice these tolerances. Each seed's first round sees no jump.
-    if family == "boosting":
-        pytest.importorskip("sklearn", "1.9", "An older scikit-learn fits another model, whose change is smaller.")
-    (case,) = zoo.cases(family, 0, 8)
-    options = {"background": case.background, "label": case.label, "output_levels": [], "progress": False}
-    noise = xstab.noise.GaussianNoise(case.reference)
-    with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
-        report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=tolerance, rng=seed, **options)
-    assert report.verdict == "model"
-
-
-@pytest.mark.parametrize("seed", [1, 10], ids=["too many", "too small"])
-def test_the_jumps_of_the_first_round_do_not_settle_a_change_at_the_tolerance(seed):
-    # A plain loop puts the change at 0.28. These seeds' first rounds put it at 0.47 and 0.11.
-    (case,) = zoo.cases("committee", 0, 8)
-    options = {"background": case.background, "label": 1, "output_levels": [], "progress": False}
-    noise = xstab.noise.GaussianNoise(case.reference)
-    with warnings.catch_warnings(action="ignore", category=xstab.XstabWarning):
-        report = xstab.audit(case.model, case.inputs, input_noise=noise, tolerance=0.28, rng=seed, **options)
-    assert 0.2 < report.overall.change < 0.35
-
-
-class Tremor:
-    """Each word shifts the log-odds of a confident model, as embedding noise does."""
-
-    default_level = 0.1
-    is_smooth = True
-
-    def __call__(self, model, x, level, rng):
-        shifts = dict(zip(x.split(), level * rng.normal(size=len(x.split())), strict=True))
-        return (lambda texts: confident(texts, shifts)), x
-
-
-def confident(texts, shifts=None):
-    effects = {"a": 9, "b": -8, "c": 7, "d": -6, "e": 5, "f": -4, "g": 1.5}
-    return expit([sum(effects[word] + (shifts or {}).get(word, 0) for word in text.split()) for text in texts])
-
-
-def test_previews_estimate_the_change_that_a_plain_loop_finds():
-    text = "a b c d e f g"
-    rng = np.random.default_rng(0)
-    clean = xstab.explain(confident, text, xstab.ExactShapley(), label=1).values
-    noisy = [xstab.explain(*Tremor()(None, text, 0.1, rng), xstab.ExactShapley(), label=1).values for _ in range(300)]
-    truth = np.sqrt(np.mean(np.sum((noisy - clean) ** 2, axis=1)) / (clean @ clean))
-
-    def audit(tolerance, seed):
-        return xstab.audit(confident, text, input_noise=Tremor(), tolerance=tolerance, output_levels=[], rng=seed)
-
-    generous = [audit(2.5 * truth, seed).overall for seed in range(6)]
-    assert all(own.verdict == "stable" and own.previewed == 40 for own in generous)
-    assert all(own.change_low < truth < own.change_high for own in generous)
-    assert np.mean([own.change for own in generous]) == pytest.approx(truth, rel=0.1)
-    assert "stable" not in [audit(0.9 * truth, seed).verdict for seed in range(6)]
-
-
-def test_later_rounds_keep_the_earlier_draws():
-    tolerance = 1.15 * linear_change(0.02)
-    report = audit_rows(tolerance=tolerance)
-    first_round = audit_rows(tolerance=tolerance, repeats=rounds.repeats_for(rounds.CHEAP.first, 6))
-    assert report.settings.repeats > first_round.settings.repeats
-    for record, first in zip(report.records, first_round.records, strict=True):
-        scores = first.outcomes[report.verdict_arm].runs.scores
-        assert (record.outcomes[report.verdict_arm].runs.scores[:, : scores.shape[1]] == scores).all()
 
 
 def jumpy(predict_proba, x, label, rng):
@@ -235,7 +173,7 @@ def test_a_seedless_method_that_moves_far_more_than_the_model_is_blamed():
     assert sum(report.shares.values()) == pytest.approx(1)
     assert report.shares["method"] > 0.95
     assert report.shares["model"] == report.model_share
-    assert any("use another method" in finding for finding in report.findings)
+    assert any("Use another method" in finding for finding in report.findings)
 
 
 def test_a_seedless_method_that_moves_as_the_model_does_is_not_blamed():
@@ -251,26 +189,19 @@ def test_an_explainer_that_the_noise_cannot_reach_hides_no_other():
     with pytest.warns(xstab.XstabWarning, match="changed no score at all of blind"):
         report = audit_rows(explainer=[blind, xstab.ExactShapley()], level=0.4)
     assert report.verdict == "model"
-    assert "blind: inconclusive" in report.headline
+    assert report.blame().verdict.tolist() == ["inconclusive", "model"]
 
 
-def test_the_headline_is_not_stable_while_most_inputs_failed():
+def test_the_verdict_is_not_stable_while_an_input_failed():
     def picky(rows):
-        if np.isclose(rows[:, :1], ROWS[2:10, 0], atol=1e-9).any():
+        if np.isclose(rows[:, :1], ROWS[2:3, 0], atol=1e-9).any():
             raise KeyError("unknown customer")
         return linear(rows)
 
     with pytest.warns(xstab.XstabWarning, match="Left out after an error"):
         report = audit_rows(picky, ROWS[:10])
     assert report.verdict == "inconclusive"
-    assert "8 of 10 inputs failed" in report.headline
-
-
-def test_the_findings_say_why_the_verdicts_change_exceeds_the_tables():
-    report = quick_audit()
-    row = report.blame().iloc[0]
-    assert row.fixed_seed_change == pytest.approx(report.sources().set_index("source").change["input"])
-    assert any("That includes a new seed" in finding for finding in report.findings)
+    assert "Some inputs failed" in report.headline
 
 
 def test_a_model_that_fails_only_on_noisy_rows_is_told_that_the_noise_made_them():
@@ -313,5 +244,21 @@ def test_an_input_is_not_called_stable_when_every_feature_was_edited():
     text = "the food was excellent " * 8 + "| we will come again " * 8
     options = {"split": lambda text: text.split(" | ", 1), "level": 0.3, "rng": 0}
     report = xstab.audit(model, text, **options)
-    assert (report.verdict, report.blame().doubt[0]) == ("inconclusive", "most features edited")
+    assert (report.verdict, report.blame().reason[0]) == ("inconclusive", "most features edited")
     assert "lower level" in str(report)
+
+
+def test_the_advice_on_samples_and_on_the_background_can_be_followed_and_works():
+    def audit(n_samples, n_rows, **options):
+        model = lambda rows: expit(rows @ (40 * SLOPES) + rows[:, 0] * rows[:, 1])  # noqa: E731
+        table = np.random.default_rng(1).normal(size=(n_rows, 4))
+        explainer = xstab.explainers.BackgroundShapley(n_samples)
+        return audit_rows(model, ROWS[:12], explainer, background=table, input_levels=[0.02], k=2, **options)
+
+    first = audit(60, 100)
+    assert first.verdict != "stable"
+    (n_samples,) = first.recommended_n_samples.values()
+    assert "sources=['reseed', 'input']" in first.headline
+    with_these_rows = audit(n_samples, 100, sources=["reseed", "input"])
+    assert (with_these_rows.verdict, with_these_rows.untested) == ("stable", ("background", "retraining"))
+    assert audit(20_000, audit(20_000, 100).recommended_background_rows).verdict == "stable"

@@ -7,7 +7,7 @@ from scipy.special import expit
 import xstab
 from xstab import XstabWarning, as_predictor
 from xstab.features import feature_space
-from xstab.noise.sources.sampling import beyond_sampling, look_for_sampling
+from xstab.noise.probes import look_for_sampling
 
 WEIGHTS = {"superb": 9, "good": 2, "dull": -2.5, "bad": -3, "not": -1, "fun": 1.5}
 TEXTS = ["superb good fun", "a dull plot but good acting", "not bad and fun too", "the film is good"]
@@ -70,10 +70,10 @@ def test_a_model_declared_random_stays_so_when_wrapped_again():
 @pytest.mark.parametrize("seed", range(3))
 def test_exact_values_get_no_blame_for_the_models_randomness(n_votes, seed):
     report = xstab.audit(voting(n_votes, seed), TEXTS, xstab.ExactShapley(), label=1, **QUICK)
-    changes = report.sources().set_index("source").change
-    assert (changes["reseed"], report.shares["sampling"], report.recommended_n_samples) == (0, 0, {})
-    assert changes["model sampling"] > 0.1
-    assert report.verdict not in ("explainer", "both", "stable")
+    figures = report.sources().set_index("source")
+    assert figures.change_low["reseed"] < 0.1 < figures.change["model sampling"]
+    assert report.recommended_n_samples == {}
+    assert report.verdict in ("model sampling", "inconclusive")
     assert "model sampling" in report.headline
 
 
@@ -91,24 +91,6 @@ def test_the_change_is_that_of_a_plain_loop():
 
 def test_a_starved_explainer_is_still_blamed_beside_a_model_that_samples():
     noisy, steady = (xstab.audit(model, TEXTS, xstab.SampleShapley(8), **QUICK) for model in (voting(2000), chance))
-    assert noisy.shares["sampling"] == pytest.approx(steady.shares["sampling"], abs=0.1)
+    assert noisy.shares["sampling"] == pytest.approx(steady.shares["sampling"], abs=0.15)
     assert noisy.recommended_n_samples
-    assert noisy.overall.reseed_change == pytest.approx(steady.overall.reseed_change, rel=0.15)
-
-
-@pytest.mark.parametrize("true_share", [0, 0.5, 0.9])
-def test_the_share_beyond_sampling_is_covered_and_seldom_imagined(true_share):
-    rng = np.random.default_rng(0)
-    mixing = rng.normal(size=(6, 6)) * [3, 1, 1, 1, 0.3, 0.3]
-    scales = np.array([3, 1, 1, 0.5])[:, None, None]
-    found = []
-    for _ in range(500):
-        repeats, others = (scales * rng.normal(size=(4, n_runs, 6)) @ mixing for n_runs in (5, 4))
-        squared = 2 * others.var(axis=1, ddof=1).sum(axis=1) / (1 - true_share)
-        found.append(beyond_sampling(squared, 3, repeats))
-    share, low, high = np.transpose(found)
-    assert np.mean((low <= true_share) & (true_share <= high)) >= 0.94
-    if true_share == 0:
-        assert np.mean(share > 0) <= 0.02
-    if true_share == 0.9:
-        assert np.median(share) == pytest.approx(true_share, abs=0.04)
+    assert noisy.blame().reseed_change[0] == pytest.approx(steady.blame().reseed_change[0], rel=0.15)

@@ -34,7 +34,9 @@ def samples_needed(judge: Judge, e: int) -> Samples | None:
     estimates = judge.estimates
     settings = estimates.settings
     effects = {effect.source: effect for effect in estimates.overall if effect.explainer == e}
-    if RESEED not in effects or not effects[RESEED].change.low:
+    # Beside a model that answers at random, a small change under a new seed may be all the model's.
+    least = settings.tolerance if estimates.model_sampling.any() else 0
+    if RESEED not in effects or effects[RESEED].change.low <= least:
         return None
     noise = effects.get(INPUT)
     shares = judge.shares(e, settings.level)

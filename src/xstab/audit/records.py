@@ -44,7 +44,7 @@ class Runs:
     #: Places in `Settings.conditions`.
     conditions: np.ndarray
     draws: np.ndarray
-    #: How many draws this one stands for: the size of its stratum.
+    #: How many draws this one stands for: the size of its stratum, or one and a half if it has a third seed.
     counts: np.ndarray
     #: A rare edit is forced, and its branch of the draw is weighted by its chance. What the branches leave of 1 is
     #: the chance that nothing changes.

@@ -278,23 +278,25 @@ def _with_sample(experiment: Experiment, jobs: Sequence[Job], pilot: Estimates) 
         return settings
     with holding_warnings(), experiment.predictor.counting() as walking:
         largest_step = sampling.largest_steps(experiment, jobs, pilot.cases)
-    settings = replace(settings, n_queries=settings.n_queries + walking.n_queries)
-    if settings.is_sized:
-        effort = experiment.effort
-        n_draws = settings.n_strata * len(pilot.cases)
-        affordable = _MOST_QUERIES // max(settings.n_strata * np.nansum(pilot.cost("queries")), 1)
-        most = min(max(effort.most // n_draws, effort.growth), 1 + affordable)
+    settings = replace(settings, largest_step=largest_step, n_queries=settings.n_queries + walking.n_queries)
+    if not settings.is_sized:
+        return settings
 
-        def times(condition: Condition) -> int:
-            needed = map(Judge(pilot).times_more, pilot.effects([condition] if condition in pilot.tried else []))
-            return math.ceil(min(max([1, *needed]), most))
+    effort = experiment.effort
+    n_inputs = len(pilot.cases)
+    affordable = 1 + _MOST_QUERIES // max(settings.n_strata * np.nansum(pilot.cost("queries")), 1)
+    most = min(max(effort.most // (settings.n_strata * n_inputs), effort.growth), affordable)
+    searchable = max(effort.growth * effort.most_searched // (settings.n_searched * n_inputs), effort.growth)
 
-        settings = replace(
-            settings,
-            times_the_seeds=times(Condition(RESEED)),
-            times_the_draws=times(Condition(INPUT, settings.level)),
-        )
-    return replace(settings, largest_step=largest_step)
+    def times(condition: Condition, cap: float) -> int:
+        effects = pilot.effects([condition] if condition in pilot.tried else [])
+        return math.ceil(min(max([1, *map(Judge(pilot).times_more, effects)]), cap))
+
+    return replace(
+        settings,
+        times_the_seeds=times(Condition(RESEED), most),
+        times_the_draws=times(Condition(INPUT, settings.level), min(most, searchable)),
+    )
 
 
 def _with_blame(estimates: Estimates) -> Settings:

@@ -179,8 +179,8 @@ class _Trial:
             # Curves cost an explanation a level, so only the user's `repeats` pay for a second seed.
             chosen = seeds[: 1 if settings.is_sized else None].tolist()
             for level, branches in zip(levels, self._noisy(i, draw, levels), strict=True):
-                yield from _branches(i, settings.place(INPUT, level), draw, 1, chosen, branches)
-            yield from self._output_draws(i, draw, chosen)
+                yield from _branches(i, settings.place(INPUT, level), draw, len(seeds) / 2, chosen, branches)
+            yield from self._output_draws(i, draw, len(seeds) / 2, chosen)
 
     def _stratified(self, i: int, first: int, n_seeds: int) -> Iterator[Draw]:
         """One draw from each stratum of those that are searched, which are numbered from `first`."""
@@ -204,14 +204,14 @@ class _Trial:
         seed = self._experiment.seed(self._jobs[i].position, Stream.INPUT_NOISE, draw)
         return source.perturbations(self._games[i], levels, seed)
 
-    def _output_draws(self, i: int, draw: int, seeds: Sequence[int]) -> Iterator[Draw]:
+    def _output_draws(self, i: int, draw: int, count: float, seeds: Sequence[int]) -> Iterator[Draw]:
         settings = self._settings
         seed = self._experiment.seed(self._jobs[i].position, Stream.OUTPUT_NOISE, draw)
         for source, kind in OUTPUT_DRAWS.items():
             for level in dict.fromkeys(filter(None, settings.output_levels)):
                 options = {"draw": kind, "clip": settings.clip, "seed": seed, "unit": settings.output_unit}
                 noisy = with_output_noise(self._games[i], level, **options)  # type: ignore[arg-type]
-                yield Draw(i, settings.place(source, level), draw, 1, 0, seeds, Perturbation(noisy))
+                yield Draw(i, settings.place(source, level), draw, count, 0, seeds, Perturbation(noisy))
 
     def _source_draws(self, source: Source) -> Iterator[Draw]:
         """These are explained with the first seed."""

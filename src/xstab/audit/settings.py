@@ -33,7 +33,7 @@ from xstab.features import FeatureSpace
 from xstab.features.input_noise import InputNoise
 from xstab.metrics.measures import RANKINGS
 from xstab.models import Predictor
-from xstab.noise.calibration import Calibration, rounded
+from xstab.noise.calibration import N_PROBES, Calibration, rounded
 from xstab.noise.probes import Probes
 from xstab.noise.sources.input import InputSource, default_noise
 from xstab.noise.sources.protocol import Source
@@ -44,6 +44,9 @@ OUTPUT_DRAWS = {OUTPUT: "independent", SHARED_OUTPUT: "shared"}
 MAX_REPEATS = 10_000
 # Around the verdict's level, each this many times the last. The widest span finds most models' radius.
 _LADDER = (1 / 4, 4, 16)
+# For one input, which varies only by its draws. Each seed costs a design, and an explanation at each level.
+_MOST_PILOT_DRAWS = 12
+_MOST_PILOT_SEEDS = 8
 # Curves that nobody asked for are drawn from this many inputs.
 _CURVE_INPUTS = 100
 # A jump of 100% in one draw of 100 makes a change of 10%. `Effort.searched` is meant for that tolerance.
@@ -79,7 +82,7 @@ class Effort(NamedTuple):
     #: Draws of the input noise that the pilot explains, and the most that pilot and sample explain together.
     pilot: int
     most: int
-    #: How many times the pilot they may be in any case.
+    #: How many times the pilot they may be in any case, and how many times `most_searched` the search may be.
     growth: int
     #: Draws that the pilot searches for jumps. One that comes once in a hundred is among 320 nineteen times in 20.
     searched: int
@@ -93,7 +96,7 @@ class Effort(NamedTuple):
 
 
 CHEAP = Effort(
-    pilot=20, most=200, growth=4, searched=320, most_searched=8000, flips=100, search_masks=96, faithfulness_masks=200
+    pilot=20, most=200, growth=4, searched=320, most_searched=2000, flips=100, search_masks=96, faithfulness_masks=200
 )
 COSTLY = Effort(
     pilot=5, most=18, growth=1, searched=60, most_searched=240, flips=50, search_masks=6, faithfulness_masks=40
@@ -326,14 +329,14 @@ def with_pilot(settings: Settings, effort: Effort, n_inputs: int, *, can_remove:
     """With the pilot's seeds and draws for each input."""
     if not settings.is_sized:
         return settings
-    n_explained = math.ceil(effort.pilot / n_inputs)
+    n_explained = min(math.ceil(effort.pilot / n_inputs), _MOST_PILOT_DRAWS)
     rarer = max((_USUAL_TOLERANCE / settings.tolerance) ** 2, 1)
     n_searched = math.ceil(min(effort.searched * rarer, effort.most_searched) / n_inputs)
     # A jump needs a stratum apart from the calm draws.
     n_strata = min(max(n_explained, 2), n_searched)
     return replace(
         settings,
-        repeats=2 * math.ceil(n_explained / 2),
+        repeats=min(2 * math.ceil(n_explained / 2), _MOST_PILOT_SEEDS),
         n_searched=n_searched if can_remove else n_strata,
         n_strata=n_strata,
     )
@@ -348,8 +351,9 @@ def with_levels(
         return replace(settings, level=0.0, input_levels=(), output_levels=())
     noise = experiment.input_source.noise
     column = probes.column(experiment.label)
-    calibration = Calibration(probes, experiment.input_source, experiment.effort.flips, settings.output_unit, column)
     stated = settings.level or noise.default_level(experiment.predictor)
+    n_draws = N_PROBES if calibrates or not stated else experiment.effort.flips
+    calibration = Calibration(probes, experiment.input_source, n_draws, settings.output_unit, column)
     level = stated or calibration.gentle_level()
 
     levels = settings.input_levels

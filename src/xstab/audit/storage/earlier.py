@@ -137,10 +137,10 @@ def _scores(clean: np.ndarray, key: str, outcomes: dict[Condition, Json], settin
             branches = np.cumsum(starts_draw | (np.diff(seeds, prepend=-1) <= 0))
             branches -= np.maximum.accumulate(branches * starts_draw)
             zeros = np.zeros(len(seeds), int)
+            n_seeds = np.bincount(draws, branches == 0)
+            counts = n_seeds[draws] / n_seeds.min()
             place = zeros + settings.place(*condition)
-            parts.append(
-                Runs(zeros, place, draws, zeros + 1.0, branches, chances, seeds, edited, scores.swapaxes(0, 1))
-            )
+            parts.append(Runs(zeros, place, draws, counts, branches, chances, seeds, edited, scores.swapaxes(0, 1)))
     return Scores(clean[None], Runs.joined(parts))
 
 
