@@ -171,8 +171,9 @@ def test_adapters_and_functions_get_a_verdict():
         return answers[0] - answers[1:]
 
     explainers = [xstab.LimeAdapter(20), xstab.ShapAdapter("sampling", 60), guess, leave_one_out]
-    report = quick_audit(explainer=explainers, output_levels=[], tolerance=0.03)
-    assert report.blame().verdict.tolist() == ["explainer", "explainer", "explainer", "model"]
+    report = quick_audit(explainer=explainers, output_levels=[])
+    assert report.blame().verdict.tolist()[:3] == ["explainer"] * 3
+    assert report.blame().model_share[3] == 1
     assert any(finding.startswith("Reseeding: Give guess about") for finding in report.findings)
 
 

@@ -299,7 +299,7 @@ def set_up(
         is_linear=tuple(explainer.is_linear for explainer in chosen),
         most_samples=tuple(_most_samples(explainer, len(widest.names)) for explainer in chosen),
         input_noise=noise.name if noise else "",
-        level_power=noise.level_power if noise else 1.0,
+        level_power=float(noise.level_power) if noise else 1.0,
         output_unit=probes.output_unit(label),
         sources=tuple(
             SourceNote(source.name, source.remedy, source.shares_draws, source.is_exhaustive, source.how_to_test)
