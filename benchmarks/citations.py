@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import xstab
-from xstab.models.text_generator import TextGenerator
+from xstab.models import TextGenerator
 
 MODELS = {
     "google/flan-t5-small": AutoModelForSeq2SeqLM,

@@ -14,6 +14,7 @@ from xstab.models.networks.modules import Lookup, as_looked_up, has_lookups, wor
 from xstab.models.networks.network import Network
 from xstab.models.networks.session import Session, Tokens
 from xstab.models.networks.texts import as_texts, required_texts
+from xstab.models.templates import common_length
 
 #: A module's arguments, by name or by position.
 Arguments: TypeAlias = dict[str | int, torch.Tensor]
@@ -315,8 +316,8 @@ def _owners(ids: np.ndarray, without_one: list[np.ndarray], without_all: np.ndar
     offset = int((ids != padding).argmax())
     previous_end = 0
     for feature, shorter in enumerate(_unpadded(row, padding) for row in without_one):
-        start = _common_length(whole, shorter)
-        end = len(whole) - _common_length(whole[::-1], shorter[::-1])
+        start = common_length(whole.tolist(), shorter.tolist())
+        end = len(whole) - common_length(whole[::-1].tolist(), shorter[::-1].tolist())
         n_gone = len(whole) - len(shorter)
         if n_gone >= 0 and end - start < n_gone:  # In "good good", either could have gone. Features are in order.
             start = min(start, max(previous_end, end - n_gone))
@@ -331,8 +332,3 @@ def _owners(ids: np.ndarray, without_one: list[np.ndarray], without_all: np.ndar
 def _unpadded(ids: np.ndarray, padding: int) -> np.ndarray:
     real = np.flatnonzero(ids != padding)
     return ids[real[0] : real[-1] + 1] if len(real) else ids[:0]
-
-
-def _common_length(a: np.ndarray, b: np.ndarray) -> int:
-    length = min(len(a), len(b))
-    return int(np.append(a[:length] != b[:length], True).argmax())

@@ -143,8 +143,8 @@ class _LocalModel:
         encoded = self._tokenize(texts, add_special_tokens=add_markers, return_special_tokens_mask=True)
         if not is_open:
             return encoded["input_ids"]
-        n_markers = [common_length(mask[:0:-1], [1] * len(mask)) for mask in encoded["special_tokens_mask"]]
-        return [ids[: len(ids) - n] for ids, n in zip(encoded["input_ids"], n_markers, strict=True)]
+        rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], strict=True)
+        return [ids[: max(len(np.trim_zeros(np.logical_not(is_marker), "b")), 1)] for ids, is_marker in rows]
 
     def _by_length(
         self, sequences: list[_Scored], score: Callable[[list[_Scored]], torch.Tensor], n_past: int = 0
