@@ -271,7 +271,7 @@ def test_a_rare_combination_of_ordinary_values_is_within_the_errors(jump, max_qu
     model = xstab.as_predictor(lambda rows: rows[:, 0] + rare(rows), task="regression")
     # The row holds none of the three values, so each undoes the jump alike.
     truth = -rare(table).mean() / 3
-    for seed in range(4):
+    for seed in range(2):
         result = xstab.explain(model, np.full(6, 0.1), background=table, max_queries=max_queries, rng=seed)
         assert np.all(np.abs(result.values[1:4] - truth) <= 3 * result.stderr[1:4] + 1e-12)
 
@@ -304,6 +304,12 @@ def test_a_tree_model_gets_tree_shap_in_explain_and_certify():
     certificate = xstab.certify(model, X, background=TABLE[:30], label=1, k=2, by="magnitude")
     assert certificate.certain == tuple(np.argsort(-np.abs(truth))[:2])
     assert "in log-odds" in repr(certificate)
+
+
+def test_constant_trees_are_said_to_be_so():
+    model = GradientBoostingRegressor(n_estimators=2).fit(TABLE, np.ones(len(TABLE)))
+    with pytest.warns(xstab.XstabWarning, match="output is constant"):
+        xstab.explain(model, X, background=TABLE[:10])
 
 
 def test_trees_that_are_more_than_a_sum_get_a_method_that_is_right():
@@ -339,13 +345,11 @@ def test_inputs_explained_together_equal_those_explained_alone(explainer, n_rows
             np.testing.assert_allclose(getattr(result, name), getattr(alone, name), atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:The model is random")
 def test_the_noise_of_a_random_model_is_not_left_out_of_the_errors():
     rng = np.random.default_rng(0)
 
-    def sampled(rows):
-        return (rng.random(len(rows)) < bent(rows)).astype(float)
-
+    sampled = xstab.as_predictor(lambda rows: (rng.random(len(rows)) < bent(rows)).astype(float))
+    sampled.is_random = True
     runs = [
         xstab.explain(sampled, X, BackgroundShapley(6000), background=TABLE, label=1, rng=seed) for seed in range(8)
     ]

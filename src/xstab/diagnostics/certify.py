@@ -18,7 +18,7 @@ from xstab.explainers.background import MAX_SCANNED_ROWS, QUERIES_A_SCANNED_ROW,
 from xstab.explainers.cached_game import CachedGame, OverBudget
 from xstab.explainers.choice import ExplainerLike, as_explainer
 from xstab.explainers.design import fewest_masks_for_errors, largest_budget, solve
-from xstab.explainers.explain import Case, with_unread
+from xstab.explainers.explain import Case, run, with_unread
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign, Refinable
 from xstab.explainers.whole_tables import ExplainsTables
@@ -440,14 +440,14 @@ class _Outcome(NamedTuple):
 def _outcome(case: Case, game: Game, question: _Question, seed: int) -> _Outcome:
     explainer = case.explainer
     if not isinstance(explainer, OffersDesign):
-        estimate = explainer.explain(game, stream(seed))
+        estimate, _ = run(game, explainer, stream(seed))
         return _Outcome(None, estimate, claims_of(estimate, *question), _THEY_TIE)
     has_cap = np.isfinite(case.max_queries)
     cap = case.queries_left if has_cap else _default_cap(explainer, case.features)
     checks = case.max_queries - cap if has_cap else case.n_queries
     cached = CachedGame.of(game, cap / queries_per_mask(case.features), cap)
     try:
-        rounds = (Refining if isinstance(explainer, Refinable) else Replicating)(explainer, cached, seed)  # type: ignore[arg-type]
+        rounds = (Refining if isinstance(explainer, Refinable) else Replicating)(explainer, cached, seed)
     except TooFewQueries as error:
         given = f"got {case.max_queries}" if has_cap else f"its default is {cap:,}"
         raise ValueError(f"max_queries must be at least {error.args[0] + checks:,.0f} here; {given}.") from None

@@ -16,7 +16,7 @@ from xstab.explainers.choice import ExplainerLike, as_explainer, default_explain
 from xstab.explainers.design import solve, values_in
 from xstab.explainers.explanation import Explanation
 from xstab.explainers.protocol import Design, Estimate, Explainer, OffersDesign
-from xstab.explainers.whole_tables import RAW_MARGIN
+from xstab.explainers.whole_tables import RAW_MARGIN, ExplainsTables
 from xstab.features import Cutter, Features, Splitter, feature_space
 from xstab.game import MAX_AVERAGED_ROWS, Game
 from xstab.models import Predictor, as_predictor
@@ -27,6 +27,8 @@ from xstab.models.querying import Seen
 _MAX_PROBES = 24
 _PROBES_SHARE = 0.05
 _SUM_TOLERANCE = 1e-4  # Of two probabilities that a model in single precision means to add up to 1.
+
+_CONSTANT = "The model's output is constant, whatever is removed from this input, so the scores mean nothing."
 
 
 class Case:
@@ -111,6 +113,8 @@ def run(game: Game, explainer: Explainer, rng: np.random.Generator) -> tuple[Est
     """The estimate, with the design that it came from if the explainer offers one."""
     if not isinstance(explainer, OffersDesign):
         estimate = explainer.explain(game, rng)
+        if isinstance(explainer, ExplainsTables) and not (estimate.values.any() or np.any(estimate.row_spread)):
+            warn(_CONSTANT)  # It reads the model, so there are no answers to show this.
         if explainer.averages_background and game.features.rows_per_mask > MAX_AVERAGED_ROWS:
             # It saw a sample of the background, whose error only a design would show.
             estimate = estimate.with_unknown_errors()
@@ -125,7 +129,7 @@ def run(game: Game, explainer: Explainer, rng: np.random.Generator) -> tuple[Est
 
 def warn_of_poor_answers(predictor: Predictor, seen: Seen) -> None:
     if seen.constant and seen.count > 2:
-        warn("The model's output is constant, whatever is removed from this input, so the scores mean nothing.")
+        warn(_CONSTANT)
     if predictor.task.has_classes:
         warn_of_hard_labels(seen)
 
