@@ -42,13 +42,14 @@ from xstab.noise.sources.protocol import Source
 OUTPUT_DRAWS = {OUTPUT: "independent", SHARED_OUTPUT: "shared"}
 # Intervals are then about a hundredth of the change wide, and every seed's scores are kept.
 MAX_REPEATS = 10_000
-# Around the verdict's level, each this many times the last. The widest span finds most models' radius.
-_LADDER = (1 / 4, 4, 16)
+# Multiples of the verdict's level. They span most smooth models' radius.
+_LADDER = (4, 16)
 # For one input, which varies only by its draws. Each seed costs a design, and an explanation at each level.
 _MOST_PILOT_DRAWS = 12
 _MOST_PILOT_SEEDS = 8
-# Curves that nobody asked for are drawn from this many inputs.
-_CURVE_INPUTS = 100
+# Curves cost more than the verdict. Where nobody asked for them, they are drawn from a few of the inputs.
+_FEWEST_CURVE_INPUTS = 5
+_MOST_CURVE_INPUTS = 100
 # A jump of 100% in one draw of 100 makes a change of 10%. `Effort.searched` is meant for that tolerance.
 _USUAL_TOLERANCE = 0.1
 
@@ -366,13 +367,15 @@ def with_levels(
     levels = tuple(sorted({*levels, level}))
     outputs = calibration.output_levels(levels, settings.clip) if chooses_output_levels else settings.output_levels
     wants_curves = calibrates or not (chooses_input_levels and chooses_output_levels and settings.is_sized)
+    n_inputs = experiment.n_inputs
+    curve_step = max(math.ceil(n_inputs / _MOST_CURVE_INPUTS), 2 if n_inputs >= 2 * _FEWEST_CURVE_INPUTS else 1)
     return replace(
         settings,
         level=level,
         input_levels=levels,
         output_levels=outputs,
         level_words=tuple(noise.describe(one, experiment.predictor) for one in levels),
-        curve_step=1 if wants_curves else math.ceil(experiment.n_inputs / _CURVE_INPUTS),
+        curve_step=1 if wants_curves else curve_step,
     )
 
 
