@@ -221,3 +221,11 @@ def test_neighbours_are_one_edit_away():
     grouped = FeatureSpace(table, features=Groups({"who": ["age", "city"]})).of(row)
     assert grouped.replaced({1: noise.neighbours(grouped, 0.1)[1][0]}).x.tolist() == [60, 44, "Oslo"]
     assert Typos().neighbours(Words("a good"), 0.1) == [["b"], ["ogod", "godo"]]
+
+
+def test_an_amount_that_most_rows_share_stays_and_the_others_move():
+    table = pd.DataFrame({"gain": np.r_[np.zeros(160), np.linspace(100, 9000, 40)], "pay": np.linspace(1, 2, 200)})
+    noise = GaussianNoise(table)
+    assert noise(None, table.iloc[5], 0.1, 0)[1]["gain"] == 0
+    assert noise.unperturbed(table.iloc[5]) == ("gain",)
+    assert noise(None, table.iloc[180], 0.1, 0)[1]["gain"] != table["gain"][180]

@@ -323,6 +323,7 @@ def test_wrapping_again_keeps_the_predictor_or_changes_only_what_is_asked():
     model = as_predictor(fitted(list("ppnnnn")))
     assert as_predictor(model) is as_predictor(model.predict_proba) is model
     assert as_predictor(model, batch_size=2).class_names == ("n", "p")
+    assert as_predictor(as_predictor(positive, class_names=[*"ab"]), task="classification").class_names == ("a", "b")
     literal = xstab.ProbabilityPerturber(model, 4, clip=False, rng=0)
     np.testing.assert_array_equal(as_predictor(literal, class_names=["x", "y"])(TEXTS), literal(TEXTS))
 

@@ -123,6 +123,15 @@ def test_so_is_one_of_texts_and_its_retrained_version():
     assert other(["a", "abc"])[:, 0] == pytest.approx([2.5, 2.75])
 
 
+def test_sampled_labels_are_not_taken_for_dependence():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        model = as_predictor(lambda rows, rng=rng: 1.0 * (rng.random(len(rows)) < 0.5))
+        with pytest.warns(XstabWarning, match="is random") as caught:
+            model.verify(X[:9]), model(X)
+        assert len(caught) == 1
+
+
 def test_rounding_is_not_taken_for_dependence():
     sizes = []
 

@@ -107,7 +107,8 @@ class GaussianNoise(InputNoise):
     Numbers and dates get normal noise, within the range that the reference shows. Whole numbers stay whole: noise
     finer than a step becomes a rare step of the same variance. For a label, the level is instead the chance of
     taking a random row's. Labels are strings, categories, Booleans, groups of one-hot columns, numbers that take
-    few values, and columns that the model declares categorical. Missing values and constant columns stay as they are.
+    few values, and columns that the model declares categorical. Missing values, constant columns and an amount
+    that most rows share, such as 0, stay as they are.
 
     Parameters
     ----------
@@ -201,7 +202,7 @@ class GaussianNoise(InputNoise):
         return f"{on_labels} in each column" if labels else on_amounts
 
     def unperturbed(self, x: Input) -> tuple[str, ...]:
-        """The columns that no draw changes: those missing in `x`, and those that never vary in the reference."""
+        """The columns that no draw changes: missing in `x`, never varying, or at an amount that most rows share."""
         row = self._values(x)
         amounts, labels = self._variables_for(None)
         reached = {amount.place for amount in amounts if amount.reaches(row)}

@@ -100,10 +100,12 @@ class Amount:
     step: Quantity | None
     #: The standard deviation, in steps if there are any.
     spread: float
+    #: A value that most rows have, such as no capital gain. It says "none" rather than measures, so it has no error.
+    usual: Quantity | None = None
 
     def reaches(self, row: Sequence[Quantity]) -> bool:
         value = row[self.place]
-        return not is_missing(value) and value not in (np.inf, -np.inf)
+        return not is_missing(value) and value not in (np.inf, -np.inf, self.usual)
 
     def chance_of_step(self, row: Sequence[Quantity], level: float) -> float | None:
         """Noise finer than a step becomes a rare whole step of the same variance. None if it is not so fine."""
@@ -224,9 +226,11 @@ def _as_amount(place: int, known: pd.Series) -> Amount | None:
         return None
     low, high = known.iloc[[numbers.argmin(), numbers.argmax()]].tolist()
     spread = float(np.std(numbers - distinct[0]))
+    is_shared = counts.max() > max(len(numbers) / 2, _FEW)
+    usual = known.iloc[[np.argmax(numbers == distinct[counts.argmax()])]].tolist()[0] if is_shared else None
     if step is None or unit is None:
-        return Amount(place, low, high, None, spread)
-    return Amount(place, low, high, step * unit, spread / step)
+        return Amount(place, low, high, None, spread, usual)
+    return Amount(place, low, high, step * unit, spread / step, usual)
 
 
 def _measured(known: pd.Series) -> tuple[np.ndarray, Quantity | None] | None:

@@ -93,8 +93,10 @@ class FromFunction:
             self.batch_size = fitted
         answers = np.concatenate(parts)
         if len(parts[0]) >= self._size_to_compare and self._depends_on_batch(batch, rows, parts[0]):
-            self._ask_one_at_a_time()
-            return self.afresh(batch, rows)
+            if _agree(self._evaluate(batch, rows[: len(parts[0])]), parts[0], _ROUNDING):
+                self._ask_one_at_a_time()
+                return self.afresh(batch, rows)
+            self._mark_as_random()  # The very same batch gave other answers, so its company is not the cause.
         return answers
 
     def parts(self, batch: Batch) -> Iterator[Batch]:
@@ -109,8 +111,7 @@ class FromFunction:
     def verify(self, inputs: Batch, thorough: bool) -> None:
         """Empty the cache if the model was refitted, mark it if it is random, and learn its `needs`."""
         if not self.is_random and self._seems_random(inputs, thorough):
-            self.is_random = True
-            warn(_RANDOM)
+            self._mark_as_random()
 
     def _size_for(self, batch: Batch) -> int:
         size = 1 if self.needs.one_at_a_time else self.batch_size or (WIDE_BATCH if is_table(batch) else _NARROW_BATCH)
@@ -199,6 +200,10 @@ class FromFunction:
         tolerance = share * np.ptp(together, axis=0).max() + _ROUNDING * np.abs(together).max()
         extremes = sorted({int(most_varied.argmin()), int(most_varied.argmax())})
         return any(np.abs(self._evaluate(batch, rows[[i]]) - together[i]).max() > tolerance for i in extremes)
+
+    def _mark_as_random(self) -> None:
+        self.is_random = True
+        warn(_RANDOM)
 
     def _ask_one_at_a_time(self) -> None:
         self.needs.one_at_a_time = True

@@ -114,12 +114,13 @@ def _wrap_again(request: Request) -> Predictor | None:
         return model
     # A wrapper's answers are more than those of its function.
     is_plain = type(model) is Predictor and not isinstance(model.function, Predictor)
-    origin = model.origin if same_task else replace(model.origin, class_names=None)
+    same_columns = same_task or request.task == model.task
+    origin = model.origin if same_columns else replace(model.origin, class_names=None)
     if not same_task and request.task != Classification():
         origin = replace(origin, decide=None)
     elif not is_plain and origin.decide is not None:
         origin = replace(origin, decide=model.decide)
-    names = model.class_names if same_task else None
+    names = model.class_names if same_columns else None
     rewrapped = Predictor(
         model.function if is_plain else model,
         batch_size=request.batch_size or (model.batch_size if is_plain else WIDE_BATCH),
