@@ -202,8 +202,9 @@ class FromFunction:
         return any(np.abs(self._evaluate(batch, rows[[i]]) - together[i]).max() > tolerance for i in extremes)
 
     def _mark_as_random(self) -> None:
-        self.is_random = True
-        warn(_RANDOM)
+        if not self.is_random:
+            self.is_random = True
+            warn(_RANDOM)
 
     def _ask_one_at_a_time(self) -> None:
         self.needs.one_at_a_time = True
