@@ -513,9 +513,8 @@ def _advice(
     needed = size * next(filter(settles, growths), np.inf)
     wanted = min(_ADVICE_MARGIN * needed, rounds.largest)
     if rounds.ends_exact and wanted == rounds.largest:
-        return (
-            f"With max_queries={wanted * rounds.unit + checks:_.0f} the scores are exact, and only a tie would remain."
-        )
+        budget = _rounded_up(wanted * rounds.unit + checks)
+        return f"With max_queries={budget:_} the scores are exact, and only a tie would remain."
     if size < rounds.largest and needed < np.inf:
         return f"With max_queries={_rounded_up(wanted * rounds.unit + checks):_} they should separate, unless they tie."
     return "They lie too close for any budget that xstab can spend. Treat them as tied: show all of them or none."

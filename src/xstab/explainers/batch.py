@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from xstab._utils.compiled import one_thread
 from xstab._utils.seeds import stream
 from xstab._utils.types import Label
 from xstab.explainers.cached_game import Jackknife
@@ -93,7 +94,8 @@ def _together(games: Sequence[Game], explainer: Native, seed: int) -> Iterator[_
     """One design serves all the games. The first shows whether the cache is of use."""
     first = games[0]
     predictor = first.predictor
-    design = explainer.design_for(first, stream(seed))
+    with one_thread():  # Here and below, the matrices are too small to repay the threads' waiting.
+        design = explainer.design_for(first, stream(seed))
     masks, places = distinct_masks(design.masks)
     jackknife = Jackknife(first, explainer.budget(first.n_features))
     n_rows = queries_per_mask(first.features)
@@ -116,4 +118,6 @@ def _together(games: Sequence[Game], explainer: Native, seed: int) -> Iterator[_
         uses_cache = uses_cache and (is_costly or spent.n_queries < (1 - _USEFUL_HITS) * cost * len(group))
         for place, summary in enumerate(summaries):
             n_queries = (spent.n_queries + place) // len(group)
-            yield _Result(jackknife.estimate(design, summary[places]), design, n_queries)
+            with one_thread():
+                estimate = jackknife.estimate(design, summary[places])
+            yield _Result(estimate, design, n_queries)

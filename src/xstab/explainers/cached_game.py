@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from xstab._utils.compiled import one_thread
 from xstab._utils.seeds import scramble
 from xstab.explainers.design import UNSEEN_JUMPS, scores_by_game, solve
 from xstab.explainers.protocol import Design, Estimate
@@ -37,6 +38,7 @@ class Jackknife:
         self._shares = is_kept if self._weights is None else is_kept * self._weights[:, None]
         self._shares = self._shares / self._shares.sum(axis=0).clip(min=np.finfo(float).tiny)
 
+    @one_thread()
     def summary(self, by_row: np.ndarray) -> np.ndarray:
         """For each mask: its value, its outputs' range if they are a sample, and its value without each group."""
         reach = np.ptp(by_row, axis=1) if self._unseen_share else np.zeros(len(by_row))

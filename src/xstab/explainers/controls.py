@@ -6,6 +6,7 @@ Each fold of the sample is compared with models fitted to the other, so a poor f
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ import pandas as pd
 from scipy import sparse, special
 from scipy.sparse.linalg import lsqr
 
+from xstab._utils.tables import Cells, columns_of
 from xstab.features import Features
 
 _MIN_DRAWS = 40  # With fewer, the controls' weights would fit the noise.
@@ -29,7 +31,11 @@ _RIDGE = 1e-6
 _FITTED_CELLS = (5 * 10**5, 4 * 10**7)
 # The terms are all but orthogonal, so each step cuts the distance to the least-squares fit about threefold.
 _N_STEPS = 5
-_DRAWS_AN_ORDER = 8  # An order says as much as hundreds of masks, so few keep up with the sample.
+# A steep model needs some thousand orders of the features for a few percent. They cost no query, so a small sample gets
+# more of them than it has draws, up to these cells. Beyond, an order says as much as many masks, and few keep up.
+_EARLY_ORDERS_A_DRAW = 1.3
+_EARLY_CELLS = 2 * 10**5
+_DRAWS_AN_ORDER = 8
 _LEAST_CHANCE = 1e-15  # Keeps the log-odds of 0 and 1 finite.
 
 
@@ -90,7 +96,8 @@ class Controls:
         d = pairs.halves.shape[2]
         self._regression = _regression_for(pairs, features, seen_rows)
         n_slots = len(pairs.slot_rows)
-        n_orders = 1 + pairs.n_draws // (_DRAWS_AN_ORDER * n_slots)
+        n_early = min(_EARLY_ORDERS_A_DRAW * pairs.n_draws, _EARLY_CELLS / d)
+        n_orders = math.ceil((n_early + pairs.n_draws / _DRAWS_AN_ORDER) / n_slots)
         places = np.arange(2 * n_slots * d, dtype=np.int32).reshape(2, n_slots, d)
         #: Orders of the features for each fold and slot, along which the model of the log-odds is evaluated.
         self._orders = [rng.permuted(places, axis=2) for _ in range(n_orders)]
@@ -264,13 +271,14 @@ def _columns(features: Features, rows: np.ndarray) -> list[list[np.ndarray]] | N
     if features.columns_of is None or features.background is None or len(rows) == 1:
         return None
     table = pd.DataFrame(features.background.take(rows, axis=0)).infer_objects()
-    return [[_as_numbers(table[label]) for label in labels] for labels in features.columns_of]
+    columns = dict(zip(table.columns, map(_as_numbers, columns_of(table)), strict=True))
+    return [[columns[label] for label in labels] for labels in features.columns_of]
 
 
-def _as_numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan)
-    codes, _ = pd.factorize(column.astype(str), use_na_sentinel=False)
+def _as_numbers(cells: Cells) -> np.ndarray:
+    if cells.dtype.kind in "biuf":
+        return cells.astype(float) if isinstance(cells, np.ndarray) else cells.to_numpy(float, na_value=np.nan)
+    codes, _ = pd.factorize(pd.Series(cells).astype(str), use_na_sentinel=False)
     return np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]
 
 
