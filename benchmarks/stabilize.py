@@ -33,7 +33,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import xstab
 from xstab.lifecycle.scoring import Scorer, is_reason
-from xstab.lifecycle.stabilize import stabilize
 
 K = 4
 EXPLAINED = 500
@@ -113,7 +112,7 @@ def planted(sample: Sample, column: str) -> tuple[Sample, np.ndarray]:
 
 
 def scores_of(models: list, test: Sample, features: object = None, label: object = None) -> np.ndarray:
-    return Scorer(test.X[:EXPLAINED], test.X[-200:], features, 0).score(models, label=label).values
+    return Scorer(test.X[:EXPLAINED], test.X[-200:], features, 0, progress=False).score(models, label=label).values
 
 
 def change(scores: np.ndarray) -> np.ndarray:
@@ -139,7 +138,7 @@ def gain(models: list, plain: list, test: Sample) -> dict[str, float]:
 
 def run(estimator: object, sample: Sample, options: argparse.Namespace, **arguments: object) -> tuple[object, float]:
     start = time.process_time()
-    result = stabilize(estimator, *sample, rng=options.seed, **arguments)
+    result = xstab.stabilize(estimator, *sample, rng=options.seed, **arguments)
     if options.verbose:
         print(result.to_frame().filter(regex="(?<!_low)$").round(3).to_string(), result.features, result.failures)
     return result, time.process_time() - start

@@ -17,9 +17,9 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import xstab
+from xstab import stabilize
 from xstab.lifecycle import remedies
 from xstab.lifecycle.scoring import Scorer, is_reason
-from xstab.lifecycle.stabilize import stabilize
 from xstab.lifecycle.trials import Change, Estimate, Remedy
 from xstab.noise import refit
 

@@ -183,8 +183,7 @@ def test_refits_that_cannot_differ_are_warned_of():
         ((GaussianNB(), X, Y[:5]), "got 5 for 80"),
         ((GaussianNB(), X, Y.sort_index()), "another order"),
         ((GaussianNB(), X, 1), "tables, arrays or lists"),
-        ((GaussianNB(), X, None), "needs its targets"),
-        ((KMeans(), X, None), "numbers its clusters anew"),
+        ((GaussianNB(), X, None), "requires y"),
         ((KNeighborsClassifier(metric="precomputed"), X, Y), "precomputed column"),
         ((GaussianNB(), X, Y, 0), "n must be"),
         ((GaussianNB(), X, Y, 10**9), "at most 1000"),
@@ -339,6 +338,7 @@ def test_a_booster_without_its_settings_or_margins_is_refused(tmp_path):
         SGDClassifier(),
         RandomizedSearchCV(KNeighborsClassifier(), {"n_neighbors": range(10, 40)}, n_iter=2, cv=2),
         IsolationForest(n_estimators=10),
+        KMeans(3),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -346,7 +346,7 @@ def test_a_model_of_unknown_seed_and_row_order_is_not_refused(estimator):
     shuffled = np.random.default_rng(0).permutation(400)
     (model,) = refit(estimator, TABLE.iloc[shuffled], TARGET.iloc[shuffled], 1, bootstrap=False, rng=0)
     model.set_params(random_state=2)
-    assert len(refit(model, TABLE, None if isinstance(model, IsolationForest) else TARGET, 1, rng=0)) == 1
+    assert len(refit(model, TABLE, None if isinstance(model, IsolationForest | KMeans) else TARGET, 1, rng=0)) == 1
 
 
 def test_a_skorch_network_starts_afresh_and_repeatably():

@@ -21,6 +21,8 @@ _BOOSTING: dict[str, Settings] = {
     "stumps, sampled": {"depth": 1, "rounds": 400, "rate": 0.06, "rows": 0.5, "leaf_rows": 5},
     "stumps, smoothed": {"depth": 1, "rounds": 300, "rate": 0.06, "random_cuts": True},
 }
+#: Without any penalty, a nearly pure leaf can take a step of any size.
+_EVERY_RUNG: Settings = {"l2": 1.0, "one_hot": _EVERY_CATEGORY}
 #: Small trees, with leaves that stay finite where the previous model was sure and wrong.
 _CORRECTION: Settings = {"depth": 3, "rounds": 100, "rate": 0.1, "l2": 5.0, "one_hot": _EVERY_CATEGORY}
 _LEAF_ROWS = (3, 8, 20)
@@ -39,6 +41,8 @@ class Family:
     gains_from_averaging: bool = True
     #: The argument of ``fit`` that sets each row's starting margin.
     offset: str | None = None
+    #: The arguments that make ``predict`` give margins.
+    raw: Mapping[str, object] | None = None
     #: What the names of the deciding step's parameters begin with.
     prefix: str = ""
 
@@ -73,7 +77,7 @@ class _Booster(Family):
         return self._with(estimator, self._translated(step, _CORRECTION | {"min_gain": min_gain, "start": neutral}))
 
     def _ladder(self, step: Estimator) -> dict[str, Settings]:
-        return {name: self._translated(step, rung | {"one_hot": _EVERY_CATEGORY}) for name, rung in _BOOSTING.items()}
+        return {name: self._translated(step, _EVERY_RUNG | rung) for name, rung in _BOOSTING.items()}
 
     def _translated(self, step: Estimator, settings: Settings) -> Settings:
         if "rows" in settings:
@@ -118,6 +122,7 @@ class _Linear(Family):
 
 _LIGHTGBM = _Booster(
     offset="init_score",
+    raw={"raw_score": True},
     names={
         "depth": ("max_depth",),
         "rounds": ("n_estimators", "num_iterations", "num_boost_round", "num_round", "num_rounds", "num_trees"),
@@ -134,6 +139,7 @@ _LIGHTGBM = _Booster(
 )
 _XGBOOST = _Booster(
     offset="base_margin",
+    raw={"output_margin": True},
     names={
         "depth": ("max_depth",),
         "rounds": ("n_estimators",),
@@ -147,13 +153,14 @@ _XGBOOST = _Booster(
     },
 )
 _CATBOOST = _Booster(
+    raw={"prediction_type": "RawFormulaVal"},
     names={
         "depth": ("depth", "max_depth"),
         "rounds": ("iterations", "n_estimators", "num_boost_round", "num_trees"),
         "rate": ("learning_rate", "eta"),
         "columns": ("rsm", "colsample_bylevel"),
         "one_hot": ("one_hot_max_size",),
-    }
+    },
 )
 _SHARED_BY_SCIKIT_LEARN = {"depth": ("max_depth",), "rate": ("learning_rate",), "columns": ("max_features",)}
 _HISTOGRAM_BOOSTING = _Booster(names=_SHARED_BY_SCIKIT_LEARN | {"rounds": ("max_iter",)})
@@ -170,7 +177,8 @@ _FAMILIES: dict[str, Family] = {
     "BaseDecisionTree": _Tree(),
     **dict.fromkeys(("LogisticRegression", "Ridge", "ElasticNet", "BaseSGD", "_GeneralizedLinearRegressor"), _Linear()),
     # These would ignore the settings above, or read them otherwise.
-    **dict.fromkeys(("LogisticRegressionCV", "XGBRFClassifier", "XGBRFRegressor"), Family(adds_log_odds=True)),
+    "LogisticRegressionCV": Family(adds_log_odds=True),
+    **dict.fromkeys(("XGBRFClassifier", "XGBRFRegressor"), Family(adds_log_odds=True, raw=_XGBOOST.raw)),
 }
 
 

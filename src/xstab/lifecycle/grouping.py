@@ -13,7 +13,7 @@ from xstab.features import Groups
 from xstab.lifecycle.trials import Change, Trial
 
 _LARGEST_GROUP = 3  # A reason must still be put in a few words.
-_LEAST_ASSOCIATION = 0.35  # Cramér's V. Columns that are less alike than this share no name.
+_LEAST_ASSOCIATION = 0.4  # Cramér's V. Columns that are less alike than this share no name.
 _LEVELS = 6  # With more, a few hundred rows would show any two columns as related.
 _TRADING_CORRELATION = -0.1
 _LEAST_GAIN = 0.015  # Of the change. A smaller one is not worth a vaguer reason.

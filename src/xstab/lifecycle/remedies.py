@@ -33,7 +33,7 @@ def averaged(remedy: Remedy, is_plain: bool) -> list[Remedy]:
 def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str]) -> list[Remedy]:
     """From the nearest to the previous model to the furthest."""
     kind = UpdatedClassifier if copies.is_classifier(recipe) else UpdatedRegressor
-    deployed = Deployed(previous)
+    deployed = Deployed(getattr(previous, "estimator_", previous) if _has_threshold(previous) else previous)
     offset = family_of(_scorer_in(recipe)).offset
     # The user's own margins would be overwritten, and a validation set would have none.
     can_correct = offset and not any(name.endswith((offset, *copies.VALIDATION_ARGUMENTS)) for name in fit_params)

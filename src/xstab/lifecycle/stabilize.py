@@ -17,8 +17,7 @@ from xstab._utils.types import Label, Model, TableLike
 from xstab.features import Groups
 from xstab.lifecycle.grouping import trading_columns
 from xstab.lifecycle.stabilized import Finding, Stabilized
-from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial
-from xstab.models import as_predictor
+from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial, explainer_for
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 from xstab.models.estimators.training import Training
@@ -100,13 +99,13 @@ def stabilize(
     >>> from sklearn.datasets import load_diabetes
     >>> from sklearn.tree import DecisionTreeRegressor
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-    >>> better = stabilize(DecisionTreeRegressor(), X, y, rng=0)
+    >>> better = xstab.stabilize(DecisionTreeRegressor(), X, y, rng=0)
     >>> better.model.predict(X).shape
     (442,)
     """
     from xstab.lifecycle import remedies  # It loads scikit-learn.
 
-    check_trainable(estimator, y)
+    check_trainable(estimator)
     check_settings_known(estimator)
     one_of("group", group, (True, False))
     real_number("max_loss", max_loss, 0, 1)
@@ -114,7 +113,7 @@ def stabilize(
     _check_table(estimator, training)
     if previous is not None:
         _check_previous(previous, estimator, training)
-    experiment = Experiment(previous, whole_number("k", k), label, _scorer(estimator, scoring))
+    k, scorer = whole_number("k", k), _scorer(estimator, scoring)
     seed = as_seed(rng)
     plain = Remedy("plain", copies.recipe_of(estimator, training.fit_params))
     if previous is None:
@@ -126,6 +125,9 @@ def stabilize(
     searched, held_back = training.split(_HELD_BACK, splits)[0]
     folds = [Split(*sides, as_seed(splits)) for sides in searched.split(_FOLDS, splits)]
     test = Split(searched, held_back, as_seed(splits), _TEST_REFITS)
+    probe = fit_anew(plain.estimator, searched, splits)
+    explainer = explainer_for([probe] if previous is None else [previous, probe], test, label)
+    experiment = Experiment(previous, k, label, scorer, explainer)
     n_trials = _FOLDS * (1 + len(ladder) + (previous is None)) + 2
     with tqdm(total=n_trials, desc="stabilize", unit="trial", delay=2, leave=False) as bar:
         search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
@@ -135,7 +137,7 @@ def stabilize(
             for average in remedies.averaged(best.remedy, best is search.plain):
                 best = search.try_average(average, best, folds)
         else:
-            _warn_if_seen(previous, search, searched, splits)
+            _warn_if_seen(previous, probe, searched, search)
         features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
         winner = search.test(best, features, test)
 
@@ -320,17 +322,14 @@ def _check_previous(previous: Estimator, estimator: Estimator, training: Trainin
         known, given = np.asarray(previous.classes_).tolist(), np.unique(np.asarray(training.y)).tolist()
         if known != given:
             raise ValueError(f"previous has the classes {known}, but y has {given}. Leave it out, or recode y.")
-    as_predictor(previous)(as_table(training.on(training.rows[:2]).take(training.X), "X"))
 
 
-def _warn_if_seen(previous: Estimator, search: _Search, searched: Training, rng: np.random.Generator) -> None:
-    """A model that has seen the rows scores on them more as the plain fit does on its training rows."""
-    score, unseen = search.experiment.score, Estimate.of(search.plain.scores)
-    lead = score(previous, searched) - unseen.value
-    if lead > unseen.margin(0.975):
-        optimism = score(fit_anew(search.plain.remedy.estimator, searched, rng), searched) - unseen.value
-        if lead > _SUSPECT_OPTIMISM * optimism:
-            warn(
-                f"previous scores {lead:.2g} above a new fit on these rows, as if it had been trained on some of them. "
-                "If so, the scores flatter it and it gets too much weight. Pass only rows that it has not seen."
-            )
+def _warn_if_seen(previous: Estimator, plain: Estimator, rows: Training, search: _Search) -> None:
+    """A model that has seen the rows scores on them more as `plain` does, which was fitted on them."""
+    unseen = Estimate.of(search.plain.scores)
+    lead, optimism = (search.experiment.score(model, rows) - unseen.value for model in (previous, plain))
+    if lead > max(unseen.margin(0.975), _SUSPECT_OPTIMISM * optimism) and optimism > unseen.margin(0.975):
+        warn(
+            f"previous scores {lead:.2g} above a new fit on these rows, as if it had been trained on some of them. "
+            "If so, the scores flatter it and it gets too much weight. Pass only rows that it has not seen."
+        )

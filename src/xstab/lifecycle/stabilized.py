@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -160,7 +161,10 @@ class Stabilized:
 
     def _advice(self) -> str:
         plain, *others = (finding for finding in self.findings if finding.stage == "search")
-        if any(row.outcome == "loses score" and row.changed_high < plain.changed for row in others):
+        obstacles = {row.outcome for row in others if row.changed_high < plain.changed}
+        if "worse probabilities" in obstacles:
+            return 'Steadier remedies give worse probabilities. If only the ranking counts, pass scoring="roc_auc".'
+        if "loses score" in obstacles:
             return "Steadier remedies lose too much score. to_frame() shows how much; raise max_loss to accept that."
         if self.has_previous:
             return "These rows do not support staying near the previous model. Leave it out to try other remedies."
@@ -168,13 +172,14 @@ class Stabilized:
 
     def _table(self) -> pd.DataFrame:
         """The test, which alone is free of the bias of choosing."""
+        number = partial(html.number_beside, np.array([row.score for row in self._tested()]))
         rows = [
             {
                 "on held-back rows": row.remedy,
                 "changed": percent(row.changed),
                 "95% interval": span(row.changed_low, row.changed_high),
-                self.scoring: html.number(row.score),
-                "against plain": f"{-row.loss:+.2g} ± {row.loss_high - row.loss:.2g}" if i else "",
+                self.scoring: number(row.score),
+                "against plain": f"{number(-row.loss, '+')} ± {number(row.loss_high - row.loss)}" if i else "",
                 "outcome": row.outcome,
             }
             for i, row in enumerate(self._tested())

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,7 +21,7 @@ from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 from xstab.models.estimators.training import Training
 
-_SEED_LIMIT = 2**31 - 1
+_LEAST_PROBABILITY = 1e-3  # A forest's vote of 0 must not outweigh every other term.
 
 
 class Deployed:
@@ -74,12 +75,21 @@ class _Classifier(ClassifierMixin, _Sum):
         return np.asarray(self.classes_)[columns]
 
     def _term(self, model: Estimator, X: TableLike) -> np.ndarray:
-        probabilities = np.asarray(model.predict_proba(X))
-        if not family_of(self.estimator).adds_log_odds:
-            return probabilities.astype(float)
-        # A probability that was rounded to 0 must not outweigh all other terms.
-        logs = np.log(np.where(probabilities > 0, probabilities, np.finfo(probabilities.dtype).epsneg), dtype=float)
-        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+        return _margins(model, X) if family_of(self.estimator).adds_log_odds else model.predict_proba(X)
+
+
+def _margins(model: Estimator, X: TableLike) -> np.ndarray:
+    """Log-odds for two classes, or one margin a class. Probabilities near 1 have lost them to rounding."""
+    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, Pipeline):
+        return _margins(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    if isinstance(model, _Classifier) and family_of(model.estimator).adds_log_odds:
+        return model._sum(X)
+    family = family_of(model)
+    if family.adds_log_odds:
+        return np.asarray(model.predict(X, **family.raw) if family.raw else model.decision_function(X), float)
+    logs = np.log(np.maximum(model.predict_proba(X), _LEAST_PROBABILITY))
+    return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
 
 class _Regressor(RegressorMixin, _Sum):
@@ -98,7 +108,7 @@ class _Average(_Sum):
 
     def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
         training = Training.of(self.estimator, X, y, fit_params=fit_params)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(_SEED_LIMIT))
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(copies.SEED_LIMIT))
         # Halves in complementary pairs give each row the same say, which takes the luck out of a few fits.
         halves = [half for _ in range(0, self.n_fits, 2) for half, _ in training.split(2, rng)][: self.n_fits]
         return self._hold([(1 / self.n_fits, half.fit(copies.reseeded(self.estimator, rng), rng)) for half in halves])

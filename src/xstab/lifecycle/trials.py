@@ -11,6 +11,11 @@ from scipy import stats
 
 from xstab._utils.seeds import stream
 from xstab._utils.types import Label, TableLike
+from xstab.explainers import BackgroundShapley
+from xstab.explainers.linear import LinearShap
+from xstab.explainers.protocol import Explainer
+from xstab.explainers.trees import TreeShap
+from xstab.explainers.whole_tables import ExplainsTables
 from xstab.features import Groups
 from xstab.lifecycle import scoring
 from xstab.models.estimators import copies
@@ -21,6 +26,8 @@ from xstab.noise.retraining import fit_anew
 Scoring = Callable[[Estimator, TableLike, TableLike], float]
 
 _EXPLAINED_ROWS = 300  # Beyond this, the luck of the training rows outweighs that of the explained ones.
+#: Without an exact explainer, each fit is asked rows times queries: 80,000 times for 20 columns.
+_SAMPLED_ROWS, _QUERIES_A_FEATURE, _LEAST_QUERIES = 40, 100, 500
 _BACKGROUND_ROWS = 100
 _JACKKNIFE_BLOCKS = 10
 _FITS, _ROWS = range(2)
@@ -145,6 +152,7 @@ class Experiment:
     k: int
     label: Label
     scorer: Scoring
+    explainer: Explainer
 
     def run(self, remedy: Remedy, split: Split, groupings: Sequence[Groups | None] = (None,)) -> list[Trial]:
         """A trial for each way to group the columns."""
@@ -179,12 +187,28 @@ class Experiment:
 
     def _explain(self, models: Sequence[Estimator], split: Split, features: Groups | None) -> np.ndarray:
         """The scores that `reason_codes` would rank, by (model, row, feature)."""
-        rng = stream(split.seed, _ROWS)
-        rows, background = (
-            part.on(rng.permutation(part.rows)[:n]).take(part.X)
-            for part, n in ((split.held_out, _EXPLAINED_ROWS), (split.training, _BACKGROUND_ROWS))
-        )
-        return scoring.Scorer(rows, background, features, split.seed).score(models, label=self.label).values
+        n_rows = _EXPLAINED_ROWS if isinstance(self.explainer, ExplainsTables) else _SAMPLED_ROWS
+        return _scorer(split, n_rows, features).score(models, label=self.label, explainer=self.explainer).values
+
+
+def explainer_for(models: Sequence[Estimator], split: Split, label: Label) -> Explainer:
+    """The exact explainer that `reason_codes` takes for all of these models, or else a sampler of a fixed size.
+
+    Every fit then gets the same masks, so that little of the sampler's noise passes for a change.
+    """
+    scorer = _scorer(split, 1, None)
+    names = {explained.explainer for explained in scorer.score(models, label=label).explanations}
+    sampler = BackgroundShapley(max(_QUERIES_A_FEATURE * len(scorer.columns), _LEAST_QUERIES))
+    return next((exact for exact in (LinearShap(), TreeShap()) if names == {exact.name}), sampler)
+
+
+def _scorer(split: Split, n_rows: int, features: Groups | None) -> scoring.Scorer:
+    rng = stream(split.seed, _ROWS)
+    rows, background = (
+        part.on(rng.permutation(part.rows)[:n]).take(part.X)
+        for part, n in ((split.held_out, n_rows), (split.training, _BACKGROUND_ROWS))
+    )
+    return scoring.Scorer(rows, background, features, split.seed, progress=False)
 
 
 def _brier(model: Estimator, rows: Training) -> float:

@@ -85,7 +85,7 @@ def refit(
     >>> [int(model.tree_.n_node_samples[0]) for model in models]
     [75, 75, 75]
     """
-    check_trainable(estimator, y)
+    check_trainable(estimator)
     if whole_number("n", n) > _MOST_MODELS:
         raise ValueError(f"n must be at most {_MOST_MODELS}; got {n}. Eight to twenty models are usual.")
     if not real_number("replaced", replaced, 0, 1):
@@ -115,7 +115,7 @@ def fit_anew(recipe: Estimator, training: Training, rng: np.random.Generator) ->
         raise
 
 
-def check_trainable(estimator: Estimator, y: TableLike) -> None:
+def check_trainable(estimator: Estimator) -> None:
     """Refuse what cannot be fitted on other rows and then be asked the same question."""
     name = type(estimator).__name__
     if isinstance(estimator, type) or not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
@@ -128,12 +128,6 @@ def check_trainable(estimator: Estimator, y: TableLike) -> None:
         raise ValueError(
             f"This {name} reads a precomputed column for each training row, so a fit on other rows takes other inputs. "
             "Give it the kernel or metric as a function."
-        )
-    numbers_clusters = any(key.endswith("n_clusters") for key in parameters) or hasattr(estimator, "predict_proba")
-    if y is None and numbers_clusters:
-        raise ValueError(
-            f"y is None. A classifier needs its targets, and a clustering numbers its clusters anew at each fit, so "
-            f"refits of this {name} could not be compared. Match the clusters yourself, and pass retrained=[...]."
         )
 
 

@@ -11,7 +11,7 @@ from xstab._utils.checks import is_from
 from xstab.models.estimators import library_of
 from xstab.models.estimators.protocol import Estimator
 
-_SEED_LIMIT = 2**31 - 1  # LightGBM holds a seed in a signed 32-bit integer.
+SEED_LIMIT = 2**31 - 1  # LightGBM holds a seed in a signed 32-bit integer.
 VALIDATION_ARGUMENTS = ("eval_set", "eval_X")
 
 
@@ -47,7 +47,7 @@ def unfitted_copy(estimator: Estimator, /, **changes: object) -> Estimator:
 
 def reseeded(estimator: Estimator, rng: np.random.Generator) -> Estimator:
     copy = unfitted_copy(estimator)
-    _replace_seeds(copy, lambda: int(rng.integers(_SEED_LIMIT)))
+    _replace_seeds(copy, lambda: int(rng.integers(SEED_LIMIT)))
     return copy
 
 
@@ -95,7 +95,7 @@ def fresh_networks(estimator: Estimator, rng: np.random.Generator) -> Iterator[N
 
     modules = [part.module for part in networks if isinstance(getattr(part, "module", None), torch.nn.Module)]
     with torch.random.fork_rng():
-        torch.manual_seed(int(rng.integers(_SEED_LIMIT)))
+        torch.manual_seed(int(rng.integers(SEED_LIMIT)))
         for layer in (layer for module in modules for layer in module.modules()):
             is_trained = all(weights.requires_grad for weights in layer.parameters(recurse=False))
             if is_trained and hasattr(layer, "reset_parameters"):
