@@ -17,7 +17,7 @@ from xstab.models import Predictor
 from xstab.models.batches import Batch, digests
 
 # Masks are built and asked in chunks, so that memory does not grow with the budget.
-_CHUNK_ROWS = 2**15
+_CHUNK_ROWS = 2**14
 _CHUNK_CELLS = 2**21  # 16 MB of floats, or some fourteen pictures of 224 by 224.
 _FLOAT_BITS = 52
 #: A larger background is averaged over a fixed sample of this many rows. More cost far more than they gain.
