@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from xstab import explainers, features, noise
-from xstab.audit.storage.fingerprints import fingerprint
+from xstab.audit.storage.identity import fingerprint
 
 TABLE = pd.DataFrame({"pay": [1.5, 2.25, 4.0], "zone": ["a", "b", "a"]})
 WIDE = np.zeros((60, 60), int)  # Too large for its repr to show every cell.

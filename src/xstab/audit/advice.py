@@ -1,11 +1,11 @@
-"""How much more would do: samples for an explainer, background rows, inputs and refits."""
+"""What would meet the tolerance: how many samples, background rows, inputs or refits, and how much noise."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from xstab.audit.estimate import Effect
+from xstab.audit.estimate import Effect, Estimates
 from xstab.audit.records import BACKGROUND, INPUT, RESEED, Condition
 from xstab.audit.verdict import MODEL, Judge
 from xstab.explainers.design import largest_budget
@@ -16,6 +16,8 @@ _AIM = 1 / 3
 _LEAST_SIGNAL = 0.05
 # A part of the interval that is less than this share of what can be afforded needs no more evidence.
 _NEGLIGIBLE = 0.5
+# How far beyond the strongest level tried the curve is extended. Past that, nothing is known.
+_REACH = 4.0
 
 
 class Samples(NamedTuple):
@@ -89,3 +91,47 @@ def rounded_up(number: float) -> int:
     """To two significant digits."""
     step = 10 ** max(int(math.log10(number)) - 1, 0)
     return math.ceil(number / step) * step
+
+
+class Radius(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def radius(estimates: Estimates) -> Radius:
+    """The input level at which the change reaches the tolerance, for the explainer that gets there first."""
+    settings = estimates.settings
+    radii = []
+    for e in estimates.explainers:
+        effects = [estimates.effect(e, Condition(INPUT, level)) for level in settings.input_levels if level]
+        reseed = estimates.effect(e, Condition(RESEED))
+        if reseed is None or not any(effects):
+            return Radius(np.nan, np.nan, np.nan)
+        levels = np.array([effect.condition.level for effect in effects if effect])
+        value, low, high = np.transpose([effect.change for effect in effects if effect]) / settings.tolerance
+        found = [_crossing(levels, changes, 1 / settings.level_power) for changes in (value, high, low)]
+        found[1] = found[1] if np.isfinite(found[1]) else levels[-1]
+        is_beyond = np.array([reseed.change.value, reseed.change.high, reseed.change.low]) > settings.tolerance
+        radii.append(np.where(is_beyond, 0.0, found))
+    estimate, low, high = np.min(radii, axis=0).tolist()
+    return Radius(estimate, min(low, estimate), max(high, estimate))
+
+
+def _crossing(levels: np.ndarray, changes: np.ndarray, exponent: float) -> float:
+    """Where `changes` first reach 1, along straight lines on a log-log scale."""
+    beyond = np.flatnonzero(changes >= 1)
+    # The segment that crosses, or else the nearest one.
+    upper = int(beyond[0]) if len(beyond) else len(levels) - 1
+    pair = [max(upper - 1, 0), min(max(upper, 1), len(levels) - 1)]
+    below, above = changes[pair]
+    if 0 < below < above < np.inf:
+        measured = np.log(above / below) / np.log(levels[pair[1]] / levels[pair[0]])
+        # Outside the levels tried, the slope stays between a smooth model's and that of a model that jumps.
+        exponent = measured if upper > 0 and len(beyond) else float(np.clip(measured, exponent / 2, exponent))
+    if changes[upper] <= 0:
+        return np.inf
+    level = float(levels[upper] * changes[upper] ** (-1 / exponent))
+    if upper > 0:
+        level = max(level, float(levels[upper - 1]))
+    return level if level <= _REACH * levels[-1] else np.inf

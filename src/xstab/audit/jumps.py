@@ -27,7 +27,7 @@ class Stratum(NamedTuple):
     """The draw to explain, and how many draws it stands for."""
 
     draw: int
-    count: float
+    size: int
 
 
 class Sketch:

@@ -114,7 +114,7 @@ def _charts(report: Report) -> list[dict[str, object]]:
     longest = max([tolerance, *(change.value for change in changes)])
     highest = max([longest, *(change.high for change in changes)])
     axis = _MARGIN * min(highest, _AXIS_REACH * longest)
-    charts = []
+    charts: list[dict[str, object]] = []
     for e, name in enumerate(report.settings.explainers):
         effects = largest_first([effect for effect in estimates.overall if effect.explainer == e])
         columns = report.reader_columns(effects)
@@ -135,7 +135,7 @@ def _charts(report: Report) -> list[dict[str, object]]:
 def _segments(report: Report) -> Iterator[dict[str, object]]:
     """For each explainer, the largest segments' effects under each source that moves anything."""
     estimates = report.estimates
-    sizes = {name: len(inputs) for name, inputs in estimates.segments.items()}
+    sizes = {name: len(inputs) for name, inputs in estimates.segments.items() if report.names_segment(name)}
     largest = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:_SHOWN_SEGMENTS])
     sources = [effect.source for effect in report.largest if effect.change.value]
     for e, explainer in enumerate(report.settings.explainers if sizes else ()):

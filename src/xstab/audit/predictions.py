@@ -27,7 +27,8 @@ class Draw(NamedTuple):
     input: int
     condition: int
     draw: int
-    count: float
+    #: How many draws it stands for.
+    weight: float
     branch: int
     seeds: Sequence[int]
     perturbation: Perturbation
@@ -163,8 +164,8 @@ def _weighted_rates(
     inputs = np.array([draw.input for draw in draws])
     cells = np.ravel_multi_index((inputs, [draw.condition for draw in draws]), shape)
     sums: Callable[[object], np.ndarray] = partial(np.bincount, cells, minlength=math.prod(shape))
-    n_draws = sums([draw.count * (draw.branch == 0) for draw in draws]).reshape(shape)
-    weights = np.array([draw.count * draw.perturbation.chance for draw in draws])
+    n_draws = sums([draw.weight * (draw.branch == 0) for draw in draws]).reshape(shape)
+    weights = np.array([draw.weight * draw.perturbation.chance for draw in draws])
     rates = {}
     for name, values in outcomes.items():
         clean = unchanged.get(name, np.zeros(shape[0]))

@@ -25,6 +25,8 @@ _LISTED = 5
 _MOVING_INPUTS = 3
 # A feature is named as moving if it moves at least this share as far as its input's furthest.
 _CLEAR_MOVEMENT = 0.25
+# The name of a smaller segment is as good as a value of its inputs.
+_SMALLEST_SEGMENT = 5
 # With more flips than this, much of the change belongs to changed predictions.
 _MANY_FLIPS = 0.1
 # A number of inputs or draws beyond this many times the present one says only that there are far too few.
@@ -270,6 +272,9 @@ class Report:
         obstacles = self.judge.obstacles if self.estimates.cases else []
         return list(dict.fromkeys(self.about(obstacle) for obstacle in obstacles if obstacle.reason in reasons))
 
+    def names_segment(self, name: str) -> bool:
+        return self.shows_values or len(self.estimates.segments[name]) >= _SMALLEST_SEGMENT
+
     def name_of(self, case: Case) -> str:
         return case.name if case.name is not None and self.shows_values else str(case.position)
 
@@ -392,7 +397,7 @@ class Report:
         worse = {
             effect: name
             for name, effects in self.estimates.by_segment.items()
-            for effect in effects
+            for effect in (effects if self.names_segment(name) else ())
             if effect.change.low > max(self.settings.tolerance, overall[effect.explainer, effect.source])
         }
         return [(worse[effect], effect) for effect in largest_of_each_source(list(worse))]
@@ -454,7 +459,7 @@ class Report:
             )
 
     def _radius(self) -> Iterator[str]:
-        estimate, low, high = verdict.radius(self.estimates)
+        estimate, low, high = advice.radius(self.estimates)
         if not estimate > 0 or INPUT in self.estimates.untested:
             return
         if np.isinf(estimate):

@@ -21,7 +21,7 @@ from xstab.audit.settings import Settings
 from xstab.audit.shares import Shares
 from xstab.audit.storage import saved
 from xstab.audit.storage.format import write_atomically
-from xstab.audit.verdict import Judge, radius
+from xstab.audit.verdict import Judge
 from xstab.display import html
 from xstab.metrics.comparison import MEASURES
 
@@ -154,7 +154,7 @@ class Audit:
             The file to write.
         values : bool
             Show the index labels, cells and texts of the least stable inputs, as the notebook view does. Without it
-            the page holds only the names of columns, classes and segments.
+            the page holds only the names of columns, classes and segments of at least five inputs.
 
         Returns
         -------
@@ -233,12 +233,12 @@ class Audit:
 
         It is 0 if a new seed alone goes past the tolerance, and infinite if the levels tried stay far below it.
         """
-        return radius(self._estimates).estimate
+        return advice.radius(self._estimates).estimate
 
     @property
     def radius_interval(self) -> tuple[float, float]:
         """A 95% interval for `radius`."""
-        return radius(self._estimates)[1:]
+        return advice.radius(self._estimates)[1:]
 
     @property
     def recommended_n_samples(self) -> dict[str, int]:

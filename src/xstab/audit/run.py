@@ -247,14 +247,10 @@ def _carry_out(
     planned = [note.name for note in store.settings.sources]  # An earlier release may have had fewer.
     experiment = replace(experiment, sources=[source for source in experiment.sources if source.name in planned])
     for phase in Phase:
-        experiment = replace(experiment, settings=store.settings)
         if store.settings.phase < phase:
             estimates = Estimates(store.settings, merged(store.blocks(without=omissions)))
-            if phase == Phase.SAMPLE:
-                store.update(_with_sample(experiment, jobs, estimates))
-            else:
-                store.update(_with_blame(estimates))
-            experiment = replace(experiment, settings=store.settings)
+            store.update(_with_sample(experiment, jobs, estimates) if phase == Phase.SAMPLE else _with_blame(estimates))
+        experiment = replace(experiment, settings=store.settings)
         if _has_work(store.settings, phase):
             pending = [job for job in jobs if job.position not in omissions]
             for outcome in run_all(experiment, phase, pending, store.blocks(omissions), n_jobs, progress):
@@ -276,6 +272,7 @@ def _with_sample(experiment: Experiment, jobs: Sequence[Job], pilot: Estimates) 
     settings = replace(pilot.settings, phase=Phase.SAMPLE)
     if not pilot.cases:
         return settings
+    experiment.predictor.forget()  # So that the count is the same after a resume.
     with holding_warnings(), experiment.predictor.counting() as walking:
         largest_step = sampling.largest_steps(experiment, jobs, pilot.cases)
     settings = replace(settings, largest_step=largest_step, n_queries=settings.n_queries + walking.n_queries)
@@ -318,19 +315,16 @@ def _can_resume(store: Checkpoint, experiment: Experiment, jobs: Sequence[Job]) 
         return bool(blocks)
     widest = max(blocks, key=lambda block: len(block.features))
     stored = widest.scores.clean[0, :, 0]
-    case = widest.cases[0]
+    first = widest.cases[0]
     cases = [case for block in blocks for case in block.cases]
     with holding_warnings():
-        today = sampling.first_scores(replace(experiment, settings=store.settings), jobs[case.position], case.label)
+        today = sampling.first_scores(replace(experiment, settings=store.settings), jobs[first.position], first.label)
         cut = [experiment.space.of(jobs[case.position].x) for case in cases]
         labels = experiment.predictor.targets(cut[0].originals(cut), experiment.label)
     margin = _SAME_SCORES * np.abs(np.nan_to_num(stored)).max()
     is_same_output = labels.tolist() == [case.label for case in cases]
-    if (
-        is_same_output
-        and today.shape == stored.shape
-        and np.allclose(today, stored, rtol=0, atol=margin, equal_nan=True)
-    ):
+    are_same_scores = today.shape == stored.shape and np.allclose(today, stored, rtol=0, atol=margin, equal_nan=True)
+    if is_same_output and are_same_scores:
         return True
     warn(
         f"The checkpoint {store.path} is from a release that gave other scores, so its inputs are audited "

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -72,8 +73,10 @@ def largest_steps(experiment: Experiment, jobs: Sequence[Job], cases: Sequence[C
         game = Game(predictor, experiment.space.of(jobs[case.position].x), case.label)
         if not game.features.can_remove:
             return ()
-        sketch = jumps.Sketch(game, experiment.effort.search_masks, experiment.stream(case.position, Stream.WALK, turn))
-        with suppress(ValueError):  # A walk may leave the inputs that the model takes.
+        with suppress(Exception):  # A walk may leave the inputs that the model takes.
+            sketch = jumps.Sketch(
+                game, experiment.effort.search_masks, experiment.stream(case.position, Stream.WALK, turn)
+            )
             seed = experiment.seed(case.position, Stream.WALK, turn)
             steps.append(jumps.largest_step(sketch, game, source, experiment.settings.level, seed))
     step = max(filter(None, steps), key=lambda step: step.size, default=None)
@@ -131,7 +134,7 @@ class _Trial:
             costs=dict(zip(Cost._fields, np.moveaxis(costs, 2, 0), strict=True)),
             rates=rates,
             moved=moved,
-            faithfulness=self._faithfulness(scores.clean, asks_model=costs[:, :, 1].any()),
+            faithfulness=self._faithfulness(scores.clean, asks_model=bool(costs[:, :, 1].any())),
         )
 
     def sample(self, block: Block) -> Block:
@@ -140,7 +143,7 @@ class _Trial:
         known = block.scores
         n_known = known.clean.shape[2]
         n_seeds = max(settings.repeats * settings.times_the_seeds, n_known)
-        draws = []
+        draws: list[Draw] = []
         for i in _counted(block):
             for turn in range(1, settings.times_the_draws):
                 # Numbers beyond those of any draw that a checkpoint of an earlier release may hold.
@@ -209,8 +212,9 @@ class _Trial:
         seed = self._experiment.seed(self._jobs[i].position, Stream.OUTPUT_NOISE, draw)
         for source, kind in OUTPUT_DRAWS.items():
             for level in dict.fromkeys(filter(None, settings.output_levels)):
-                options = {"draw": kind, "clip": settings.clip, "seed": seed, "unit": settings.output_unit}
-                noisy = with_output_noise(self._games[i], level, **options)  # type: ignore[arg-type]
+                noisy = with_output_noise(
+                    self._games[i], level, draw=kind, clip=settings.clip, seed=seed, unit=settings.output_unit
+                )
                 yield Draw(i, settings.place(source, level), draw, count, 0, seeds, Perturbation(noisy))
 
     def _source_draws(self, source: Source) -> Iterator[Draw]:
@@ -236,9 +240,10 @@ class _Trial:
 
     def _input_draws_again(self, runs: Runs) -> Iterator[Draw]:
         """The draws of the input noise that were explained, with the seeds that they had."""
-        seeds: dict[tuple[int, int, int, float], set[int]] = {}
-        for *key, seed in zip(*(column.tolist() for column in _keys(runs)), runs.seeds.tolist(), strict=True):
-            seeds.setdefault(tuple(key), set()).add(seed)  # type: ignore[arg-type]
+        seeds = defaultdict(set)
+        columns = runs.inputs, runs.conditions, runs.draws, runs.counts, runs.seeds
+        for i, condition, draw, count, seed in zip(*(column.tolist() for column in columns), strict=True):
+            seeds[i, condition, draw, count].add(seed)
         for (i, condition, draw, count), used in seeds.items():
             source, level = self._settings.conditions[condition]
             if source == INPUT:
@@ -271,7 +276,7 @@ class _Trial:
             inputs=np.array([draw.input for draw, _ in runs], int),
             conditions=np.array([draw.condition for draw, _ in runs], int),
             draws=np.array([draw.draw for draw, _ in runs], int),
-            counts=np.array([draw.count for draw, _ in runs], float),
+            counts=np.array([draw.weight for draw, _ in runs], float),
             branches=np.array([draw.branch for draw, _ in runs], int),
             chances=np.array([draw.perturbation.chance for draw, _ in runs], float),
             seeds=np.array([seed for _, seed in runs], int),
@@ -346,10 +351,6 @@ def _branches(
     i: int, condition: int, draw: int, count: float, seeds: Sequence[int], branches: Sequence[Perturbation]
 ) -> list[Draw]:
     return [Draw(i, condition, draw, count, b, seeds, branch) for b, branch in enumerate(branches)]
-
-
-def _keys(runs: Runs) -> tuple[np.ndarray, ...]:
-    return runs.inputs, runs.conditions, runs.draws, runs.counts
 
 
 def _counted(block: Block) -> list[int]:

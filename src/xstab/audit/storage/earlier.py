@@ -126,7 +126,19 @@ def _moved(condition: Condition, outcome: Json) -> bool:
 def _scores(clean: np.ndarray, key: str, outcomes: dict[Condition, Json], settings: Settings) -> Scores:
     n_explainers, _, n_features = clean.shape
     none = np.empty(0, int)
-    parts = [Runs(*[none] * 7, np.empty((0, n_features), bool), np.empty((0, n_explainers, n_features)))]
+    parts = [
+        Runs(
+            none,
+            none,
+            none,
+            none,
+            none,
+            none,
+            none,
+            np.empty((0, n_features), bool),
+            np.empty((0, n_explainers, n_features)),
+        )
+    ]
     for condition, outcome in outcomes.items():
         if runs := outcome.get(key):
             seeds, draws, chances, edited, scores = (
