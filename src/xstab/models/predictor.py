@@ -361,11 +361,12 @@ def _places(model: Predictor, clean: Predictor) -> list[int]:
     """Where each of the clean model's columns stands among those of `model`."""
     _check_same_kind(model, clean)
     places = model.columns.places_of(clean.columns)
-    if model.origin.centres is None or np.shape(clean.origin.centres) != model.origin.centres.shape:
+    centres, clean_centres = model.origin.centres, clean.origin.centres
+    if centres is None or clean_centres is None or centres.shape != clean_centres.shape:
         return places
     from scipy import optimize, spatial
 
-    distances = spatial.distance.cdist(clean.origin.centres, model.origin.centres, "sqeuclidean")
+    distances = spatial.distance.cdist(clean_centres, centres, "sqeuclidean")
     return optimize.linear_sum_assignment(distances)[1].tolist()
 
 
