@@ -91,25 +91,26 @@ class Question:
         return bool((values % 1).any()) or values.nunique() > _MOST_NUMBERED_CLASSES
 
     def _of_classes(self) -> tuple[ReasonSearch, Label]:
-        model: OutcomeModel
+        outcome_model: OutcomeModel
         y: np.ndarray | None
         if self.model is None:
             assert self.y is not None
             classes = Classes(self.y, self.ordered)
             actual = None if self.label is None else classes.code(self.label, "label")
-            model, shown = self._surrogate(classes.codes, len(classes.names), actual)
+            outcome_model, shown = self._surrogate(classes.codes, len(classes.names), actual)
             y = shown
         else:
             classifier = Classifier(self.model)
             labels = pd.Series([], dtype=object) if self.y is None else self.y
             classes = Classes(labels, self.ordered, classifier.classes_beside(labels, self.pool.encoding))
-            model = UserModel(self.pool, ClassCodes(classifier, classes))
-            shown = model.predicted
+            outcome_model = UserModel(self.pool, ClassCodes(classifier, classes))
+            shown = outcome_model.predicted
             y = None if self.y is None else np.concatenate([classes.codes, shown[self._query :]])
         actual = int(shown[self._query])
         other = self._other_class(classes, shown, actual)
         contrast = self._class_contrast(classes, actual, other)
-        return self._search(model, contrast, y, len(classes.names)), None if other < 0 else classes.names[other]
+        search = self._search(outcome_model, contrast, y, len(classes.names))
+        return search, None if other < 0 else classes.names[other]
 
     def _class_contrast(self, classes: Classes, actual: int, other: int) -> Contrast:
         words = {} if self.outcome is None else self.outcome
@@ -144,24 +145,26 @@ class Question:
         known = None if self.y is None else as_scores(self.y, "y", self.pool.encoding.frame.index)
         if known is not None and not np.isfinite(known).all():
             raise ValueError("y holds infinity. Drop those rows.")
-        model: OutcomeModel
+        outcome_model: OutcomeModel
         y: np.ndarray | None
         if self.model is None:
             assert known is not None
-            model, shown = self._surrogate(known, None, None if self.label is None else _amount("label", self.label))
+            outcome_model, shown = self._surrogate(
+                known, None, None if self.label is None else _amount("label", self.label)
+            )
             y = shown
             noun = self.outcome or "value"
         else:
             amounts = Amounts(self.model)
-            model = UserModel(self.pool, amounts)
-            shown = model.predicted
+            outcome_model = UserModel(self.pool, amounts)
+            shown = outcome_model.predicted
             y = np.concatenate([known, shown[self._query :]]) if known is not None and amounts.predicts_y else None
             noun = f"predicted {self.outcome}" if self.outcome else amounts.noun
         actual = float(shown[self._query])
         other = self._other_amount(shown, actual)
         if other == actual:
             raise ValueError(f"There is no difference to explain: both amounts are {actual:g}. Choose another versus.")
-        return self._search(model, AmountContrast(actual, other, noun), y, None), other
+        return self._search(outcome_model, AmountContrast(actual, other, noun), y, None), other
 
     def _other_amount(self, shown: np.ndarray, actual: float) -> float:
         if self._counterpart is not None:
@@ -179,12 +182,12 @@ class Question:
     def _surrogate(
         self, known: np.ndarray, n_classes: int | None, actual: float | None
     ) -> tuple[OutcomeModel, np.ndarray]:
-        """The model, and an outcome for every row. A new row has that of its equals, or else the model's."""
+        """A forest, and an outcome for every row. A new row has that of its equals, or else the forest's."""
         actual = self._outcome_of_equals(known, self._query) if actual is None else actual
-        model = SurrogateModel(self.pool, known.astype(float), n_classes, self._rows, actual)
+        forest = SurrogateModel(self.pool, known.astype(float), n_classes, self._rows, actual)
         stated = [actual] if self._counterpart is None else [actual, self._outcome_of_equals(known, self._counterpart)]
-        new = [model.predicted[row] if outcome is None else outcome for row, outcome in enumerate(stated, self._query)]
-        return model, np.concatenate([known, new]).astype(float)
+        new = [forest.predicted[row] if outcome is None else outcome for row, outcome in enumerate(stated, self._query)]
+        return forest, np.concatenate([known, new]).astype(float)
 
     def _outcome_of_equals(self, known: Sequence[float] | np.ndarray, row: int) -> float | None:
         outcomes = np.unique(np.take(known, self.pool.equal_to(row)))
