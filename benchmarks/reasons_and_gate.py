@@ -20,6 +20,7 @@ from joblib import Memory
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -39,6 +40,7 @@ N_EXPLAINED = 100
 N_BACKGROUND = 100
 # At most half of a table, so that two retrainings do not share most of their new rows.
 TRAINING_ROWS = {"telco": 3400, "adult": 6000, "german_credit": 450, "ames": 1400}
+TRAINING_ROWS |= {"digits": 800, "breast_cancer": 230}
 KINDS = ("boosting", "linear", "forest", "scorecard")
 FAULTS = ("leak", "unit", "top", "third")
 
@@ -51,6 +53,12 @@ class Table(NamedTuple):
 
 
 def read(data: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    if name == "digits":
+        frame, digits = load_digits(return_X_y=True, as_frame=True)
+        return frame, (digits >= 5).to_numpy()
+    if name == "breast_cancer":
+        frame, is_benign = load_breast_cancer(return_X_y=True, as_frame=True)
+        return frame, (is_benign == 0).to_numpy()
     if name == "telco":
         frame = pd.read_csv(data / "telco/telco.csv", na_values=" ").drop(columns="customerID")
         return frame.drop(columns="Churn"), (frame["Churn"] == "Yes").to_numpy()
@@ -211,7 +219,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--champions", type=int, default=3, help="for each table and kind of model")
-    parser.add_argument("--drifts", type=int, default=50, help="pairs of periods for each table and two kinds")
+    parser.add_argument("--drifts", type=int, default=50, help="pairs of periods for each kind of model, on two tables")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the scores between runs")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()
@@ -227,7 +235,7 @@ def main() -> None:
             figures[name, kind] = survival_figures(trials) | gate_figures(trials)
     report(figures)
     if options.drifts:
-        cases = [(name, kind) for name in TRAINING_ROWS for kind in KINDS[:2]]
+        cases = [(name, kind) for name in ("telco", "adult") for kind in KINDS]
         report({case: drift_figures(options.data, *case, options.drifts) for case in cases})
 
 

@@ -1,5 +1,7 @@
 """The version gate: its false alarms, what it finds, and its page."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,6 +115,15 @@ def test_a_change_within_a_small_segment_is_found():
     assert result.reasons_changed(by="segment").n.tolist() == [1, 14]
 
 
+def test_a_new_intercept_changes_no_feature_but_the_decisions_are_counted():
+    challenger = deepcopy(CHAMPION)
+    challenger.intercept_ += 2
+    result = compared(challenger, ROWS[COLUMNS[::-1]])
+    share = np.mean(challenger.predict(ROWS) != CHAMPION.predict(ROWS))
+    assert result.changed == ()
+    assert f"decides otherwise on {share:.0%} of the rows" in result.notes[1]
+
+
 def test_models_of_two_kinds_are_compared_in_probability():
     forest = RandomForestClassifier(5, max_depth=3, random_state=0).fit(X, y)
     result = compared(forest, ROWS[:2], background=X[:5], retrained=REFITS[:5], rng=0)
@@ -137,7 +148,7 @@ def test_a_leading_feature_whose_loss_would_not_show_is_named():
     refits = xstab.noise.refit(model, twins, y, rng=0)
     model.fit(twins, y)
     assert "“debt”" in compare(model, model, twins[:50], background=twins, retrained=refits).notes[-1]
-    assert len(compared(CHAMPION, k=3).notes) == 1
+    assert len(compared(CHAMPION, k=3).notes) == 2
 
 
 def test_the_page_keeps_text_as_text_and_holds_no_row(tmp_path):

@@ -53,6 +53,7 @@ def test_the_reasons_are_the_highest_positive_terms_in_log_odds():
 def test_refits_change_no_reason_and_explain_the_class_that_the_model_decided():
     plain, tested = (codes(label=None, retrained=refits).to_frame() for refits in (None, REFITS))
     pd.testing.assert_frame_equal(plain.iloc[:, :4], tested.iloc[:, :4])
+    assert tested.label.tolist() == MODEL.predict(ROWS.loc[tested.input]).tolist()
     opposites = [LogisticRegression().fit(X[i:], np.where(y == "bad", "good", "bad")[i:]) for i in range(8)]
     assert codes(label=None, retrained=opposites).to_frame().survival.median() < 0.5
 
@@ -108,11 +109,11 @@ def test_the_reasons_for_an_amount_are_what_raises_it_and_arrays_go_by_position(
     assert (result.to_frame().reason.tolist(), result.withheld.reason.tolist()) == (["debt"], ["x2"])
 
 
-def test_survival_is_the_chance_under_the_normal_law_of_the_fits():
+def test_survival_is_the_chance_under_students_distribution_of_the_fits():
     fits = np.random.default_rng(0).normal([5, 4.5], [1, 0.3], size=(9, 30, 2))
     lead = fits[..., 0] - fits[..., 1]
-    expected = stats.norm.cdf(lead.mean(axis=0) / lead.std(axis=0, ddof=1))
-    assert survival(fits, np.zeros((30, 1), int), k=1)[:, 0] == pytest.approx(expected, abs=0.04)
+    expected = stats.t.cdf(lead.mean(axis=0) / lead.std(axis=0, ddof=1), 8)
+    assert survival(fits, np.zeros((30, 1), int), k=1)[:, 0] == pytest.approx(expected, abs=0.05)
 
 
 def test_firm_reasons_survive_real_retraining():
@@ -160,9 +161,10 @@ def test_refits_that_equal_the_model_make_no_reason_firm():
         ({"exclude": COLUMNS}, "no reason is left"),
         ({"exclude": "age", "features": Groups({"person": ["age", "term"]})}, "part of the group 'person'"),
         ({"names": {"dur": "the duration"}}, "names has 'dur'"),
+        ({"names": {"debt": "money", "savings": "money"}}, "that reason twice"),
         ({"retrained": []}, "retrained is empty"),
         ({"retrained": MODEL}, "must be a list"),
-        ({"retrained": REFITS[:2]}, "at least 4"),
+        ({"retrained": REFITS[:1]}, "at least 2"),
         ({"retrained": [LogisticRegression().fit(X, np.char.upper(y))] * 4}, "classes"),
         ({"retrained": [GaussianNB().fit(X, y)] * 4, "rows": ROWS[:1], "background": X[:5]}, "same kind of model"),
         ({"background": None}, "background is needed"),

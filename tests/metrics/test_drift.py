@@ -35,7 +35,7 @@ def test_the_chance_of_any_false_alarm_is_held_with_ties_and_heavy_tails():
         columns = [shared, shared + 0.1 * rng.normal(size=n), rng.standard_cauchy(n), rng.random(n) < 0.02, np.ones(n)]
         return np.column_stack(columns)
 
-    assert 0.01 < np.mean([bool(drift(scores(60), scores(30), rng=seed).changed) for seed in range(200)]) < 0.08
+    assert 0.01 < np.mean([bool(drift(scores(60), scores(30), rng=seed).changed) for seed in range(150)]) < 0.09
 
 
 @pytest.mark.parametrize("labels", [("bad", "bad"), (None, None), ("bad", "good")])

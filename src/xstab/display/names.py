@@ -40,8 +40,7 @@ class Name(NamedTuple):
 
 def selected(argument: str, selection: Selection, labels: Sequence[Hashable], titles: Sequence[str]) -> np.ndarray:
     """For each column, whether the user's `argument` names it: by its label, or by the title that results give it."""
-    is_single = isinstance(selection, str) or not isinstance(selection, Iterable)
-    wanted = [selection] if is_single else list(selection)  # type: ignore[arg-type]
+    wanted = list(selection) if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]
     is_selected = np.zeros(len(labels), bool)
     is_selected[_places(argument, [label for label in wanted if label is not None], labels, titles)] = True
     return is_selected

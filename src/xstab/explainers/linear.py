@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -67,13 +67,13 @@ class LinearShap(TableExplainer):
         # A predictor around another changes its answers, and leaves the coefficients as they are.
         if predictor.estimator is None or isinstance(predictor.function, Predictor):
             raise NotLinear("it reads coefficients, and got only a function of the fitted model.")
-        if features.columns_of is None:
+        if features.columns_of is None or features.background is None:
             raise NotLinear("it takes the rows of dense tables only.")
         values = np.empty((len(rows), len(features.names)))
         baselines = np.empty(len(rows))
         for label in np.unique(labels).tolist():
             chosen = np.flatnonzero(labels == label)
-            output = _Output(predictor, predictor.own_column(label), features)
+            output = _Output(predictor, predictor.own_column(label), features, features.background)
             values[chosen] = output.terms(rows.take(chosen, axis=0)) - output.mean_terms
             baselines[chosen] = output.constant + output.mean_terms.sum()
         return TableScores(values, baselines, output.scale)
@@ -106,12 +106,11 @@ class _Sums(NamedTuple):
 class _Output:
     """One column of a model's predictions, as a constant and a term for each feature, under a link."""
 
-    def __init__(self, predictor: Predictor, column: int, features: Features) -> None:
+    def __init__(self, predictor: Predictor, column: int, features: Features, background: Table) -> None:
         self._predictor = predictor
         self._column = column
         self._features = features
-        background = features.background
-        self._sample = background.take(np.unique(np.linspace(0, len(background) - 1, _TRIED_ROWS, dtype=int)), axis=0)
+        self._sample = background.take(np.arange(0, len(background), len(background) // _TRIED_ROWS + 1), axis=0)
         self._members = [_Member(one, predictor.task.has_classes) for one in _summands(predictor.estimator, column)]
         given = self._inputs(self._sample)
         owners = np.asarray(features.owners)
@@ -165,7 +164,8 @@ class _Output:
 
     def _sums(self, rows: Table) -> _Sums:
         given = self._inputs(rows)
-        return _Sums(*map(sum, zip(*(member.sums(given) for member in self._members), strict=True)))
+        parts = zip(*(member.sums(given) for member in self._members), strict=True)
+        return _Sums(*(reduce(np.add, part) for part in parts))
 
     def _check_independence(self, rows: Table) -> None:
         """Where a step does not say what it does, shuffle each feature on its own: its term must go with it."""

@@ -13,6 +13,7 @@ from xstab._utils.checks import one_of, whole_number
 from xstab._utils.seeds import Rng
 from xstab._utils.types import Label, Model, TableLike
 from xstab._version import VERSION
+from xstab.display.html import number
 from xstab.display.words import count, percent, quoted, span
 from xstab.explainers.choice import ExplainerLike
 from xstab.features import Cutter
@@ -151,7 +152,7 @@ def compare(
     groups = {} if segments is None else _segment_rows(segments, scorer.rows.index)
     scored = scorer.score([champion, challenger], models, label=label, explainer=explainer)
 
-    taken, one_sided = _features_read(scorer, scored.predictors)
+    taken, one_sided = _features_read(scorer, scored.predictors[:2])
     values = scored.values[:, :, [name in taken for name in scorer.columns]]
     old, new, refits = values[0], values[1], distinct_refits(values[0], values[2:])
 
@@ -169,7 +170,7 @@ def compare(
         reasons_by_segment = _stacked({name: _reasons_changed(differs[:, rows]) for name, rows in groups.items()})
 
     obstacle = _obstacle(len(refits), len(models))
-    notes = [_on_reasons(reasons.iloc[0], k)]
+    notes = [_on_reasons(reasons.iloc[0], k), _on_outputs(scorer, scored)]
     if not obstacle:
         notes += _on_blind_spots(taken, old, refits, k, FALSE_ALARMS - in_segments, overall)
     return Comparison(
@@ -328,6 +329,21 @@ def _on_reasons(shares: pd.Series, k: int) -> str:
     return f"{sentence} Retraining alone changes {percent(shares['retraining'])} ({extremes} over the refits)."
 
 
+def _on_outputs(scorer: Scorer, scored: Scored) -> str:
+    """Scores are relative to each model's own mean, so they cannot show that all its predictions have moved."""
+    if scored.predictors[0].task.has_classes:
+        old, *others = map(scorer.decisions, scored.predictors)
+        new, *refits = (np.mean(decisions != old) for decisions in others)
+        found = (
+            f"It decides otherwise on {percent(new)} of the rows, and the refits on {span(min(refits), max(refits))}."
+        )
+    else:
+        means = scored.predictions.mean(axis=1)
+        new, low, high = (number(mean - means[0], "+") for mean in (means[1], means[2:].min(), means[2:].max()))
+        found = f"It moves the mean prediction by {new}, and the refits by {low} to {high}."
+    return f"{found} That is not tested: a new threshold or intercept changes no feature's scores."
+
+
 def _on_blind_spots(
     features: list[str], old: np.ndarray, refits: np.ndarray, k: int, false_alarms: float, table: pd.DataFrame
 ) -> list[str]:
@@ -356,7 +372,7 @@ def _words(scored: Scored) -> Words:
 
 
 def _facts(scored: Scored, n_refits: int) -> dict[str, str]:
-    (champion, challenger), (old, new) = scored.predictors, scored.explanations
+    (champion, challenger), (old, new) = scored.predictors[:2], scored.explanations
     return {
         "Champion": f"{champion.description}, explained by {old.explainer}",
         "Challenger": f"{challenger.description}, explained by {new.explainer}",

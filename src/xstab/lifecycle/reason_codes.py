@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from xstab._utils.checks import warn, whole_number
 from xstab._utils.seeds import Rng
@@ -30,8 +31,8 @@ from xstab.lifecycle.scoring import (
 
 #: The survival from which a reason is firm.
 FIRM = 0.9
-# With fewer refits, the spread of a score is so uncertain that firm reasons survive less often than they promise.
-_FEWEST_REFITS = 4
+# One refit says next to nothing of a score's spread.
+_FEWEST_REFITS = 2
 # Retrainings that are simulated for each row. Spread evenly, they put a survival within about 0.02.
 _DRAWS = 256
 _CELLS_AT_ONCE = 2**18  # Of rows by features by draws, which then stay in the processor's cache.
@@ -73,8 +74,9 @@ class ReasonCodes:
         DataFrame
             ``input`` is the row's index label, ``rank`` counts from 1, and ``reason`` is the feature in the words of
             `names`. ``score`` is its effect. ``survival`` is the chance that it is still among that row's reasons
-            after retraining, and ``firm`` says that this is at least 0.9; both are missing without refits. If `names`
-            words any values, a last column ``value`` has them.
+            after retraining, and ``firm`` says that this is at least 0.9; both are missing without refits. Where the
+            rows are explained for different classes, ``label`` names each one's. If `names` words any values,
+            ``value`` has them.
         """
         return self._reasons.copy()
 
@@ -148,7 +150,8 @@ def reason_codes(
         For some features, the customer's words: a name, or a name and how values read, as in
         ``{"dur": ("the duration", "{} months")}``.
     retrained : list, optional
-        At least four models that a retraining could give, such as those of `xstab.noise.refit`.
+        Models that a retraining could give, such as the eight of `xstab.noise.refit`. At least two are needed, and
+        the fewer there are, the fewer reasons are firm.
     rng : int or Generator, optional
         The seed of an explainer that samples.
 
@@ -186,6 +189,11 @@ def reason_codes(
     labels = [own[0] if title in (str(own[0]), f"x{own[0]}") else title for title, own in scorer.columns.items()]
     is_excluded = _excluded(exclude, labels, scorer.columns)
     wording = read_names(names, labels, titles)
+    if repeated := [title for title, n in Counter(name.title for name in wording).items() if n > 1]:
+        raise ValueError(
+            f"names calls several features {repeated[0]!r}, so a row could get that reason twice. To make them one "
+            "reason, pass features=xstab.features.Groups(...)."
+        )
 
     scored = scorer.score([model], refits, label=label, explainer=explainer)
     fits = scored.values
@@ -203,10 +211,11 @@ def reason_codes(
         _on_withheld(withheld, k, titles, len(fits[0])) if is_excluded.any() else "",
         _on_short_rows(reasons, k, len(fits[0])),
     ]
+    classes = _classes(scored)
     return ReasonCodes(
-        _worded(reasons, scorer, wording),
-        _worded(withheld, scorer, wording),
-        _headline(scored, len(reasons)),
+        _worded(reasons, scorer, wording, classes),
+        _worded(withheld, scorer, wording, classes),
+        _headline(scored, classes, len(reasons)),
         tuple(filter(None, findings)),
     )
 
@@ -214,16 +223,17 @@ def reason_codes(
 def survival(fits: np.ndarray, places: np.ndarray, k: int) -> np.ndarray:
     """The chance that the features at `places`, by (row, place), are among the row's `k` reasons in another fit.
 
-    `fits` are the scores by (fit, row, feature), the model's among them. A row's scores are taken to be jointly
-    normal, with the mean and covariance that the fits show, so features that trade places do so in the draws too.
+    `fits` are the scores by (fit, row, feature), the model's among them. A row's scores are drawn from Student's
+    distribution with the mean and covariance that the fits show, so features that trade places do so in the draws too.
     """
     from scipy.stats import qmc
 
     n_fits, n_rows, n_features = fits.shape
     # The same draws for every row and call: a row's survival depends on that row alone.
-    normals = qmc.MultivariateNormalQMC(np.zeros(n_fits), seed=0).random(_DRAWS).T
+    uniforms = qmc.Sobol(n_fits + 1, seed=0).random(_DRAWS).T
+    normals, chi_squares = special.ndtri(uniforms[1:]), special.chdtri(n_fits - 1, uniforms[0])
     # A draw is the mean plus a random sum of the deviations from it, and so a weighted sum of the fits.
-    weights = np.float32(1 / n_fits + (normals - normals.mean(axis=0)) / np.sqrt(n_fits - 1))
+    weights = (1 / n_fits + (normals - normals.mean(axis=0)) / np.sqrt(chi_squares)).astype(np.float32)
     chances = np.empty(places.shape)
     step = max(_CELLS_AT_ONCE // (n_features * _DRAWS), 1)
     for start in range(0, n_rows, step):
@@ -267,13 +277,23 @@ def _lines(fits: np.ndarray, k: int, rows: np.ndarray) -> pd.DataFrame:
     )
 
 
-def _worded(lines: pd.DataFrame, scorer: Scorer, wording: Sequence[Name]) -> pd.DataFrame:
+def _classes(scored: Scored) -> pd.Index | None:
+    """The class that each row's reasons speak for, if it is not the same for all."""
+    first = scored.explanations[0]
+    if not np.ptp(first.labels):
+        return None
+    return pd.Index(first.class_names or range(first.labels.max() + 1)).take(first.labels)
+
+
+def _worded(lines: pd.DataFrame, scorer: Scorer, wording: Sequence[Name], classes: pd.Index | None) -> pd.DataFrame:
     """The lines with the user's labels for rows and words for features."""
     rows, features = lines["row"].to_numpy(), lines["feature"].to_numpy()
     table = lines.assign(
         row=scorer.rows.index.to_flat_index().take(rows),
         feature=pd.Index([name.title for name in wording]).take(features),
     )
+    if classes is not None:
+        table["label"] = classes.take(rows)
     if any(name.values is not None for name in wording):
         values = np.empty(len(lines), object)
         for j, (name, columns) in enumerate(zip(wording, scorer.columns.values(), strict=True)):
@@ -290,12 +310,12 @@ def _plain(cell: object) -> str:
     return f"{cell:.12g}" if isinstance(cell, float) else str(cell)
 
 
-def _headline(scored: Scored, n_reasons: int) -> str:
+def _headline(scored: Scored, classes: pd.Index | None, n_reasons: int) -> str:
     first = scored.explanations[0]
-    return (
-        f"{count(n_reasons, 'reason')} for {scored.subject} in {count(len(first), 'row')}, "
-        f"from {first.explainer}{scored.units}."
-    )
+    rows = count(len(first), "row")
+    if classes is not None:
+        rows += f" ({listed([f'“{name}” in {n:,}' for name, n in classes.value_counts().items()])})"
+    return f"{count(n_reasons, 'reason')} for {scored.subject} in {rows}, from {first.explainer}{scored.units}."
 
 
 def _on_survival(reasons: pd.DataFrame, n_used: int, n_given: int) -> str:

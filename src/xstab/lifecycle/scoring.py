@@ -11,13 +11,14 @@ import pandas as pd
 from scipy import sparse
 
 from xstab._utils.seeds import Rng, as_seed
-from xstab._utils.tables import as_table, is_frame, rows_of
+from xstab._utils.tables import as_given, as_table, rows_of
 from xstab._utils.types import Label, Model, TableLike
 from xstab.explainers import BackgroundShapley
 from xstab.explainers.choice import ExplainerLike
 from xstab.explainers.explain_all import explain_all
 from xstab.explainers.explanations import Explanations
 from xstab.explainers.linear import LinearShap, NotLinear
+from xstab.explainers.whole_tables import aligned_rows
 from xstab.features import Cutter, Groups, feature_space
 from xstab.metrics.scores import PROBABILITY
 from xstab.models import Predictor, as_predictor
@@ -37,8 +38,10 @@ class Scored(NamedTuple):
 
     #: By (model, row, feature): the models, then the refits. A feature that a model does not take scores 0.
     values: np.ndarray
-    #: One for each of the models.
+    #: The explained output, by (model, row).
+    predictions: np.ndarray
     predictors: list[Predictor]
+    #: Those of the models, without the refits.
     explanations: list[Explanations]
 
     @property
@@ -86,7 +89,7 @@ class Scorer:
         if first.columns_of is None:
             raise TypeError(_NOT_A_TABLE)
         self.columns = {first.names[j]: first.columns_of[j] for j in first.given_order.tolist()}
-        self.rows = pd.DataFrame(table)
+        self.rows = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
         if isinstance(X, pd.Series) and X.name is not None:
             self.rows = self.rows.set_axis([X.name])
         if not is_named:
@@ -122,11 +125,19 @@ class Scorer:
                     explained[i] = self._explain(predictor, explainers[i], labels)
 
         values = np.zeros((len(models) + len(refits), len(labels), len(self.columns)))
+        predictions = np.empty(values.shape[:2])
         for i, one in enumerate(chain(explained, (self._explain(refit, explainers[0], labels) for refit in refitted))):
             _check_scales(_scale(explained[0]), _scale(one))
             # An explainer that lists only some features gives the others no weight.
             values[i][:, pd.Index(self.columns).get_indexer(one.features)] = np.nan_to_num(one.values)
-        return Scored(values, predictors, explained)
+            predictions[i] = one.predictions
+        return Scored(values, predictions, [*predictors, *refitted], explained)
+
+    def decisions(self, predictor: Predictor) -> np.ndarray:
+        """The column of the class that a model decides on for each row."""
+        X, background, _ = self._taken_by(predictor)
+        rows = as_table(X, "X")
+        return predictor.decide(aligned_rows(rows, feature_space(background=background).of(rows_of(rows, 0, 1))))
 
     def _explain(self, predictor: Predictor, explainer: ExplainerLike | None, label: Label) -> Explanations:
         X, background, features = self._taken_by(predictor)
@@ -141,15 +152,18 @@ class Scorer:
         X, background, features = self._X, self._background, self._features
         wanted = set(input_columns(predictor))
         columns = [column for column in self.rows.columns if spelling(column) in wanted]
-        if not (columns and is_frame(X) and is_frame(background)):
+        rows, others = self.rows, as_table(background, "background")
+        if not (columns and isinstance(others, pd.DataFrame)):
             return X, background, features
-        for name, table in (("X", X), ("background", background)):
+        for name, table in (("X", rows), ("background", others)):
             if missing := sorted(wanted - set(map(spelling, table.columns))):
                 raise ValueError(f"{name} lacks the columns {missing}, which a model takes. Pass those of every model.")
+        if len(columns) == rows.shape[1] == others.shape[1]:
+            return X, background, features
         if isinstance(features, Groups):
             groups = {name: [one for one in self.columns[name] if one in columns] for name in features.groups}
             features = Groups({name: group for name, group in groups.items() if group})
-        return X[columns], background[columns], features
+        return as_given(rows[columns]), as_given(others[columns]), features
 
 
 def checked_refits(retrained: Sequence[Model]) -> list[Model]:

@@ -181,7 +181,7 @@ def _distances(a: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> tuple[
     bins, gaps = _binned(np.concatenate([a, b]))
     n_rows = bins.shape[1]
     # A split weighs the rows so that their sum in a bin is the difference between the two periods' shares.
-    observed = np.repeat(np.float32([-len(b), len(a)]), [len(a), len(b)])
+    observed = np.repeat([-len(b), len(a)], [len(a), len(b)]).astype(np.float32)
 
     def distances(splits: np.ndarray) -> np.ndarray:
         differences = (bins @ splits.T).reshape(*gaps.shape, -1).astype(float) / (len(a) * len(b))
