@@ -5,7 +5,7 @@
 
 A champion is fitted on part of a table, and `refit` makes its eight refits. A real retraining keeps half of its rows
 and takes as many new ones from the rest of the table. The methods were tuned on boosting and the linear model, on Telco
-and Adult.
+and Adult. A figure for all is the mean over the lines.
 """
 
 import argparse
@@ -171,6 +171,7 @@ def gate_figures(trials: list[dict[str, np.ndarray]]) -> dict[str, float]:
 def drift_figures(data: Path, name: str, kind: str, n_trials: int) -> dict[str, float]:
     """Two periods of 2,000 rows, drawn from one table. In the shifted one, the leading amount has risen."""
     table = load(data, name)
+    table = table._replace(X=table.X[:7000], y=table.y[:7000])
     rng = np.random.default_rng(0)
     model = estimator(kind, table.categorical, table.numeric, table.y.dtype == bool).fit(table.X, table.y)
 
@@ -219,7 +220,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--champions", type=int, default=3, help="for each table and kind of model")
-    parser.add_argument("--drifts", type=int, default=50, help="pairs of periods for each kind of model, on two tables")
+    parser.add_argument("--drifts", type=int, default=30, help="pairs of periods for each kind of model, on two tables")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the scores between runs")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()
