@@ -123,9 +123,10 @@ def pooled_change(
     if not size:
         return Pooled(np.inf, np.inf, np.inf) if total else Pooled(0.0, 0.0, 0.0)
     variance, widening = ratio.variance()
-    extreme = max(unseen, *(_BEYOND_THE_LARGEST * excess.max() for excess, _ in ratio.excesses()), 0.0)
+    extreme = max(unseen, *(_BEYOND_THE_LARGEST * excess.max() for excess, _ in ratio.sides()), 0.0)
     # A wider variance would take a gamma's lower quantile to 0, so that one is widened on the log scale.
-    low = total and total * (_gamma_quantile(total, variance, _TAIL) / total) ** widening
+    # One large input among small ones leaves open how far up the ratio reaches, but each counts against a low one.
+    low = total and total * (_gamma_quantile(total, variance, _TAIL) / total) ** ratio.variance(by_size=False)[1]
     high = _gamma_quantile(total + extreme, widening**2 * variance + extreme**2, 1 - _TAIL)
     return Pooled(*np.sqrt(np.array([total, low, high]) / size).tolist())
 
@@ -155,6 +156,15 @@ def pooled_part(part: np.ndarray, whole: np.ndarray) -> Pooled:
     return Pooled(*np.clip(ratio.value + np.array([0, -1, 1]) * ratio.margin(), 0, 1).tolist())
 
 
+class _Side(NamedTuple):
+    """The inputs, or the draws that they share."""
+
+    #: How far each lies above what the others predict.
+    excess: np.ndarray
+    #: How many of equal size would give as precise a mean (Kish).
+    effective_count: float
+
+
 class _Ratio(NamedTuple):
     """The sum of `above` over that of `below`, both by (input, shared draw)."""
 
@@ -172,27 +182,24 @@ class _Ratio(NamedTuple):
     def value(self) -> float:
         return float(self.above.sum() / self.below.sum())
 
-    def excesses(self) -> list[tuple[np.ndarray, float]]:
-        """For the inputs, and for shared draws: how far each lies above what the others predict, and the degrees of
-        freedom. A single shared draw is taken as fixed.
-        """
+    def sides(self) -> list["_Side"]:
+        """The inputs, and the shared draws. A single shared draw is taken as fixed."""
         found = []
         for axis in np.flatnonzero(np.array(self.above.shape) > 1):
             above, below = (part.sum(axis=1 - axis) for part in self)
             rest = below.sum() - below
             of_the_rest = np.divide(above.sum() - above, rest, out=np.zeros(len(rest)), where=rest > 0)
-            # Unequal sizes leave fewer degrees of freedom than their count says (Kish).
-            effective_count = below.sum() ** 2 / (below @ below)
-            found.append((above - below * of_the_rest, max(effective_count - 1, 1.0)))
+            found.append(_Side(above - below * of_the_rest, below.sum() ** 2 / (below @ below)))
         return found
 
-    def variance(self) -> tuple[float, float]:
+    def variance(self, *, by_size: bool = True) -> tuple[float, float]:
         """That of the upper sum, given the lower; and how much wider than a normal interval a t interval is."""
         if len(self.above) < 2:
             return np.inf, 1.0
         variance = widened = 0.0
-        for excess, dof in self.excesses():
+        for excess, effective_count in self.sides():
             part = (len(excess) - 1) * excess.var()
+            dof = max((effective_count if by_size else len(excess)) - 1, 1)
             variance += part
             widened += part * (special.stdtrit(dof, 1 - _TAIL) / _Z) ** 2
         return variance, np.sqrt(widened / variance) if variance else 1.0
