@@ -16,16 +16,19 @@ OTHER_WIDE = np.where(np.arange(3600).reshape(60, 60) == 1830, 1, WIDE)
 BUDGETS = [{}, {"n_samples": 64}]
 # The first is the plainest call, and each further one changes it.
 CALLS = {
-    explainers.BackgroundShapley: BUDGETS,
+    explainers.BackgroundShapley: [*BUDGETS, {"max_samples": 64}],
     explainers.CaptumAdapter: [{}, {"method": "saliency"}, {"baselines": WIDE}, {"baselines": OTHER_WIDE}],
     explainers.ExactShapley: [{}],
     explainers.KernelShap: BUDGETS,
     explainers.Lime: [*BUDGETS, {"kernel_width": 25.001}, {"alpha": 2}],
     explainers.LimeAdapter: [*BUDGETS, {"kernel_width": 3}],
+    explainers.LinearShap: [{}],
     explainers.SampleShapley: BUDGETS,
     explainers.ShapAdapter: [*BUDGETS, {"algorithm": "tree"}, {"algorithm": "tree", "model_output": "probability"}],
     explainers.SurrogateShapley: BUDGETS,
+    explainers.TreeShap: [{}],
     features.Groups: [{"groups": {"g": ["a", "b"]}}, {"groups": {"g": ["a", "c"]}}, {"groups": {"h": ["a", "b"]}}],
+    features.NonZeros: [{}, {"names": ["a", "b"]}],
     features.Pairs: [
         {},
         {"fixed": "text"},
@@ -41,6 +44,7 @@ CALLS = {
         {"segments": OTHER_WIDE},
         {"channel_axis": 0},
     ],
+    features.TimeWindows: [{}, {"by": "channel"}, {"names": ["a", "b"]}, {"channel_axis": 0}],
     noise.EmbeddingNoise: [{}, {"embedding": "words"}, {"relative": True}, {"draw": "independent"}, {"fixed": "text"}],
     noise.GaussianNoise: [
         {"reference": TABLE},
@@ -63,7 +67,11 @@ def test_the_calls_cover_every_object_and_every_argument():
     }
     assert {kind for kind in public if hasattr(kind, "fingerprint")} - PROTOCOLS == set(CALLS)
     for kind, calls in CALLS.items():
-        named = {name for name, own in inspect.signature(kind).parameters.items() if own.kind != own.VAR_KEYWORD}
+        named = {
+            name
+            for name, one in inspect.signature(kind).parameters.items()
+            if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
+        }
         assert named <= {name for call in calls for name in call}, kind
 
 
@@ -71,7 +79,7 @@ def test_the_calls_cover_every_object_and_every_argument():
 def test_equal_settings_give_one_fingerprint_and_others_another(kind):
     found = [fingerprint(kind(**call)) for call in CALLS[kind]]
     assert found == [fingerprint(kind(**call)) for call in CALLS[kind]]
-    assert not any(own.opaque for own in found)
+    assert not any(one.opaque for one in found)
     assert all(a != b for a, b in combinations(found, 2))
 
 
