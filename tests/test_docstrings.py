@@ -15,7 +15,7 @@ UNDOCUMENTED_PARAMETERS = "PR01"
 FAULTS = {"GL06", "GL07", "GL08", UNDOCUMENTED_PARAMETERS, "PR02", "PR03", "PR04", "PR07", "RT01", "EX01"}
 # Errors need no example, and docs/extending.md has those of the protocols.
 EXEMPT = {"XstabWarning", "NoFeatures", "Design", "Estimate", "Explainer", "Native", "Task"}
-EXEMPT |= {"Branch", "Cutter", "FeatureSpace", "Features", "Source"}
+EXEMPT |= {"Branch", "Cutter", "FeatureSpace", "Features", "InputNoise", "Source"}
 
 
 def public_objects():

@@ -1,10 +1,11 @@
 """Perturbations of a model's outputs, of its embeddings and of its inputs.
 
-An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that keeps the features of `x` in
-their positions. `EmbeddingNoise`, `GaussianNoise`, `PixelNoise` and `Typos` are the built-in ones.
+An *input noise* is any function ``(model, x, level, rng) -> (model, x)`` that adds no feature to `x` and drops
+none. `EmbeddingNoise`, `GaussianNoise`, `PixelNoise` and `Typos` are the built-in ones.
 """
 
 from xstab.features.image import PixelNoise
+from xstab.features.input_noise import InputNoise
 from xstab.features.row_noise import GaussianNoise
 from xstab.features.text import Typos
 from xstab.noise.calibration import PAPER_LEVELS, Levels, calibrate
@@ -18,6 +19,7 @@ __all__ = [
     "EmbeddingNoise",
     "EmbeddingNoiseWrapper",
     "GaussianNoise",
+    "InputNoise",
     "Levels",
     "PixelNoise",
     "ProbabilityPerturber",
