@@ -25,7 +25,7 @@ _ROWS = [
 
 
 def draw_figures(results: pd.DataFrame, folder: Path) -> None:
-    """One figure for each data set, from the clipped arms."""
+    """One figure for each data set, from the runs with clipping."""
     folder.mkdir(parents=True, exist_ok=True)
     for data, rows in results[results["clip"]].groupby("dataset"):
         figure = Figure((10, 10), layout="constrained")

@@ -224,7 +224,7 @@ class Report:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What casts doubt on the audit itself."""
+        """What makes the audit itself less reliable."""
         estimates = self.estimates
         found = self._about_obstacles([verdict.FAILED, verdict.NO_SCORES, verdict.NOT_REACHED])
         if constant := [case for case in estimates.all_cases if case.constant]:
@@ -323,9 +323,11 @@ class Report:
             )
         if effect.source == RESEED and (samples := self._more_samples(effect.explainer)):
             return samples
-        if not judge.is_beyond(effect):
-            return self._more_evidence(effect)
-        return self._for_input_noise(effect) if effect.source == INPUT else self.settings.note(effect.source).remedy
+        # A source that is probably fragile gets its remedy too.
+        cure = ""
+        if effect.change.value > self.settings.tolerance:
+            cure = self._for_input_noise(effect) if effect.source == INPUT else self.settings.note(effect.source).remedy
+        return cure if judge.is_beyond(effect) else f"{self._more_evidence(effect)} {cure}".strip()
 
     def _more_samples(self, e: int) -> str:
         needed = advice.samples_needed(self.judge, e)

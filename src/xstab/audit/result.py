@@ -88,7 +88,7 @@ class Audit:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The findings that cast doubt on the audit itself."""
+        """The findings that make the audit itself less reliable."""
         return tuple(self._report.warnings)
 
     def sources(self, by: str | None = None) -> pd.DataFrame:

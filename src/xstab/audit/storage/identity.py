@@ -85,7 +85,7 @@ def _content(value: object, opaque: list[str]) -> object:
     if isinstance(value, set | frozenset):
         return sorted(ascii(_content(item, opaque)) for item in value)
     if hasattr(value, "fingerprint"):
-        # A user's class may have inherited a fingerprint that knows nothing of its own settings.
+        # A user's class may have inherited a fingerprint that knows nothing of its settings.
         if not type(value).__module__.startswith("xstab."):
             opaque.append(_name(value))
         return type(value).__name__, _content(value.fingerprint(), opaque)

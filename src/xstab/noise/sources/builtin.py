@@ -79,7 +79,9 @@ class Retraining(Source):
         if hasattr(clean.estimator, "get_params"):
             self.remedy = (
                 "Train a steadier model with better = xstab.stabilize(model, X_train, y_train), and audit better.model "
-                "with features=better.features. Add previous=model to stay near the one in use."
+                "with features=better.features. When you have new rows, stabilize(model, X_new, y_new, previous=model) "
+                "stays near the model in use. What is still fragile after that takes more rows: until then, rely on "
+                "the reasons that xstab.reason_codes(..., retrained=) calls firm."
             )
 
     def applies_to(self, game: Game) -> bool:
