@@ -92,7 +92,7 @@ def test_columns_of_labels_and_missing_values_are_sampled_too():
     result = xstab.explain(xstab.as_predictor(model, task="regression"), row, background=table, max_queries=2000, rng=0)
     expected = np.r_[2 * (TABLE[3, 0] - table.c0.fillna(5).mean()), np.zeros(D - 1), 3 * (1 - 134 / 400)]
     np.testing.assert_allclose(result.values, expected, atol=0.05)
-    assert np.abs(result.values[1:D]).max() < 1e-3
+    assert not result.values[1:D].any()
 
 
 @pytest.mark.parametrize("explainer", [xstab.ExactShapley(), xstab.KernelShap(100), BackgroundShapley(2000)], ids=repr)
@@ -250,6 +250,16 @@ def test_the_default_samples_until_it_is_precise_and_a_cap_stops_it():
     assert error < 0.04 * np.linalg.norm(truth)
     assert min(run.n_queries for run in runs) > 6000 >= explain(max_queries=6000, rng=0).n_queries
     assert explain(max_queries=50_000, rng=0).n_queries == runs[0].n_queries
+
+
+@pytest.mark.parametrize("n_rows", [20, 400])
+def test_columns_that_the_model_ignores_score_exactly_zero(n_rows):
+    table = np.c_[TABLE, np.random.default_rng(1).normal(size=(400, 6))][:n_rows]
+    for seed in range(3):
+        result = xstab.explain(lambda rows: bent(rows[:, :D]), np.r_[X, np.ones(6)], background=table, rng=seed)
+        assert result.values[:D].all()
+        assert not result.values[D:].any()
+        assert result.baseline + result.values.sum() == pytest.approx(result.prediction)
 
 
 def test_a_long_text_under_a_cheap_model_barely_moves_with_the_seed():

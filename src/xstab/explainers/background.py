@@ -16,7 +16,15 @@ from xstab._utils.checks import whole_number
 from xstab._utils.compiled import one_thread
 from xstab._utils.seeds import as_seed, stream
 from xstab.explainers.controls import Controls, Pairs
-from xstab.explainers.design import MAX_MASKS, UNSEEN_JUMPS, ExactDesign, Sampler, check_budget, effective_count
+from xstab.explainers.design import (
+    MAX_MASKS,
+    ROUND_OFF,
+    UNSEEN_JUMPS,
+    ExactDesign,
+    Sampler,
+    check_budget,
+    effective_count,
+)
 from xstab.explainers.protocol import Design, Estimate
 from xstab.features import Features
 from xstab.game import Game
@@ -44,6 +52,10 @@ _FAR_OUT = 5  # Standard deviations. By Chebyshev's inequality, at most 4% of th
 # A random model is asked for the whole input many times, since every score rests on that answer.
 _QUERIES_A_WHOLE = 32
 _MOST_WHOLES = 1000
+# Walks put the features in one by one, and so show those that change nothing. They get a sixteenth of a small budget.
+_WALKS = (3, 12)
+_QUERIES_A_STEP = 16
+_IGNORED_WITHIN = 4  # Standard errors. A feature that no walk saw move, but that scores further from 0, acts rarely.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -178,6 +190,30 @@ class EveryMaskDesign(Design):
         )
 
 
+class _Opening(NamedTuple):
+    """The masks before the draws: the whole input, then walks from nothing to everything."""
+
+    masks: np.ndarray
+    rows: np.ndarray
+    n_wholes: int
+    #: By (walk, feature): the step at which it is put in.
+    turns: np.ndarray
+
+    def moves(self, values: np.ndarray) -> np.ndarray:
+        """For each feature, whether it changed the output by more than rounding. Without walks, any may have."""
+        n_walks, d = self.turns.shape
+        steps = np.diff(values[self.n_wholes : len(self.rows)].reshape(n_walks, d + 1))
+        moved = np.abs(np.take_along_axis(steps, self.turns, axis=1)) > ROUND_OFF * np.abs(values).max()
+        return moved.any(axis=0) | (n_walks == 0)
+
+
+def _opening(d: int, n_wholes: int, walked_rows: np.ndarray, rng: np.random.Generator) -> _Opening:
+    turns = rng.random((len(walked_rows), d)).argsort(axis=1)
+    walks = turns[:, None] < np.arange(d + 1)[:, None]
+    masks = np.concatenate([np.ones((n_wholes, d), bool), walks.reshape(-1, d)])
+    return _Opening(masks, np.r_[np.zeros(n_wholes, int), np.repeat(walked_rows, d + 1)], n_wholes, turns)
+
+
 class _Sample:
     """Draws that grow from round to round, with the clean game's values. For one seed, more draws extend fewer."""
 
@@ -193,20 +229,25 @@ class _Sample:
             self._ask_rows(np.arange(n_rows))
         self._is_rare = _rare(game.features, self._nothing_kept if is_scanned else None)
         n_wholes = min(1 + budget // _QUERIES_A_WHOLE, _MOST_WHOLES) if game.predictor.is_random else 1
-        spare = budget - n_wholes
+        n_walks = min(budget // (_QUERIES_A_STEP * (d + 1)), _WALKS[1])
+        if n_walks < _WALKS[0] or game.predictor.is_random:
+            n_walks = 0
+        self._opening = _opening(d, n_wholes, _rows_in_turn(self._is_rare, n_walks, stream(seed, 0)), stream(seed, 4))
+        spare = budget - len(self._opening.rows)
         self.most_draws = max((spare - n_rows) // _MASKS_A_DRAW, 0 if is_scanned else spare // (_MASKS_A_DRAW + 1))
-        self._wholes = game(np.ones((n_wholes, d), bool), np.zeros(n_wholes, int))
+        self._opening_values = game(self._opening.masks, self._opening.rows)
         self._values = np.empty(0)
 
     def can_afford_all(self) -> bool:
-        return len(self._values) + len(self._nothing_kept) + _cost_of_all(self._game.features) < self._budget
+        spent = len(self._opening_values) + len(self._nothing_kept) + len(self._values)
+        return spent + _cost_of_all(self._game.features) < self._budget
 
     def grown_to(self, n_draws: int) -> PairedDesign:
-        design = PairedDesign(self._game.features, n_draws, len(self._wholes), self._is_rare, self._seed)
+        design = PairedDesign(self._game.features, n_draws, self._opening, self._is_rare, self._seed)
         new = slice(design.first_pair + len(self._values), None)
         self._ask_rows(design.seen_rows)
         self._values = np.r_[self._values, self._game(design.masks[new], design.rows[new])]
-        design.clean_values = np.r_[self._wholes, self._nothing_kept[design.seen_rows], self._values]
+        design.clean_values = np.r_[self._opening_values, self._nothing_kept[design.seen_rows], self._values]
         return design
 
     def _ask_rows(self, rows: np.ndarray) -> None:
@@ -256,6 +297,11 @@ def _sizes(d: int, n_pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, 
     return sizes[drawn], (kernel / chances)[drawn]
 
 
+def _without(is_ignored: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The ignored features score 0, and the others share what they had, so that the sum stays."""
+    return np.where(is_ignored, 0, scores + scores[is_ignored].sum() / np.sum(~is_ignored))
+
+
 class _ByRow(NamedTuple):
     """The scores against each row that was seen."""
 
@@ -265,7 +311,7 @@ class _ByRow(NamedTuple):
 
 
 class PairedDesign(Design):
-    """Rows of `masks`: everything, nothing against each row seen, then each draw's two masks and their complements.
+    """Rows of `masks`: the opening, nothing against each row seen, then each draw's two masks and their complements.
 
     A draw's first pair belongs to one fold and its second to the other. Draws are pooled in *slots*, each of one row,
     so that the arithmetic does not grow with their number. The two folds then give two independent estimates a slot.
@@ -273,7 +319,7 @@ class PairedDesign(Design):
 
     rows: np.ndarray
 
-    def __init__(self, features: Features, n_draws: int, n_wholes: int, is_rare: np.ndarray, seed: int) -> None:
+    def __init__(self, features: Features, n_draws: int, opening: _Opening, is_rare: np.ndarray, seed: int) -> None:
         d = len(features.names)
         slot_rows = _rows_in_turn(is_rare, min(n_draws, _n_slots(is_rare, d)), stream(seed, 0))
         self.seen_rows, self._places, self._repeats = np.unique(slot_rows, return_inverse=True, return_counts=True)
@@ -281,13 +327,11 @@ class PairedDesign(Design):
         self._shares = _shares(features)
         self._row_shares = self._shares_of_seen(self._shares)
 
-        self._n_wholes = n_wholes
-        self.first_pair = first_pair = n_wholes + len(self.seen_rows)
+        self._opening = opening
+        self.first_pair = first_pair = len(opening.rows) + len(self.seen_rows)
         self.masks = np.zeros((first_pair + _MASKS_A_DRAW * n_draws, d), bool)
-        self.masks[:n_wholes] = True
-        self.rows = np.r_[
-            np.zeros(n_wholes, int), self.seen_rows, np.repeat(np.resize(slot_rows, n_draws), _MASKS_A_DRAW)
-        ]
+        self.masks[: len(opening.rows)] = opening.masks
+        self.rows = np.r_[opening.rows, self.seen_rows, np.repeat(np.resize(slot_rows, n_draws), _MASKS_A_DRAW)]
         sizes, weights = _sizes(d, 2 * n_draws, stream(seed, 1))
         halves = self.masks[first_pair::2]
         np.less(np.arange(d), sizes[:, None], out=halves)
@@ -301,31 +345,31 @@ class PairedDesign(Design):
     def scores_only(self, values: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
         by_fold = self._by_fold(values)
         scores = self._slot_shares @ by_fold.mean(axis=0)
-        if row_weights is None or not row_weights[self.seen_rows].any():
-            return scores
-        by_row = self._by_row(by_fold)
-        shift = (self._shares_of_seen(row_weights) - self._row_shares) @ by_row.scores
-        # The masks' noise, and a sample of the rows, both move further than the whole table would.
-        real_share = by_row.variance.sum() / (self._variance(by_row.scores, by_row.scores).sum() or 1)
-        return scores + shift * np.sqrt(min(real_share, 1) * len(self.seen_rows) / len(row_weights))
+        is_ignored = self._ignored(scores, by_fold, values)
+        if row_weights is not None and row_weights[self.seen_rows].any():
+            scores += self._shift(by_fold, row_weights)
+        return _without(is_ignored, scores)
 
     def solve(self, values: np.ndarray) -> Estimate:
         by_fold = self._by_fold(values)
         d = self.masks.shape[1]
         scores = self._slot_shares @ by_fold.mean(axis=0)
+        is_ignored = self._ignored(scores, by_fold, values)
         errors = self._errors(by_fold)
         dof = max(effective_count(np.einsum("ij,ij->i", errors, errors)) / 3, _MIN_DRAWS - 1)
-        wholes = values[: self._n_wholes]
-        baseline = wholes.mean() - scores.sum()
+        # An ignored feature's interval reaches the score that it would have had.
+        parts = [errors.T, np.diag(np.hypot(self._unseen(values), is_ignored * scores / 2))]
+        wholes = values[: self._opening.n_wholes]
         if len(wholes) > 1:  # A random model's noise at the two ends shifts all scores alike.
             noise = wholes.std(ddof=1) * np.sqrt(1 / len(wholes) + self._row_shares @ self._row_shares)
-            errors = np.vstack([errors, np.full(d, noise / d)])
-        if len(self._shares) == 1:
-            return Estimate(scores, errors.T, dof, baseline=baseline)
-        # A combination of values that no pair has met may still move the output as far as any that was seen.
-        unseen = UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.sizes.size * np.eye(d)
-        spread = np.sqrt(self._by_row(by_fold).variance)
-        return Estimate(scores, np.hstack([errors.T, unseen]), dof, baseline=baseline, row_spread=spread)
+            parts.append(np.full((d, 1), noise / d))
+        return Estimate(
+            _without(is_ignored, scores),
+            np.hstack(parts),
+            dof,
+            baseline=wholes.mean() - scores.sum(),
+            row_spread=np.sqrt(self._by_row(by_fold).variance) * ~is_ignored if len(self._shares) > 1 else None,
+        )
 
     def excess_variance(self) -> float:
         """How many times the variance of the clean game's scores is the one aimed at."""
@@ -335,6 +379,27 @@ class PairedDesign(Design):
         size = np.square(self._slot_shares @ by_fold.mean(axis=0)).sum() - variance
         least_size = _LEAST_SIZE**2 * self._slot_shares @ np.square(by_fold[0]).sum(axis=1) / self.masks.shape[1]
         return variance / (RELATIVE_ERROR**2 * max(size, least_size)) if variance else 0.0
+
+    def _unseen(self, values: np.ndarray) -> float:
+        """A combination of values that no pair has met may still move the output as far as any that was seen."""
+        return UNSEEN_JUMPS * np.ptp(values) / self._controls.pairs.sizes.size if len(self._shares) > 1 else 0.0
+
+    def _ignored(self, scores: np.ndarray, by_fold: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The features that the model shows no sign of reading. Noise must not pass for their effect."""
+        is_still = ~self._opening.moves(values)
+        if not is_still.any():
+            return is_still
+        stderr = np.hypot(np.linalg.norm(self._errors(by_fold), axis=0), self._unseen(values))
+        is_ignored = is_still & (np.abs(scores) <= _IGNORED_WITHIN * stderr)
+        return is_ignored & ~is_ignored.all()
+
+    def _shift(self, by_fold: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+        """As large a move of the scores as other shares for the rows would cause."""
+        by_row = self._by_row(by_fold)
+        shift = (self._shares_of_seen(row_weights) - self._row_shares) @ by_row.scores
+        # The masks' noise, and a sample of the rows, both move further than the whole table would.
+        real_share = by_row.variance.sum() / (self._variance(by_row.scores, by_row.scores).sum() or 1)
+        return shift * np.sqrt(min(real_share, 1) * len(self.seen_rows) / len(row_weights))
 
     @property
     def _slot_shares(self) -> np.ndarray:
@@ -351,9 +416,10 @@ class PairedDesign(Design):
         """Scores by (fold, slot, feature). The last ones are kept, since an audit weighs the same values many ways."""
         solved = self._solved
         if solved is None or not np.array_equal(solved[0], values):
-            wholes, nothing, pairs = np.split(values, [self._n_wholes, self.first_pair])
+            opening, nothing, pairs = np.split(values, [len(self._opening.rows), self.first_pair])
+            whole = opening[: self._opening.n_wholes].mean()
             with one_thread():
-                scores = self._controls.scores(wholes.mean(), nothing, pairs.reshape(-1, 2, 2))
+                scores = self._controls.scores(whole, nothing, pairs.reshape(-1, 2, 2))
             solved = self._solved = values.copy(), scores
         return solved[1]
 

@@ -51,6 +51,7 @@ class ExactDesign(Design, SolvesManyGames):
 
 MAX_MASKS = 2**21
 MAX_CELLS = 10**8
+ROUND_OFF = 1e-13  # As a share of the largest value.
 #: How many jumps an error allows for where none was seen. A 95% interval then reaches about as far as Poisson's does.
 UNSEEN_JUMPS = 1.5
 
@@ -181,7 +182,7 @@ def with_exact_ties(scores: np.ndarray, scale: float) -> np.ndarray:
     known = np.append(scores[listed], 0.0)
     order = np.argsort(known)
     tie = np.empty(len(known), int)
-    tie[order] = np.cumsum(np.diff(known[order], prepend=-np.inf) > 1e-13 * scale) - 1
+    tie[order] = np.cumsum(np.diff(known[order], prepend=-np.inf) > ROUND_OFF * scale) - 1
     means = np.bincount(tie, known) / np.bincount(tie)
     means[tie[-1]] = 0
     merged = scores.copy()
