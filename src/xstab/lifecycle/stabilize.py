@@ -18,6 +18,7 @@ from xstab.features import Groups
 from xstab.lifecycle.grouping import trading_columns
 from xstab.lifecycle.stabilized import Finding, Stabilized
 from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial, explainer_for
+from xstab.models import as_predictor
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 from xstab.models.estimators.training import Training
@@ -61,7 +62,8 @@ def stabilize(
     Parameters
     ----------
     estimator : object
-        A classifier with ``predict_proba`` or a regressor, as `xstab.noise.refit` takes them. It is left unchanged.
+        A classifier with ``predict_proba`` or a regressor, as `xstab.noise.refit` takes them. It is left unchanged,
+        and only its settings are used.
     X : table
         The training rows, at least 100.
     y : sequence
@@ -126,6 +128,8 @@ def stabilize(
     folds = [Split(*sides, as_seed(splits)) for sides in searched.split(_FOLDS, splits)]
     test = Split(searched, held_back, as_seed(splits), _TEST_REFITS)
     probe = fit_anew(plain.estimator, searched, splits)
+    if scoring is None and (task := as_predictor(probe).task.name) not in ("classification", "regression"):
+        raise ValueError(f"A {task} model has no default score. Pass scoring=, a function of (model, X, y).")
     explainer = explainer_for([probe] if previous is None else [previous, probe], test, label)
     experiment = Experiment(previous, k, label, scorer, explainer)
     n_trials = _FOLDS * (1 + len(ladder) + (previous is None)) + 2
@@ -209,23 +213,20 @@ class _Search:
         """Measure the plain fit and the best remedy afresh, and give the one to ship."""
         jobs = [] if best is self.plain else [(self.plain.remedy, split, [None])]
         jobs.append((best.remedy, split, [None] if features is None else [None, features]))
-        plain, *challengers = trials = [trial for found in self._run(jobs) for trial in found]
-        winner = plain
-        for trial in challengers:
-            loses_score = trial.loss(plain).is_surely_above(self._allowed(plain))
-            if not loses_score and trial.is_surely_steadier(winner):
-                winner = trial
-        for trial in trials:
-            if trial is winner:
-                outcome = "chosen"
-            elif trial is plain:
-                outcome = "baseline"
-            elif trial.loss(plain).is_surely_above(self._allowed(plain)):
-                outcome = "loses score"
+        trials = [trial for found in self._run(jobs) for trial in found]
+        plain, chosen, outcomes = trials[0], 0, ["baseline"]
+        for i, trial in enumerate(trials[1:], start=1):
+            if trial.loss(plain).is_surely_above(self._allowed(plain)):
+                outcomes.append("loses score")
+            elif trial.is_surely_steadier(trials[chosen]):
+                outcomes.append("helps")
+                chosen = i
             else:
-                outcome = "keeps score" if trial.is_surely_steadier(plain) and winner.features else "no sure gain"
+                outcomes.append("no sure gain")
+        outcomes[chosen] = "chosen"
+        for trial, outcome in zip(trials, outcomes, strict=True):
             self._record(trial, plain, "test", outcome)
-        return winner
+        return trials[chosen]
 
     @contextmanager
     def _noting_failure(self, remedy: Remedy) -> Iterator[None]:
