@@ -128,10 +128,13 @@ def test_an_update_stays_near_the_previous_model_and_follows_the_world(new_effec
         assert changed(previous, model) < 0.4 * changed(previous, plain)
 
 
-def test_a_previous_model_that_has_seen_the_rows_is_warned_of():
-    previous = DecisionTreeRegressor().fit(X, AMOUNT)
-    with pytest.warns(xstab.XstabWarning, match="trained on some of them"):
-        stabilize(DecisionTreeRegressor(), X, AMOUNT, previous=previous, group=False, rng=0)
+def test_a_previous_model_that_has_seen_the_rows_is_noticed():
+    with pytest.raises(ValueError, match="only rows that previous has not seen"):
+        stabilize(DecisionTreeRegressor(), X, AMOUNT, previous=DecisionTreeRegressor().fit(X, AMOUNT), rng=0)
+    previous = DecisionTreeRegressor(random_state=0).fit(X[:350], AMOUNT[:350])
+    with pytest.warns(xstab.XstabWarning, match="trained on some"):
+        result = stabilize(DecisionTreeRegressor(), X, AMOUNT, previous=previous, group=False, rng=0)
+    assert result.caveats[0] in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize("target", ["amount", "two classes", "three classes"])

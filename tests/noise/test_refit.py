@@ -268,6 +268,12 @@ def test_weights_follow_their_rows_through_a_pipeline():
         assert copy[-1].coef_ == pytest.approx(2)
 
 
+def test_columns_are_matched_by_name():
+    model = LogisticRegression().fit(TABLE, TARGET)
+    (usual,), (turned,) = (refit(model, table, TARGET, 1, rng=0) for table in (TABLE, TABLE.iloc[:, ::-1]))
+    np.testing.assert_array_equal(turned.coef_, usual.coef_)
+
+
 def test_a_validation_set_still_stops_each_refit():
     estimator, table, y = stopped_early("xgboost")
     arguments = {"eval_set": [(table[300:], y[300:])], "verbose": False}

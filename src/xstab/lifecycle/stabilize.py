@@ -33,7 +33,9 @@ _LEAST_OF_A_CLASS = 10  # The test then has two, and its jackknife one.
 _BRIER_PER_LOSS = 5
 _LOSS_QUANTILE = 0.8  # About one standard error: the strongest remedy that passes has mostly been lucky.
 _WORTH_AVERAGING = 0.97  # An average is eight times as large, so it must cut the change by more than chance would.
-_SUSPECT_OPTIMISM = 0.4  # Having seen half of the rows gives about 0.5. More training rows give far less.
+#: The previous model's lead over a new fit, as a share of what that fit gains on its own training rows. Having seen
+#: half of them gives about 0.5, and all of them 1. Far more training rows of its own seldom give it the first.
+_SUSPECT_OPTIMISM, _FULL_OPTIMISM = 0.4, 0.85
 _SPLITS, _FINAL_FIT = range(2)
 
 
@@ -69,7 +71,7 @@ def stabilize(
     y : sequence
         Their targets.
     previous : object, optional
-        The deployed model. The change is then measured from its reasons. It should not have been trained on rows of
+        The deployed model. The change is then measured from its reasons. It must not have been trained on rows of
         `X`, where its score would flatter it.
     k : int
         How many reasons a row gets, as in `reason_codes`.
@@ -136,12 +138,11 @@ def stabilize(
     with tqdm(total=n_trials, desc="stabilize", unit="trial", delay=2, leave=False) as bar:
         search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
         search.start(plain, folds)
+        caveats = () if previous is None else _caveats_on(previous, probe, searched, search)
         best = search.steadiest(ladder, folds)
         if previous is None:
             for average in remedies.averaged(best.remedy, best is search.plain):
                 best = search.try_average(average, best, folds)
-        else:
-            _warn_if_seen(previous, probe, searched, search)
         features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
         winner = search.test(best, features, test)
 
@@ -160,6 +161,7 @@ def stabilize(
         has_previous=previous is not None,
         findings=tuple(search.findings),
         failures=search.failures,
+        caveats=caveats,
     )
 
 
@@ -211,7 +213,7 @@ class _Search:
 
     def test(self, best: Trial, features: Groups | None, split: Split) -> Trial:
         """Measure the plain fit and the best remedy afresh, and give the one to ship."""
-        jobs = [] if best is self.plain else [(self.plain.remedy, split, [None])]
+        jobs: list[tuple] = [] if best is self.plain else [(self.plain.remedy, split, [None])]
         jobs.append((best.remedy, split, [None] if features is None else [None, features]))
         trials = [trial for found in self._run(jobs) for trial in found]
         plain, chosen, outcomes = trials[0], 0, ["baseline"]
@@ -296,7 +298,7 @@ def _auc(model: Estimator, X: TableLike, y: TableLike) -> float:
 def _check_table(estimator: Estimator, training: Training) -> None:
     name = type(estimator).__name__
     X, y = training.X, training.y
-    if is_from(X, "scipy") or np.ndim(training.on(training.rows[:2]).take(X)) != 2:
+    if is_from(X, "scipy") or np.ndim(training.on(training.rows[:2]).take(X)) != 2:  # type: ignore[arg-type]
         raise TypeError("X must be a dense table, since reasons are its columns. Put any encoder into a pipeline.")
     if y is None or np.size(y) != len(training.rows):  # type: ignore[arg-type]
         raise ValueError("y must hold one target a row. Stabilize a model of each target by itself.")
@@ -325,12 +327,21 @@ def _check_previous(previous: Estimator, estimator: Estimator, training: Trainin
             raise ValueError(f"previous has the classes {known}, but y has {given}. Leave it out, or recode y.")
 
 
-def _warn_if_seen(previous: Estimator, plain: Estimator, rows: Training, search: _Search) -> None:
-    """A model that has seen the rows scores on them more as `plain` does, which was fitted on them."""
+def _caveats_on(previous: Estimator, plain: Estimator, rows: Training, search: _Search) -> tuple[str, ...]:
+    """A model that has seen the rows scores on them as `plain` does, which was fitted on them, and not as on others."""
     unseen = Estimate.of(search.plain.scores)
     lead, optimism = (search.experiment.score(model, rows) - unseen.value for model in (previous, plain))
-    if lead > max(unseen.margin(0.975), _SUSPECT_OPTIMISM * optimism) and optimism > unseen.margin(0.975):
-        warn(
-            f"previous scores {lead:.2g} above a new fit on these rows, as if it had been trained on some of them. "
-            "If so, the scores flatter it and it gets too much weight. Pass only rows that it has not seen."
+    if min(lead, optimism) <= unseen.margin(0.975) or lead < _SUSPECT_OPTIMISM * optimism:
+        return ()
+    if lead > _FULL_OPTIMISM * optimism:
+        raise ValueError(
+            f"previous scores {unseen.value + lead:.3g} on these rows, as a model that was trained on them does, and a "
+            f"new fit {unseen.value:.3g} on rows that it has not seen. So no remedy could be judged. Pass only rows "
+            "that previous has not seen, or leave it out."
         )
+    caveat = (
+        f"previous scores {lead:.2g} above a new fit, as if it had been trained on some of these rows. If so, the "
+        "scores are too high and it gets too much weight: pass only rows that it has not seen."
+    )
+    warn(caveat)
+    return (caveat,)

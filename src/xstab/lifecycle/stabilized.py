@@ -44,12 +44,16 @@ class Finding(NamedTuple):
     def of(cls, trial: Trial, plain: Trial, stage: str, outcome: str) -> Finding:
         change = trial.change
         changed, score, loss = Estimate.of(change.shares), Estimate.of(trial.scores), trial.loss(plain)
+        low, high = changed.interval()
+        # Where no row changed, the rule of three bounds how many might.
+        high = max(high, 3 / change.shares.size / trial.k)
         return cls(
             trial.remedy.name + (", grouped" if trial.features else ""),
             stage,
             outcome,
             changed.value,
-            *np.clip(changed.interval(), 0, 1).tolist(),
+            max(low, 0.0),
+            min(high, 1.0),
             float(change.chance.mean()),
             score.value,
             *score.interval(),
@@ -82,6 +86,8 @@ class Stabilized:
     findings: tuple[Finding, ...] = field(kw_only=True)
     #: The error of each remedy that could not be fitted.
     failures: Mapping[str, str] = field(kw_only=True)
+    #: Why the figures may be wrong.
+    caveats: tuple[str, ...] = field(kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each remedy in each stage. Columns that end in ``_low`` and ``_high`` are 95% intervals.
@@ -109,6 +115,8 @@ class Stabilized:
         ax = plots.axes(ax, (8.4, 4.4))
         names = list(dict.fromkeys(finding.remedy for finding in self.findings))
         colours = dict(zip(names, (plots.GREY, *plots.PALETTE, "#882255", "#999933"), strict=False))
+        floor = -self.max_loss * abs(self.findings[0].score)
+        ax.axhline(floor, color=plots.GREY, linestyle="--", linewidth=0.8, label="max_loss")
         for row in self.findings:
             is_test = row.stage == "test"
             ax.errorbar(
@@ -122,8 +130,13 @@ class Stabilized:
                 elinewidth=1.4 if is_test else 0.6,
                 label=f"{row.stage}: {row.remedy}",
             )
-        floor = -self.max_loss * abs(self.findings[0].score)
-        ax.axhline(floor, color=plots.GREY, linestyle="--", linewidth=0.8, label="max_loss")
+        # Two folds give an interval that would flatten all others.
+        gains = [floor, *(-row.loss for row in self.findings)]
+        gains += [
+            -end for row in self.findings if row.outcome != "dropped early" for end in (row.loss_low, row.loss_high)
+        ]
+        room = 0.05 * np.ptp(gains) or 1.0
+        ax.set_ylim(min(gains) - room, max(gains) + room)
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         ax.set_xlabel(f"Top {self.k} reasons that {self._event}")
         ax.set_ylabel(f"{plots.plain(self.scoring)}, above the plain fit's")
@@ -151,11 +164,21 @@ class Stabilized:
         chosen = next(finding for finding in self._tested() if finding.outcome == "chosen")
         figure = f"{percent(chosen.changed)} of the top {self.k} reasons {self._event}"
         if chosen is plain:
-            sentences = [f"No remedy surely helps, so this is the plain fit: {figure}.", self._advice()]
+            verdict = [f"No remedy surely helps, so this is the plain fit: {figure}."]
         else:
-            sentences = [f"With “{chosen.remedy}”, {figure}, against {percent(plain.changed)} for the plain fit."]
+            verdict = [f"With “{chosen.remedy}”, {figure}, against {percent(plain.changed)} for the plain fit."]
+        if chosen.loss > self.max_loss * abs(plain.score):
+            verdict.append("It kept its score in the search, but the test is too small to rule out a larger loss.")
+        sentences = [" ".join([*verdict, *self.caveats])]
+        if chosen is plain:
+            sentences.append(self._advice())
         if self.features:
             sentences.append(f"Explain it with this result's features, which join {quoted([*self.features.groups])}.")
+        if not self.has_previous:
+            sentences.append(
+                "These shares count reasons, where an audit counts the rows in which any reason changes. To see which "
+                "reasons will last, use reason_codes(retrained=...)."
+            )
         sentences += [f"“{name}” could not be tried. {error}" for name, error in self.failures.items()]
         return sentences
 

@@ -52,7 +52,8 @@ class _Sum(BaseEstimator):
 
     def _sum(self, X: TableLike) -> np.ndarray:
         check_is_fitted(self)
-        return self.constant_ + sum(weight * self._term(model, X) for weight, model in self.summands_)
+        terms = [weight * self._term(model, X) for weight, model in self.summands_]
+        return np.sum(terms, axis=0) + self.constant_
 
     def _term(self, model: Estimator, X: TableLike) -> np.ndarray:
         """A model's output, on the scale where the terms add."""
@@ -129,7 +130,7 @@ class _Update(_Sum):
         if is_classifier(self):
             constant, variance = (1 - self.weight) * outputs.mean(axis=0), 1.0
         else:
-            errors = np.ravel(y) - self.weight * outputs  # type: ignore[arg-type]
+            errors = np.asarray(y).ravel() - self.weight * outputs
             constant, variance = errors.mean(), errors.var()
         margins = constant + self.weight * outputs
         family = family_of(self.estimator)

@@ -8,8 +8,8 @@ from joblib import Parallel, delayed
 from xstab._utils.checks import is_from, one_of, real_number, warn, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.types import Label, Model, TableLike
-from xstab.models.estimators import copies
-from xstab.models.estimators.protocol import Estimator
+from xstab.models.estimators import copies, library_of
+from xstab.models.estimators.protocol import Estimator, reordered
 from xstab.models.estimators.training import Training
 
 _MOST_MODELS = 1000  # All are held in memory, and intervals gain nothing long before.
@@ -92,6 +92,8 @@ def refit(
         raise ValueError("replaced must be above 0. Pass bootstrap=False to change only the seeds.")
     share = 1 / (1 + 2 * replaced) if one_of("bootstrap", bootstrap, (True, False)) else 1.0
     seed = as_seed(rng)
+    if is_fitted := copies.is_fitted(estimator):
+        X = reordered(X, library_of(estimator).column_names(estimator))
     training = Training.of(estimator, X, y, groups, fit_params)
     recipe = copies.recipe_of(estimator, training.fit_params)
     name = type(estimator).__name__
@@ -99,7 +101,7 @@ def refit(
         warn(f"A frozen model is not fitted again, so the refits of this {name} understate retraining. Unfreeze it.")
     elif not bootstrap and not copies.has_seeds(recipe):
         warn(f"This {name} has no seed, so its refits are all alike. Pass bootstrap=True.")
-    elif copies.is_fitted(estimator):
+    elif is_fitted:
         _check_same_training(estimator, recipe, training, stream(seed, _CHECK))
     samples = (training.sample(share, stream(seed, i, _ROWS)) for i in range(n))
     jobs = (delayed(fit_anew)(recipe, sample, stream(seed, i, _SEEDS)) for i, sample in enumerate(samples))
