@@ -103,6 +103,17 @@ def test_any_model_gets_the_scores_of_explain_all(model, explainer):
     assert table.survival.between(0, 1).all()
 
 
+@pytest.mark.parametrize("explainer", [None, xstab.KernelShap()])
+def test_a_column_that_the_model_ignores_is_never_a_reason(explainer):
+    def model(rows):
+        return MODEL.predict_proba(rows.assign(age=0, term=0))
+
+    background = X if explainer is None else X[:5]
+    result = codes(model, ROWS[:6], k=6, label=0, background=background, exclude="age", explainer=explainer, rng=0)
+    assert result.withheld.empty
+    assert "term" not in set(result.to_frame().reason)
+
+
 def test_the_reasons_for_an_amount_are_what_raises_it_and_arrays_go_by_position():
     model = LinearRegression().fit(X.to_numpy(), X.debt - X.age)
     result = reason_codes(model, [[2, 0, -3, 0, 0, 0]], k=1, background=X.to_numpy(), exclude=[2], names={0: "debt"})
@@ -136,7 +147,8 @@ def test_firm_reasons_survive_real_retraining():
     promised, true = np.array(promised), np.array(true)
     assert true[promised >= 0.9].mean() > 0.93 > 0.75 > true[promised < 0.7].mean()
     assert (promised[true >= 0.95] >= 0.9).mean() > 0.8
-    assert promised.mean() == pytest.approx(true.mean(), abs=0.04)
+    fifths = np.minimum((5 * promised).astype(int), 4)
+    assert np.abs(np.bincount(fifths, promised - true)).sum() / len(true) < 0.03
 
 
 def test_the_summary_names_the_columns_that_trade_places():

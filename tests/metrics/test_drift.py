@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import xstab
 from xstab.metrics import drift
@@ -56,6 +57,21 @@ def test_all_forms_give_the_same_figures():
     both_classes = shap.Explanation(np.stack([-after.values, after.values], -1), data=AUTUMN.to_numpy())
     for other in (after.values, after.values.tolist(), after.to_frame().iloc[:, ::-1], after.to_shap(), both_classes):
         pd.testing.assert_frame_equal(drift(before, other, rng=0).to_frame(), expected)
+
+
+def test_a_samplers_error_is_no_drift():
+    def model(rows):
+        return 1 / (1 + np.exp(rows.age * rows.debt - rows.debt))
+
+    before, after = (xstab.explain_all(model, X[:25], background=X[:200], rng=seed) for seed in (0, 1))
+    assert drift(before, after, rng=0).changed == ()
+
+
+def test_one_class_is_not_compared_with_each_rows_own():
+    model = DecisionTreeClassifier(max_depth=2).fit(X, np.digitize(X.debt, [-0.5, 0.5]))
+    before, after = (xstab.explain_all(model, SPRING, background=X[:50], label=label) for label in (None, 2))
+    with pytest.raises(ValueError, match="the same label="):
+        drift(before, after)
 
 
 def test_a_feature_of_one_period_is_a_change():

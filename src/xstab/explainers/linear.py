@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from xstab._utils.tables import Table, columns_of, frame_of, rows_of
-from xstab.explainers.whole_tables import TableExplainer, TableScores
+from xstab.explainers.whole_tables import RAW_MARGIN, TableExplainer, TableScores
 from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.scores import LOG_ODDS
@@ -88,7 +88,7 @@ class _Link(NamedTuple):
 _LINKS = (
     _Link(None, np.asarray),
     _Link(LOG_ODDS, special.expit),
-    _Link("raw margin", partial(special.softmax, axis=1)),
+    _Link(RAW_MARGIN, partial(special.softmax, axis=1)),
     _Link("log units", np.exp),
     _Link("log units", np.expm1),
 )

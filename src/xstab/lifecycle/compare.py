@@ -19,7 +19,7 @@ from xstab.explainers.choice import ExplainerLike
 from xstab.features import Cutter
 from xstab.lifecycle.scoring import Scored, Scorer, checked_refits, distinct_refits, input_columns, is_reason
 from xstab.metrics.batches import checked_segments
-from xstab.metrics.changes import ADDED, FALSE_ALARMS, NO_SEGMENTS, REMOVED, Changes, Words, change_table
+from xstab.metrics.changes import ADDED, FALSE_ALARMS, FEWEST_ROWS, NO_SEGMENTS, REMOVED, Changes, Words, change_table
 from xstab.models import Predictor
 from xstab.models.estimators.protocol import spelling
 from xstab.models.estimators.scikit_learn import wrapped
@@ -171,6 +171,8 @@ def compare(
 
     obstacle = _obstacle(len(refits), len(models))
     notes = [_on_reasons(reasons.iloc[0], k), _on_outputs(scorer, scored)]
+    if len(old) < FEWEST_ROWS:
+        notes.append(f"This rests on only {count(len(old), 'row')}, so a change for other kinds of row cannot show.")
     if not obstacle:
         notes += _on_blind_spots(taken, old, refits, k, FALSE_ALARMS - in_segments, overall)
     return Comparison(

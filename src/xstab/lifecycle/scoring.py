@@ -20,6 +20,7 @@ from xstab.explainers.explanations import Explanations
 from xstab.explainers.linear import LinearShap, NotLinear
 from xstab.explainers.whole_tables import aligned_rows
 from xstab.features import Cutter, Groups, feature_space
+from xstab.metrics.changes import NEGLIGIBLE
 from xstab.metrics.scores import PROBABILITY
 from xstab.models import Predictor, as_predictor
 from xstab.models.estimators import library_of
@@ -30,6 +31,7 @@ from xstab.models.tasks import task_named
 NO_REASON = -1
 # Two fits whose scores are this near, as a share of the largest, differ only by rounding.
 _ROUNDING = 1e-6
+_EXACT_ERROR = 1e-9  # What rounding leaves in an exact score, as a share of the row's largest.
 _NOT_A_TABLE = "X must be a dense table, whose rows have the same features. For other inputs, use xstab.explain_all."
 
 
@@ -128,8 +130,7 @@ class Scorer:
         predictions = np.empty(values.shape[:2])
         for i, one in enumerate(chain(explained, (self._explain(refit, explainers[0], labels) for refit in refitted))):
             _check_scales(_scale(explained[0]), _scale(one))
-            # An explainer that lists only some features gives the others no weight.
-            values[i][:, pd.Index(self.columns).get_indexer(one.features)] = np.nan_to_num(one.values)
+            values[i][:, pd.Index(self.columns).get_indexer(one.features)] = _beyond_error(one)
             predictions[i] = one.predictions
         return Scored(values, predictions, [*predictors, *refitted], explained)
 
@@ -216,6 +217,14 @@ def is_reason(scores: np.ndarray, k: int) -> np.ndarray:
     marks = np.zeros((*scores.shape[:-1], scores.shape[-1] + 1), bool)
     np.put_along_axis(marks, places, True, axis=-1)
     return marks[..., :-1]
+
+
+def _beyond_error(explained: Explanations) -> np.ndarray:
+    """The scores, with 0 for one that is left out or cannot be told from 0, as that of a column the model ignores."""
+    values, stderr = np.nan_to_num(explained.values), np.asarray(explained.stderr)
+    share = np.where((stderr == 0).all(axis=1, keepdims=True), _EXACT_ERROR, NEGLIGIBLE)
+    error = np.fmax(2 * stderr, share * np.abs(values).max(axis=1, keepdims=True))
+    return np.where(np.abs(values) > error, values, 0)
 
 
 def _scale(explained: Explanations) -> str | None:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 #: The chance that any feature is called changed when none is.
 FALSE_ALARMS = 0.05
+#: A sampled score below this share of the largest may be all error, whatever its standard error says.
+NEGLIGIBLE = 1e-3
+#: With fewer rows, even a shift of a whole standard deviation is mostly missed.
+FEWEST_ROWS = 20
 #: The directions of a feature that only one side has.
 ADDED = "added"
 REMOVED = "removed"

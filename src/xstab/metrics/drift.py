@@ -1,5 +1,7 @@
 """Whether one model's explanations differ between two periods, whose rows are not paired."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from xstab._utils.types import Attributions
 from xstab._version import VERSION
 from xstab.display.words import count
 from xstab.metrics.batches import read_batch
-from xstab.metrics.changes import ADDED, FALSE_ALARMS, REMOVED, Changes, Words, change_table
+from xstab.metrics.changes import ADDED, FALSE_ALARMS, FEWEST_ROWS, NEGLIGIBLE, REMOVED, Changes, Words, change_table
 from xstab.metrics.reading import is_our_batch
 from xstab.metrics.scores import PROBABILITY, UNSTATED, Class, PeerObject, choose
 from xstab.models.tasks import task_named
@@ -21,8 +23,6 @@ from xstab.models.tasks import task_named
 _SHUFFLES = 499
 # Scores are rounded to this many quantiles, so that a shuffle costs one sum over the rows.
 _QUANTILES = 64
-# With fewer rows on a side, even a shift of a whole standard deviation is mostly missed.
-_FEWEST_ROWS = 20
 _CELLS_AT_ONCE = 2**23  # Of shuffles by rows: 32 MB.
 _ROUNDING = 1e-5  # Of a baseline that was summed in 32 bits.
 
@@ -35,6 +35,10 @@ class _Period(NamedTuple):
     scale: str | None
     #: The outputs with every feature removed, or NaN.
     baselines: np.ndarray
+    #: By feature, the root mean square of the scores' standard errors, if they have any.
+    errors: Mapping[str, float] = MappingProxyType({})
+    #: Whether its rows are known to explain different classes.
+    is_mixed: bool = False
 
 
 def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Changes:
@@ -69,6 +73,8 @@ def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Chan
     generator = stream(as_seed(rng))
     first, second = _read(before, "before"), _read(after, "after")
     choose([{first.explained: None}, {second.explained: None}], UNSTATED)  # It refuses two different classes.
+    if first.is_mixed != second.is_mixed and {first.explained, second.explained} != {UNSTATED}:
+        raise ValueError("One period explains one class, and the other several. Explain both with the same label=.")
     if first.scale and second.scale and first.scale != second.scale:
         raise ValueError(
             f"before is in {first.scale} and after in {second.scale}. Explain both periods with one explainer."
@@ -78,6 +84,9 @@ def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Chan
     a, b = (side.reindex(columns=features, fill_value=0.0).to_numpy() for side in (old, new))
 
     change, noise, limit = _distances(a, b, generator)
+    # A sampler's error is shared by the rows of a period, so no shuffle shows it.
+    errors = np.array([np.hypot(first.errors.get(name, 0), second.errors.get(name, 0)) for name in features])
+    limit = np.maximum(limit, np.fmax(2 * errors, NEGLIGIBLE * np.abs(a).mean(axis=0).max()))
     directions = np.select(
         [~np.isin(features, old.columns), ~np.isin(features, new.columns)], [ADDED, REMOVED], _directions(a, b, change)
     )
@@ -130,7 +139,9 @@ def _from_explanations(source: PeerObject, name: str) -> _Period:
         baselines = np.where(is_first, (source.scale in (None, PROBABILITY)) - baselines, baselines)
         labels = np.ones_like(labels)
     explained = Class.of(labels[0], names and names[labels[0]]) if np.ptp(labels) == 0 else UNSTATED
-    return _Period(pd.DataFrame(values, columns=list(source.features)), True, explained, scale, baselines)
+    errors = dict(zip(source.features, np.sqrt(np.mean(source.stderr**2, axis=0)), strict=True))
+    scores = pd.DataFrame(values, columns=list(source.features))
+    return _Period(scores, True, explained, scale, baselines, errors, is_mixed=explained == UNSTATED)
 
 
 def _from_table(source: PeerObject, name: str) -> _Period:
@@ -234,8 +245,8 @@ def _units(first: _Period, second: _Period) -> str:
 
 def _obstacle(first: _Period, second: _Period) -> str | None:
     fewest = min(len(first.scores), len(second.scores))
-    if fewest < _FEWEST_ROWS:
-        return f"One period has only {count(fewest, 'row')}. Pass at least {_FEWEST_ROWS}, and hundreds if you can."
+    if fewest < FEWEST_ROWS:
+        return f"One period has only {count(fewest, 'row')}. Pass at least {FEWEST_ROWS}, and hundreds if you can."
     old, new = first.baselines, second.baselines
     # NaN, where a baseline is unknown, compares as False.
     gap = max(old.min() - new.max(), new.min() - old.max())
