@@ -70,7 +70,7 @@ def test_encoded_columns_are_summed_into_the_users():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lightgbm.LGBMRegressor(n_estimators=9, linear_tree=True, verbose=-1), "TreeShap"),
+        (lightgbm.LGBMRegressor(n_estimators=9, linear_tree=True, verbose=-1), "linear"),
         (GradientBoostingRegressor(n_estimators=5, init=LinearRegression()), "TreeShap"),
         (LinearRegression(), "shap cannot explain this LinearRegression"),
         (make_pipeline(PCA(2), GradientBoostingRegressor(n_estimators=5)), "PCA mixes the columns"),
@@ -80,6 +80,15 @@ def test_encoded_columns_are_summed_into_the_users():
 def test_values_that_are_not_the_models_are_refused_whatever_the_offset(model, message):
     with pytest.raises(ValueError, match=message):
         xstab.explain(model.fit(X, AMOUNT + 1e5), X.iloc[0], TREE, background=X)
+
+
+def test_a_row_that_shap_sends_down_the_wrong_branch_gets_the_right_values():
+    close = X.assign(a=1000 + X["a"] * 1e-5)  # In 32 bits, these are all but equal.
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(close, AMOUNT)
+    with pytest.warns(xstab.XstabWarning, match="do not add up"):
+        result = xstab.explain(model, close.iloc[0], TREE, background=close[:50])
+    exact = xstab.explain(model, close.iloc[0], xstab.ExactShapley(), background=close[:50])
+    np.testing.assert_allclose(result.values, exact.values, atol=1e-9)
 
 
 def test_a_function_has_no_trees():

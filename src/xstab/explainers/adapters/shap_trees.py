@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import sparse, special
 
-from xstab._utils.checks import is_from, require
+from xstab._utils.checks import is_from, require, warn
 from xstab._utils.tables import Table
 from xstab.explainers.adapters.base import MASKER_ROWS, rows_by_weight
 from xstab.explainers.protocol import Estimate
+from xstab.explainers.trees import TreeShap
 from xstab.explainers.trees.pipeline import Parts, taken_apart, traced, transformed
+from xstab.explainers.whole_tables import TableScores
 from xstab.features import Features
 from xstab.game import Game
 from xstab.metrics.scores import LOG_ODDS, PROBABILITY, summed
 from xstab.models import Predictor
+from xstab.models.batches import take
 
 # Of the scores' size. A wrong branch of a tree is off by far more.
 _MISS = 1e-3
@@ -41,7 +44,9 @@ def _explain_group(games: Sequence[Game], options: Mapping[str, object]) -> list
     column = predictor.own_column(label)
     parts = taken_apart(predictor.estimator, column)
     rows = features.originals([game.features for game in games])
-    background = _masker_rows(features)
+    if features.background is not None:
+        features = features.with_rows(require("shap", "shap").utils.sample(rows_by_weight(features), MASKER_ROWS))
+    background = features.background
     values, baselines = _run_shap(predictor, parts, rows, background, options)
     if background is not None and len(baselines) > 2 and is_from(parts.model, "xgboost"):
         baselines = _margin_baselines(predictor, background, baselines)
@@ -50,7 +55,7 @@ def _explain_group(games: Sequence[Game], options: Mapping[str, object]) -> list
     is_opposed = predictor.task.has_classes and values.shape[2] == 1 and parts.column == 0
     output = min(parts.column, values.shape[2] - 1)
     predictions = predictor(rows)[:, label]
-    scale = _proven_scale(values, baselines, output, 1 - predictions if is_opposed else predictions, predictor)
+    scale, adds_up = _checked_sums(values, baselines, output, 1 - predictions if is_opposed else predictions, predictor)
 
     owners = _owners(predictor, parts, rows if background is None else background, features)
     scores = np.nan_to_num(summed(values[..., output], owners, len(features.names)))
@@ -59,7 +64,22 @@ def _explain_group(games: Sequence[Game], options: Mapping[str, object]) -> list
         scores = 0 - scores  # Unlike negation, this leaves no -0.
         baseline = float(scale == PROBABILITY) - baseline
     # Sampled rows, summed columns and shap's probability scale are not exact, and shap gives no errors.
-    return [Estimate.without_errors(row)._replace(scale=scale, baseline=baseline) for row in scores]
+    estimates = [Estimate.without_errors(row)._replace(scale=scale, baseline=baseline) for row in scores]
+    if len(missed := np.flatnonzero(~adds_up)):
+        exact = _exact_instead(games[0], features, take(rows, missed), options)
+        for i, row, baseline in zip(missed, exact.values, exact.baselines, strict=True):
+            estimates[i] = Estimate.without_errors(row)._replace(scale=exact.scale, baseline=float(baseline))
+    return estimates
+
+
+def _exact_instead(game: Game, features: Features, rows: Table, options: Mapping[str, object]) -> TableScores:
+    """What shap sets out to compute. It rounds thresholds to 32 bits, which sends some rows down the wrong branch."""
+    problem = f"shap's tree values do not add up to the output of {game.predictor.description}"
+    if features.background is None or options.get("model_output") == PROBABILITY:
+        raise ValueError(f"{problem}. Pass a background, and leave the explainer out.")
+    exact = TreeShap().explain_table(game.predictor, features, rows, np.full(len(rows), game.label))
+    warn(f"{problem} for some rows. Those get TreeShap's values, against the same background rows.")
+    return exact
 
 
 def _check_readable(predictor: Predictor, features: Features) -> None:
@@ -71,13 +91,6 @@ def _check_readable(predictor: Predictor, features: Features) -> None:
             'ShapAdapter("tree") reads the fitted model\'s trees, and got only a function of it. Pass the model or '
             "the pipeline itself. For a function, or a model under output noise, use xstab.KernelShap()."
         )
-
-
-def _masker_rows(features: Features) -> Table | None:
-    if features.background is None:
-        return None
-    rows = require("shap", "shap").utils.sample(rows_by_weight(features), MASKER_ROWS)
-    return features.build_against(np.zeros((len(rows), len(features.names)), bool), rows)
 
 
 def _run_shap(
@@ -114,10 +127,10 @@ def _margin_baselines(predictor: Predictor, background: Table, baselines: np.nda
     return baselines[0] + mean_logs - mean_logs[0]
 
 
-def _proven_scale(
+def _checked_sums(
     values: np.ndarray, baselines: np.ndarray, output: int, predictions: np.ndarray, predictor: Predictor
-) -> str | None:
-    """The scale on which the scores add up to the model's `predictions`. With none, shap has read another model."""
+) -> tuple[str | None, np.ndarray]:
+    """The scale on which the scores add up to the model's `predictions`, and for which rows they do."""
     totals = values.sum(axis=1) + baselines
     slack = _MISS * np.abs(values).sum(axis=(1, 2)) + _LEAF_ROUNDING * np.abs(totals).max(axis=1)
 
@@ -134,10 +147,8 @@ def _proven_scale(
         lows, highs = readings(-slack), readings(slack)
     in_32_bits = (predictions.astype(np.float32) == predictions).all()
     rounding = _SUM_ROUNDING * (1.0 if predictor.task.has_classes else in_32_bits * np.abs(predictions))
-    for scale, low in lows.items():
-        if ((low - rounding <= predictions) & (predictions <= highs[scale] + rounding)).all():
-            return scale
-    raise ValueError(f"shap's tree values do not add up to the output of {predictor.description}. {_REMEDY}")
+    fits = {scale: (lows[scale] - rounding <= predictions) & (predictions <= highs[scale] + rounding) for scale in lows}
+    return max(fits.items(), key=lambda item: item[1].sum())
 
 
 def _owners(predictor: Predictor, parts: Parts, sample: Table, features: Features) -> np.ndarray:
