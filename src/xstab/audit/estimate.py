@@ -166,8 +166,10 @@ class Estimates:
             if note.is_exhaustive or (note.shares_draws and weights.size == 1):
                 figures = tuple(Pooled(*[figure.value] * 3) for figure in figures)  # type: ignore[assignment]
         else:
-            # An input that lies right on a step crosses it in half of its draws.
-            unseen = settings.largest_step[e] / 2 if condition.source == INPUT and settings.largest_step else 0.0
+            unseen = 0.0
+            if condition.source == INPUT and settings.largest_step:
+                # What steps add to so many inputs. One that lies right on a step crosses it in half of its draws.
+                unseen = settings.largest_step[e] * min(len(chosen) * settings.step_rate, 0.5)
             shares_draws = note.shares_draws and not note.is_exhaustive and not fixes_draws
             figures = pooled_figures(comparisons, settings.k, weights=weights, shares_draws=shares_draws, unseen=unseen)
         chance = float(np.minimum(settings.k / self.widths[chosen], 1).mean())

@@ -85,6 +85,8 @@ class Step(NamedTuple):
     games: Sequence[Game]
     #: The chance that the noise moves the input at all.
     chance: float
+    #: The mean squared jump of one move of the whole walk, in the units of `size`.
+    mean_size: float
 
 
 def largest_step(sketch: Sketch, game: Game, source: InputSource, level: float, seed: int) -> Step | None:
@@ -103,4 +105,5 @@ def largest_step(sketch: Sketch, game: Game, source: InputSource, level: float, 
         chance = min(chance, sum(branch.chance for branch in branches))
     sizes = chance * sketch.squared(np.diff(sketch(games), n=2, axis=0))
     start = int(sizes.argmax())
-    return Step(sizes[start], games[start : start + 3], chance) if sizes[start] else None
+    # A jump shows in two second differences.
+    return Step(sizes[start], games[start : start + 3], chance, sizes.mean() / 2)

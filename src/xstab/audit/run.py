@@ -274,8 +274,9 @@ def _with_sample(experiment: Experiment, jobs: Sequence[Job], pilot: Estimates) 
         return settings
     experiment.predictor.forget()  # So that the count is the same after a resume.
     with holding_warnings(), experiment.predictor.counting() as walking:
-        largest_step = sampling.largest_steps(experiment, jobs, pilot.cases)
-    settings = replace(settings, largest_step=largest_step, n_queries=settings.n_queries + walking.n_queries)
+        largest_step, step_rate = sampling.largest_steps(experiment, jobs, pilot.cases)
+    n_queries = settings.n_queries + walking.n_queries
+    settings = replace(settings, largest_step=largest_step, step_rate=step_rate, n_queries=n_queries)
     if not settings.is_sized:
         return settings
 

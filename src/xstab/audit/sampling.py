@@ -58,36 +58,39 @@ def run_phase(experiment: Experiment, phase: Phase, jobs: Sequence[Job], earlier
     return [replace(block, cases=tuple(map(charged, block.cases)), phase=phase) for block in blocks]
 
 
-def largest_steps(experiment: Experiment, jobs: Sequence[Job], cases: Sequence[Case]) -> tuple[float, ...]:
-    """For each explainer, the squared change across the largest step of the model near some of the `cases`.
+def largest_steps(
+    experiment: Experiment, jobs: Sequence[Job], cases: Sequence[Case]
+) -> tuple[tuple[float, ...], float]:
+    """`Settings.largest_step` and `Settings.step_rate`, from walks that start at some of the `cases`.
 
     The few inputs that lie beside a step carry nearly all of a tree's change, and a small audit often has none.
     """
     source = experiment.input_source
     predictor = experiment.predictor
     if source is None or experiment.effort != CHEAP or predictor.is_random or len(cases) < 2:
-        return ()
+        return (), 0.0
     steps = []
     for turn in range(_WALKED_INPUTS):
         case = cases[turn * len(cases) // _WALKED_INPUTS]
         game = Game(predictor, experiment.space.of(jobs[case.position].x), case.label)
         if not game.features.can_remove:
-            return ()
+            return (), 0.0
         with suppress(Exception):  # A walk may leave the inputs that the model takes.
             sketch = jumps.Sketch(
                 game, experiment.effort.search_masks, experiment.stream(case.position, Stream.WALK, turn)
             )
             seed = experiment.seed(case.position, Stream.WALK, turn)
             steps.append(jumps.largest_step(sketch, game, source, experiment.settings.level, seed))
-    step = max(filter(None, steps), key=lambda step: step.size, default=None)
-    if step is None:
-        return ()
+    walks = [step for step in steps if step]
+    step = max(walks, key=lambda step: step.size, default=None)
+    if step is None or not step.size:
+        return (), 0.0
     requests = [Request(game, 0, 0) for game in step.games]
     squares = []
     for explainer in experiment.explainers:
         scores = Explained(explainer, step.games[:1], partial(_masks_rng, experiment, [0])).scores(requests)
         squares.append(step.chance * float(np.sum(np.diff(np.nan_to_num(scores), n=2, axis=0) ** 2)))
-    return tuple(squares)
+    return tuple(squares), float(np.mean([walk.mean_size for walk in walks]) / step.size)
 
 
 def first_scores(experiment: Experiment, job: Job, label: int) -> np.ndarray:

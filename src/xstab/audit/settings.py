@@ -184,6 +184,8 @@ class Settings:
     times_the_draws: int = 1
     #: For each explainer, the squared change across the largest step of the model that was found near the inputs.
     largest_step: tuple[float, ...] = ()
+    #: All steps that were found, as the share of draws that would cross one of that size.
+    step_rate: float = 0.5
     #: Whether the last phase has work to do.
     places_blame: bool = False
 
