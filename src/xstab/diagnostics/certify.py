@@ -85,7 +85,9 @@ class Certificate:
         return "\n".join(self._lines())
 
     def _repr_html_(self) -> str:
-        return html.view(html.paragraphs(self._lines(), "verdict")) + self.explanation._repr_html_()
+        headline, *details = self._lines()
+        summary = html.view(html.paragraphs([headline], "verdict"), html.paragraphs(details))
+        return summary + self.explanation._repr_html_()
 
     def _lines(self) -> list[str]:
         lines = [
