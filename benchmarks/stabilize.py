@@ -164,7 +164,8 @@ def scratch(name: str, table: Sample, estimator: object, options: argparse.Names
     if options.study == "twice":
         other, _ = run(estimator, second, options)
         twice = change(scores_of([result.model, other.model], test, result.features))
-        row |= {"kappa_cut_twice": 1 - twice[1] / before[1]}
+        twice_apart = change(scores_of([result.model, other.model], test))
+        row |= {"kappa_cut_twice_apart": 1 - twice_apart[1] / before[1], "kappa_cut_twice": 1 - twice[1] / before[1]}
     return [row | gain(models, plain, test) | {"seconds": seconds}]
 
 

@@ -20,7 +20,7 @@ import xstab
 from xstab import stabilize
 from xstab.lifecycle import remedies
 from xstab.lifecycle.scoring import Scorer, is_reason
-from xstab.lifecycle.trials import Change, Estimate, Remedy
+from xstab.lifecycle.trials import Change, Estimate
 from xstab.noise import refit
 
 WEIGHTS = np.array([1.2, 1, 0.8, 0.6, 0, 0, 0, 0])
@@ -112,6 +112,13 @@ def test_no_remedy_is_bought_with_score():
     assert "loses score" in set(result.to_frame().outcome)
 
 
+def test_probabilities_are_not_flattened_unless_only_the_ranking_counts():
+    # With one column, a penalty shrinks the probabilities and leaves their order as it is.
+    for scoring, outcome in ((None, "worse probabilities"), ("roc_auc", "keeps score")):
+        frame = stabilize(LogisticRegression(), X[["a"]], CLASS, scoring=scoring, rng=0).to_frame()
+        assert frame.set_index("remedy").outcome["C=0.0033"] == outcome
+
+
 @pytest.mark.parametrize("new_effect", [0.0, 2.5])
 def test_an_update_stays_near_the_previous_model_and_follows_the_world(new_effect):
     estimator = booster("lightgbm")
@@ -154,7 +161,7 @@ def test_a_correction_predicts_from_the_margins_that_it_was_fitted_to(library, t
 
 
 def test_boosters_are_averaged_in_log_odds_so_that_their_scores_are_exact():
-    (average,) = remedies.averaged(Remedy("plain", GradientBoostingClassifier(n_estimators=3)), is_plain=True)
+    (average,) = remedies.averaged(GradientBoostingClassifier(n_estimators=3), [])
     model = average.estimator.fit(X, CLASS)
     margins = np.mean([member.decision_function(TEST[:5]) for _, member in model.summands_], axis=0)
     np.testing.assert_allclose(model.predict_proba(TEST[:5])[:, 1], expit(margins))
@@ -167,7 +174,7 @@ def test_boosters_are_averaged_in_log_odds_so_that_their_scores_are_exact():
 
 def test_every_remedy_keeps_the_threshold():
     recipe = FixedThresholdClassifier(LogisticRegression(), threshold=0.9)
-    ladder = remedies.regularised(recipe)[:1] + remedies.averaged(Remedy("plain", recipe), is_plain=True)
+    ladder = remedies.regularised(recipe)[:1] + remedies.averaged(recipe, [])
     ladder += remedies.updated(recipe, clone(recipe).fit(X, CLASS), {})[:1]
     assert len(ladder) == 3
     for _, estimator in ladder:

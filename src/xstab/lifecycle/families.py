@@ -46,10 +46,10 @@ class Family:
     #: What the names of the deciding step's parameters begin with.
     prefix: str = ""
 
-    def regularised(self, estimator: Estimator) -> dict[str, Estimator]:
-        """Unfitted copies by name, from the mildest to the strongest."""
+    def ladder(self, estimator: Estimator) -> dict[str, Settings]:
+        """The settings of each way to regularise it, by name, from the mildest to the strongest."""
         step = copies.parts(estimator)[self.prefix]
-        return {name: self._with(estimator, settings) for name, settings in self._ladder(step).items()}
+        return {name: self._prefixed(settings) for name, settings in self._ladder(step).items()}
 
     def correction(self, estimator: Estimator, min_gain: float) -> Estimator:
         """An unfitted copy that only adds to its starting margins what the rows plainly call for."""
@@ -61,8 +61,8 @@ class Family:
     def _ladder(self, step: Estimator) -> dict[str, Settings]:
         return {}
 
-    def _with(self, estimator: Estimator, settings: Settings) -> Estimator:
-        return copies.unfitted_copy(estimator, **{self.prefix + name: value for name, value in settings.items()})
+    def _prefixed(self, settings: Settings) -> Settings:
+        return {self.prefix + name: value for name, value in settings.items()}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ class _Booster(Family):
     def correction(self, estimator: Estimator, min_gain: float) -> Estimator:
         step = copies.parts(estimator)[self.prefix]
         neutral = 0.5 if copies.is_classifier(step) else 0.0
-        return self._with(estimator, self._translated(step, _CORRECTION | {"min_gain": min_gain, "start": neutral}))
+        settings = self._translated(step, _CORRECTION | {"min_gain": min_gain, "start": neutral})
+        return copies.unfitted_copy(estimator, **self._prefixed(settings))
 
     def _ladder(self, step: Estimator) -> dict[str, Settings]:
         return {name: self._translated(step, _EVERY_RUNG | rung) for name, rung in _BOOSTING.items()}

@@ -1,6 +1,6 @@
 """The remedies that `stabilize` tries, each an unfitted estimator whose ``fit`` applies it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from xstab.lifecycle.families import family_of
 from xstab.lifecycle.sums import AveragedClassifier, AveragedRegressor, Deployed, UpdatedClassifier, UpdatedRegressor
@@ -8,7 +8,7 @@ from xstab.lifecycle.trials import Remedy
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 
-_AVERAGED_FITS = 8
+_AVERAGED_PAIRS = 4  # Eight fits remove seven eighths of what averaging can.
 #: The weight of the previous model, from the nearest to it to the furthest.
 _BLENDS = (0.85, 0.7, 0.5, 0.25)
 #: The same, with the least gain of a split. Where nothing has changed, few splits reach 10, and many reach 4.
@@ -17,17 +17,25 @@ _CORRECTIONS = ((1.0, 10.0), (0.75, 10.0), (0.5, 10.0), (0.5, 4.0), (0.25, 4.0))
 
 def regularised(recipe: Estimator) -> list[Remedy]:
     """From the mildest to the strongest."""
-    ladder = family_of(_scorer_in(recipe)).regularised(_scorer_in(recipe))
-    return [Remedy(name, _rebuilt(recipe, estimator)) for name, estimator in ladder.items()]
+    inner = _scorer_in(recipe)
+    ladder = family_of(inner).ladder(inner)
+    return [Remedy(name, _rebuilt(recipe, copies.unfitted_copy(inner, **ladder[name]))) for name in ladder]
 
 
-def averaged(remedy: Remedy, is_plain: bool) -> list[Remedy]:
-    """Its average, unless regularisation has already done what that could."""
-    if not is_plain and not family_of(_scorer_in(remedy.estimator)).gains_from_averaging:
+def averaged(recipe: Estimator, helpful: Sequence[str]) -> list[Remedy]:
+    """An average over the first few of the `helpful` regularised remedies, or over plain fits if there are none.
+
+    Remedies that do about equally well still differ in their reasons. A mixture of them is much the same model
+    whichever of them happened to win.
+    """
+    inner = _scorer_in(recipe)
+    family = family_of(inner)
+    if helpful and not family.gains_from_averaging:
         return []
-    name = "averaged" if is_plain else f"{remedy.name}, averaged"
-    kind = AveragedClassifier if copies.is_classifier(remedy.estimator) else AveragedRegressor
-    return _sums(remedy.estimator, {name: lambda inner: kind(inner, _AVERAGED_FITS)})
+    variants = [settings for name, settings in family.ladder(inner).items() if name in helpful[:_AVERAGED_PAIRS]]
+    kind = AveragedClassifier if copies.is_classifier(recipe) else AveragedRegressor
+    name = "regularised, averaged" if variants else "averaged"
+    return _sums(recipe, {name: lambda estimator: kind(estimator, variants or [{}], _AVERAGED_PAIRS)})
 
 
 def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str]) -> list[Remedy]:

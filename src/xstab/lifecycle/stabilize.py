@@ -31,8 +31,8 @@ _LEAST_ROWS = 100  # The test then has 20.
 _LEAST_OF_A_CLASS = 10  # The test then has two, and its jackknife one.
 #: An AUC of 0.83 that loses 0.5% misranks 2.5% more pairs. The probabilities may get as much worse.
 _BRIER_PER_LOSS = 5
-_LOSS_QUANTILE = 0.8  # About one standard error: the strongest remedy that passes has mostly been lucky.
-_WORTH_AVERAGING = 0.97  # An average is eight times as large, so it must cut the change by more than chance would.
+_LOSS_QUANTILE = 0.9  # The strongest remedy that passes has mostly been lucky, and loses more on more rows.
+_HOPELESS_AVERAGE = 1.25  # Times the best change. Two folds seldom err by so much.
 #: The previous model's lead over a new fit, as a share of what that fit gains on its own training rows. Having seen
 #: half of them gives about 0.5, and all of them 1. Far more training rows of its own seldom give it the first.
 _SUSPECT_OPTIMISM, _FULL_OPTIMISM = 0.4, 0.85
@@ -139,9 +139,10 @@ def stabilize(
         search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
         search.start(plain, folds)
         caveats = () if previous is None else _caveats_on(previous, probe, searched, search)
-        best = search.steadiest(ladder, folds)
+        helpful = search.climb(ladder, folds)
+        best = next(iter(helpful), search.plain)
         if previous is None:
-            for average in remedies.averaged(best.remedy, best is search.plain):
+            for average in remedies.averaged(plain.estimator, [trial.remedy.name for trial in helpful]):
                 best = search.try_average(average, best, folds)
         features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
         winner = search.test(best, features, test)
@@ -182,32 +183,32 @@ class _Search:
         self.plain = self._cross_validated(plain, folds)
         self._record(self.plain, self.plain, "search", "baseline")
 
-    def steadiest(self, ladder: Sequence[Remedy], folds: Sequence[Split]) -> Trial:
-        """The steadiest that scores well enough. The rest of the ladder is dropped once it is hopeless."""
-        best = self.plain
+    def climb(self, ladder: Sequence[Remedy], folds: Sequence[Split]) -> list[Trial]:
+        """The remedies that help and score well enough, the steadiest first. The hopeless rest is not tried."""
+        helpful: list[Trial] = []
         for remedy in ladder:
             with self._noting_failure(remedy):
                 trial = self._cross_validated(remedy, folds)
-                if self._judged(trial):
-                    best = min(best, trial, key=_change)
+                if self._judged(trial) and _change(trial) < _change(self.plain):
+                    helpful.append(trial)
                 if self.experiment.previous is None:  # Later ones are stronger, and lose yet more.
                     is_hopeless = trial.loss(self.plain).is_surely_above(self._allowed(self.plain))
                 else:  # Later ones are further from the previous model.
-                    is_hopeless = best is not self.plain and _change(trial) > _change(best)
+                    is_hopeless = any(_change(other) < _change(trial) for other in helpful)
                 if is_hopeless:
                     break
-        return best
+        return sorted(helpful, key=_change)
 
     def try_average(self, remedy: Remedy, best: Trial, folds: Sequence[Split]) -> Trial:
-        """An average costs as much as all other remedies, so it gets half of the folds to show promise."""
+        """The average, unless the best single fit is surely steadier. It is costly, so half the folds may drop it."""
         half = len(folds) // 2
         with self._noting_failure(remedy):
             trial = self._cross_validated(remedy, folds[:half])
-            if _change(trial) > _WORTH_AVERAGING * _change(best.first(half)):
+            if _change(trial) > _HOPELESS_AVERAGE * _change(best.first(half)):
                 self._record(trial, self.plain.first(half), "search", "dropped early")
                 return best
             trial = Trial.joined([trial, self._cross_validated(remedy, folds[half:])])
-            if self._judged(trial) and _change(trial) < _WORTH_AVERAGING * _change(best):
+            if self._judged(trial) and _change(trial) < _change(self.plain) and not best.is_surely_steadier(trial):
                 return trial
         return best
 
@@ -254,7 +255,8 @@ class _Search:
     def _judged(self, trial: Trial) -> bool:
         """Record a trial of the search, and say whether it scores well enough."""
         # The AUC alone would pass a model whose probabilities have shrunk until it predicts one class.
-        is_flattened = trial.briers.mean() > (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers.mean()
+        bounds = (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers
+        is_flattened = Estimate.of(trial.briers - bounds).is_surely_above(0)
         loss, allowed = trial.loss(self.plain), self._allowed(self.plain)
         # Where the error exceeds the allowance, all that can be asked is that it look no worse than the plain fit.
         if loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0):

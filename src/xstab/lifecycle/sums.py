@@ -5,7 +5,9 @@ Each lists its terms in ``summands_``, from which `TreeShap` and the linear expl
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import deepcopy
+from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from xstab._utils.types import TableLike
-from xstab.lifecycle.families import family_of
+from xstab.lifecycle.families import Settings, family_of
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 from xstab.models.estimators.training import Training
@@ -102,17 +104,28 @@ class _Regressor(RegressorMixin, _Sum):
 
 
 class _Average(_Sum):
-    def __init__(self, estimator: Estimator, n_fits: int = 8, random_state: int | None = None) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        variants: Sequence[Settings] = ({},),
+        n_pairs: int = 4,
+        random_state: int | None = None,
+    ) -> None:
         self.estimator = estimator
-        self.n_fits = n_fits
+        self.variants = variants
+        self.n_pairs = n_pairs
         self.random_state = random_state
 
     def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
         training = Training.of(self.estimator, X, y, fit_params=fit_params)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(copies.SEED_LIMIT))
-        # Halves in complementary pairs give each row the same say, which takes the luck out of a few fits.
-        halves = [half for _ in range(0, self.n_fits, 2) for half, _ in training.split(2, rng)][: self.n_fits]
-        return self._hold([(1 / self.n_fits, half.fit(copies.reseeded(self.estimator, rng), rng)) for half in halves])
+        # The two halves of a pair give each row the same say, which takes the luck out of a few fits.
+        fits = [
+            half.fit(copies.reseeded(copies.unfitted_copy(self.estimator, **settings), rng), rng)
+            for settings in islice(cycle(self.variants), self.n_pairs)
+            for half, _ in training.split(2, rng)
+        ]
+        return self._hold([(1 / len(fits), fit) for fit in fits])
 
 
 class _Update(_Sum):
@@ -139,11 +152,14 @@ class _Update(_Sum):
 
 
 class AveragedClassifier(_Average, _Classifier):
-    """The mean of `n_fits` copies of a classifier, each with new seeds and on half of the rows."""
+    """The mean of copies of a classifier with new seeds, fitted in pairs on the two halves of the rows.
+
+    The pairs take turns among the `variants`, each a dict of parameters.
+    """
 
 
 class AveragedRegressor(_Average, _Regressor):
-    """The mean of `n_fits` copies of a regressor, each with new seeds and on half of the rows."""
+    """As `AveragedClassifier`, for an amount."""
 
 
 class UpdatedClassifier(_Update, _Classifier):
