@@ -31,6 +31,7 @@ _LEAST_ROWS = 100  # The test then has 20.
 _LEAST_OF_A_CLASS = 10  # The test then has two, and its jackknife one.
 #: An AUC of 0.83 that loses 0.5% misranks 2.5% more pairs. The probabilities may get as much worse.
 _BRIER_PER_LOSS = 5
+_BRIER_QUANTILE = 0.8  # About one standard error, by which two equally good models often differ.
 _LOSS_QUANTILE = 0.9  # The strongest remedy that passes has mostly been lucky, and loses more on more rows.
 _HOPELESS_AVERAGE = 1.25  # Times the best change. Two folds seldom err by so much.
 #: The previous model's lead over a new fit, as a share of what that fit gains on its own training rows. Having seen
@@ -256,7 +257,8 @@ class _Search:
         """Record a trial of the search, and say whether it scores well enough."""
         # The AUC alone would pass a model whose probabilities have shrunk until it predicts one class.
         bounds = (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers
-        is_flattened = Estimate.of(trial.briers - bounds).is_surely_above(0)
+        excess = Estimate.of(trial.briers - bounds)
+        is_flattened = excess.value > excess.margin(_BRIER_QUANTILE)
         loss, allowed = trial.loss(self.plain), self._allowed(self.plain)
         # Where the error exceeds the allowance, all that can be asked is that it look no worse than the plain fit.
         if loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0):
