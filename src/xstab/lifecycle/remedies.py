@@ -1,6 +1,7 @@
 """The remedies that `stabilize` tries, each an unfitted estimator whose ``fit`` applies it."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from xstab.lifecycle.families import family_of
 from xstab.lifecycle.sums import AveragedClassifier, AveragedRegressor, Deployed, UpdatedClassifier, UpdatedRegressor
@@ -35,7 +36,7 @@ def averaged(recipe: Estimator, helpful: Sequence[str]) -> list[Remedy]:
     variants = [settings for name, settings in family.ladder(inner).items() if name in helpful[:_AVERAGED_PAIRS]]
     kind = AveragedClassifier if copies.is_classifier(recipe) else AveragedRegressor
     name = "regularised, averaged" if variants else "averaged"
-    return _sums(recipe, {name: lambda estimator: kind(estimator, variants or [{}], _AVERAGED_PAIRS)})
+    return _sums(recipe, {name: partial(kind, variants=variants or [{}], n_pairs=_AVERAGED_PAIRS)})
 
 
 def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str]) -> list[Remedy]:
@@ -46,15 +47,11 @@ def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str])
     # The user's own margins would be overwritten, and a validation set would have none.
     can_correct = offset and not any(name.endswith((offset, *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
     steps = _CORRECTIONS if can_correct else [(weight, None) for weight in _BLENDS]
-    return _sums(
-        recipe,
-        {
-            f"{weight:.0%} previous, " + ("blended" if gain is None else f"corrected from gain {gain:g}"): (
-                lambda inner, weight=weight, gain=gain: kind(inner, deployed, weight, gain)  # type: ignore[misc]
-            )
-            for weight, gain in steps
-        },
-    )
+    makers: dict[str, Callable[[Estimator], Estimator]] = {}
+    for weight, gain in steps:
+        how = "blended" if gain is None else f"corrected from gain {gain:g}"
+        makers[f"{weight:.0%} previous, {how}"] = partial(kind, previous=deployed, weight=weight, min_gain=gain)
+    return _sums(recipe, makers)
 
 
 def _sums(recipe: Estimator, makers: dict[str, Callable[[Estimator], Estimator]]) -> list[Remedy]:
