@@ -35,7 +35,7 @@ bench: .venv/dev-ready
 	touch $@
 
 .venv/demo-ready: pyproject.toml constraints-dev.txt .venv/pip-ready
-	$(INSTALL) --editable ".[torch,shap]"
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/dev-ready: pyproject.toml constraints-dev.txt .venv/pip-ready
