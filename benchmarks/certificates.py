@@ -5,7 +5,7 @@ The default explainer asks the real model. The others ask its table of values.
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -58,13 +58,20 @@ def is_false(certificate: xstab.Certificate, truth: np.ndarray) -> bool:
     return bool(is_too_low.any() or (ruled_out > ordered[certificate.k] + slack).any())
 
 
+def as_function(model: object) -> Callable[[np.ndarray], np.ndarray]:
+    predictor = xstab.as_predictor(model)
+    return lambda rows: predictor.afresh(rows)
+
+
 def known_cases(family: str, data: Path | None) -> Iterator[tuple[dict[str, object], np.ndarray]]:
     """The real model's arguments and its table: for each game, or for two inputs of each of two models."""
     is_games = family.startswith("games")
     cases = zoo.cases(family, data=data) if is_games else [*zoo.cases(family, 2), *zoo.cases(family, 3)]
     for case in cases:
         for position in range(1 if is_games else 2):
-            real = {"model": case.model, "x": case.inputs[position], "background": case.background, "label": case.label}
+            # Hidden in a function, trees are sampled like any model, on the scale of the table.
+            model = case.model if case.background is None else as_function(case.model)
+            real = {"model": model, "x": case.inputs[position], "background": case.background, "label": case.label}
             yield real, case.table(position)
 
 
