@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.audit.estimate import Effect, Estimates
-from xstab.audit.records import BACKGROUND, INPUT, RESEED, Condition
+from xstab.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, Condition
 from xstab.audit.verdict import MODEL, Judge
 from xstab.explainers.design import largest_budget
 
@@ -36,15 +36,16 @@ def samples_needed(judge: Judge, e: int) -> Samples | None:
     estimates = judge.estimates
     settings = estimates.settings
     effects = {effect.source: effect for effect in estimates.overall if effect.explainer == e}
-    # Beside a model that answers at random, a small change under a new seed may be all the model's.
-    least = settings.tolerance if estimates.model_sampling.any() else 0
-    if RESEED not in effects or effects[RESEED].change.low <= least:
+    reseed = effects.get(RESEED)
+    # Beside a model that answers at random, a smaller change under a new seed may be all the model's.
+    by_model = effects[MODEL_SAMPLING].change.value if MODEL_SAMPLING in effects else 0
+    if reseed is None or (reseed.change.value <= by_model and not judge.is_beyond(reseed)):
         return None
     noise = effects.get(INPUT)
     shares = judge.shares(e, settings.level)
     is_amplified = noise and judge.is_beyond(noise) and judge.whose(noise, settings.level) != MODEL
     is_amplified = is_amplified and shares.sampling > shares.method
-    if judge.is_within(effects[RESEED]) and not is_amplified:
+    if judge.is_within(reseed) and not is_amplified:
         return None
     squared = np.nan_to_num(estimates.by_input(Condition(RESEED)).squared_change[:, e])
     size = estimates.sizes[:, e].sum()
