@@ -161,7 +161,7 @@ def test_a_correction_predicts_from_the_margins_that_it_was_fitted_to(library, t
 
 
 def test_boosters_are_averaged_in_log_odds_so_that_their_scores_are_exact():
-    (average,) = remedies.averaged(GradientBoostingClassifier(n_estimators=3), [])
+    average = remedies.averaged(GradientBoostingClassifier(n_estimators=3), [])[0]
     model = average.estimator.fit(X, CLASS)
     margins = np.mean([member.decision_function(TEST[:5]) for _, member in model.summands_], axis=0)
     np.testing.assert_allclose(model.predict_proba(TEST[:5])[:, 1], expit(margins))
@@ -174,7 +174,7 @@ def test_boosters_are_averaged_in_log_odds_so_that_their_scores_are_exact():
 
 def test_every_remedy_keeps_the_threshold():
     recipe = FixedThresholdClassifier(LogisticRegression(), threshold=0.9)
-    ladder = remedies.regularised(recipe)[:1] + remedies.averaged(recipe, [])
+    ladder = remedies.regularised(recipe)[:1] + remedies.averaged(recipe, [])[:1]
     ladder += remedies.updated(recipe, clone(recipe).fit(X, CLASS), {})[:1]
     assert len(ladder) == 3
     for _, estimator in ladder:

@@ -9,7 +9,7 @@ from xstab.lifecycle.trials import Remedy
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 
-_AVERAGED_PAIRS = 4  # Eight fits remove seven eighths of what averaging can.
+_MOST_VARIANTS = 4  # An average has eight fits, two on each variant.
 #: The weight of the previous model, from the nearest to it to the furthest.
 _BLENDS = (0.85, 0.7, 0.5, 0.25)
 #: The same, with the least gain of a split. Where nothing has changed, few splits reach 10, and many reach 4.
@@ -33,10 +33,12 @@ def averaged(recipe: Estimator, helpful: Sequence[str]) -> list[Remedy]:
     family = family_of(inner)
     if helpful and not family.gains_from_averaging:
         return []
-    variants = [settings for name, settings in family.ladder(inner).items() if name in helpful[:_AVERAGED_PAIRS]]
+    variants = [settings for name, settings in family.ladder(inner).items() if name in helpful[:_MOST_VARIANTS]]
     kind = AveragedClassifier if copies.is_classifier(recipe) else AveragedRegressor
-    name = "regularised, averaged" if variants else "averaged"
-    return _sums(recipe, {name: partial(kind, variants=variants or [{}], n_pairs=_AVERAGED_PAIRS)})
+    if variants:
+        return _sums(recipe, {"regularised, averaged": partial(kind, variants=variants)})
+    # Halves smooth most, but cost score where a model needs all the rows that it can get.
+    return _sums(recipe, {"averaged over halves": kind, "averaged over 3/4 samples": partial(kind, n_folds=4)})
 
 
 def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str]) -> list[Remedy]:

@@ -145,6 +145,8 @@ def stabilize(
         if previous is None:
             for average in remedies.averaged(plain.estimator, [trial.remedy.name for trial in helpful]):
                 best = search.try_average(average, best, folds)
+                if best.remedy is average:
+                    break
         features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
         winner = search.test(best, features, test)
 

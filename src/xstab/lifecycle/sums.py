@@ -108,22 +108,26 @@ class _Average(_Sum):
         self,
         estimator: Estimator,
         variants: Sequence[Settings] = ({},),
-        n_pairs: int = 4,
+        n_fits: int = 8,
+        n_folds: int = 2,
         random_state: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.variants = variants
-        self.n_pairs = n_pairs
+        self.n_fits = n_fits
+        self.n_folds = n_folds
         self.random_state = random_state
 
     def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
         training = Training.of(self.estimator, X, y, fit_params=fit_params)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(copies.SEED_LIMIT))
-        # The two halves of a pair give each row the same say, which takes the luck out of a few fits.
+        # Leaving out each fold in turn gives each row the same say, which takes the luck out of a few fits.
+        samples = (
+            (settings, rows) for settings in cycle(self.variants) for rows, _ in training.split(self.n_folds, rng)
+        )
         fits = [
-            half.fit(copies.reseeded(copies.unfitted_copy(self.estimator, **settings), rng), rng)
-            for settings in islice(cycle(self.variants), self.n_pairs)
-            for half, _ in training.split(2, rng)
+            rows.fit(copies.reseeded(copies.unfitted_copy(self.estimator, **settings), rng), rng)
+            for settings, rows in islice(samples, self.n_fits)
         ]
         return self._hold([(1 / len(fits), fit) for fit in fits])
 
@@ -152,9 +156,9 @@ class _Update(_Sum):
 
 
 class AveragedClassifier(_Average, _Classifier):
-    """The mean of copies of a classifier with new seeds, fitted in pairs on the two halves of the rows.
+    """The mean of copies of a classifier with new seeds, each fitted without one of `n_folds` folds.
 
-    The pairs take turns among the `variants`, each a dict of parameters.
+    Each round through the folds takes the next of the `variants`, which are dicts of parameters.
     """
 
 
