@@ -24,6 +24,11 @@ bench: .venv/dev-ready
 	$(BIN)/python benchmarks/default_audit.py
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)"
 	$(BIN)/python benchmarks/review.py --data "$(DATA)" --dask
+	$(INSTALL) woodelf-explainer
+	$(BIN)/python benchmarks/tree_shap.py --data "$(DATA)"
+	$(BIN)/python benchmarks/kernel_shap.py
+	$(BIN)/python benchmarks/text_columns.py
+	$(BIN)/python benchmarks/reasons_and_gate.py --data "$(DATA)" --speed
 	$(BIN)/python benchmarks/prompt_prefix.py
 	$(BIN)/python benchmarks/backgrounds.py
 	$(BIN)/python benchmarks/analogy_search.py

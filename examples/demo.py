@@ -29,7 +29,7 @@ def main(folder: Path) -> None:
     report.to_html(folder / "audit.html")
     show("Can this model's reasons be trusted?", report)
 
-    better = xstab.stabilize(model, X_new, y_new, previous=model, rng=0)
+    better = xstab.stabilize(model, X_new, y_new, previous=model, group=False, rng=0)
     show("How can the next version keep them?", better)
 
     new_refits = xstab.noise.refit(better.model, X_new, y_new, rng=0)

@@ -258,6 +258,7 @@ def _carry_out(
                     omissions[outcome.position] = outcome
                 else:
                     store.add(outcome)
+    # `Audit` derives the verdict from these records, by estimate.py and then verdict.py.
     return Audit(store.settings, store.blocks(without=omissions), [omissions[key] for key in sorted(omissions)])
 
 

@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """Holds an audit's effects against its tolerance."""
+    """Compares an audit's effects with its tolerance."""
 
     def __init__(self, estimates: Estimates) -> None:
         self.estimates = estimates
