@@ -118,7 +118,7 @@ def _probability(game: Game) -> float:
         return predictor(whole)[0, game.label]
     predictor.count(1)
     numbers = predictor.columns.as_numbers(predictor.function(whole), 1)
-    return predictor.columns.checked(numbers, whole)[0, predictor.own_column(game.label)]
+    return predictor.columns.checked(numbers, whole)[0, predictor.model_column(game.label)]
 
 
 def _on_features(features: Features, theirs: Scores) -> np.ndarray:

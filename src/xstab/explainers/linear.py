@@ -73,7 +73,7 @@ class LinearShap(TableExplainer):
         baselines = np.empty(len(rows))
         for label in np.unique(labels).tolist():
             chosen = np.flatnonzero(labels == label)
-            output = _Output(predictor, predictor.own_column(label), features, features.background)
+            output = _Output(predictor, predictor.model_column(label), features, features.background)
             values[chosen] = output.terms(rows.take(chosen, axis=0)) - output.mean_terms
             baselines[chosen] = output.constant + output.mean_terms.sum()
         return TableScores(values, baselines, output.scale)

@@ -291,7 +291,7 @@ class Predictor:
         """
         self._answers.verify(inputs, thorough)
 
-    def own_column(self, column: int) -> int:
+    def model_column(self, column: int) -> int:
         """Where a column stands in the outputs of `estimator` and `function`. Only `matching` moves columns."""
         return column
 
@@ -394,8 +394,8 @@ class _Matched(Predictor):
         if self._is_known:
             self.task = model.task.reordered(_places(model, clean))
 
-    def own_column(self, column: int) -> int:
-        return self._model.own_column(_places(self._model, self._clean)[column] if self._is_known else column)
+    def model_column(self, column: int) -> int:
+        return self._model.model_column(_places(self._model, self._clean)[column] if self._is_known else column)
 
     @property
     def _is_known(self) -> bool:

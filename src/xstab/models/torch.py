@@ -73,5 +73,5 @@ class _InSession(Predictor):
     def __reduce__(self) -> tuple[object, ...]:
         return operator.itemgetter(0), ([self._predictor],)  # Another process gets the predictor without the session.
 
-    def own_column(self, column: int) -> int:
-        return self._predictor.own_column(column)
+    def model_column(self, column: int) -> int:
+        return self._predictor.model_column(column)

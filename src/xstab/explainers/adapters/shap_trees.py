@@ -41,7 +41,7 @@ def explain_trees(games: Sequence[Game], options: Mapping[str, object]) -> list[
 def _explain_group(games: Sequence[Game], options: Mapping[str, object]) -> list[Estimate]:
     predictor, features, label = games[0].predictor, games[0].features, games[0].label
     _check_readable(predictor, features)
-    column = predictor.own_column(label)
+    column = predictor.model_column(label)
     parts = taken_apart(predictor.estimator, column)
     rows = features.originals([game.features for game in games])
     if features.background is not None:
@@ -122,8 +122,8 @@ def _margin_baselines(predictor: Predictor, background: Table, baselines: np.nda
     """shap gives all of XGBoost's classes the first one's intercept. The model's outputs show how they differ."""
     if not predictor.task.has_classes:
         return baselines
-    own_order = np.argsort([predictor.own_column(j) for j in range(len(baselines))])
-    mean_logs = np.log(predictor(background)[:, own_order]).mean(axis=0)
+    model_order = np.argsort([predictor.model_column(j) for j in range(len(baselines))])
+    mean_logs = np.log(predictor(background)[:, model_order]).mean(axis=0)
     return baselines[0] + mean_logs - mean_logs[0]
 
 

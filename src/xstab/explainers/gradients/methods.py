@@ -39,7 +39,7 @@ class _Explained(torch.nn.Module):
         self.predictor.count(1)
         self.last_layer = network.last_layer(n_scores)
         self.gives_logits = is_raw and not isinstance(self.last_layer, torch.nn.Identity)
-        self.column = game.predictor.own_column(game.label)
+        self.column = game.predictor.model_column(game.label)
         # A classifier's single score is that of class 1.
         self.is_complement = n_scores == 1 and self.column == 0 and game.predictor.task.has_classes
         self.column = min(self.column, n_scores - 1)

@@ -48,7 +48,7 @@ def table_scores(predictor: Predictor, features: Features, rows: Table, labels: 
     """The scores of each row for its label."""
     model = _model_of(predictor, features)
     distinct, places = np.unique(labels, return_inverse=True)
-    columns = np.array([predictor.own_column(label) for label in distinct.tolist()])[places]
+    columns = np.array([predictor.model_column(label) for label in distinct.tolist()])[places]
     values = np.zeros((len(rows), len(features.names)))
     baselines = np.zeros(len(rows))
     is_pending = np.ones(len(rows), bool)
@@ -65,7 +65,7 @@ def table_scores(predictor: Predictor, features: Features, rows: Table, labels: 
 
 def scores_by_background_row(predictor: Predictor, features: Features, label: int) -> TableScores:
     """The scores of one row against each background row alone."""
-    column = predictor.own_column(label)
+    column = predictor.model_column(label)
     scorer = _model_of(predictor, features).scorer(column, features)
     return scorer.scores_by_background_row(cast(Table, features.original()), column)
 
