@@ -355,6 +355,13 @@ def test_a_model_of_unknown_seed_and_row_order_is_not_refused(estimator):
     assert len(refit(model, TABLE, None if isinstance(model, IsolationForest | KMeans) else TARGET, 1, rng=0)) == 1
 
 
+def test_a_search_that_chose_badly_is_not_refused():
+    search = GridSearchCV(LogisticRegression(), {"C": [1e-4]}, cv=GroupKFold(2))
+    groups = np.arange(400) % 10
+    search.fit(TABLE, TARGET, groups=groups).set_params(param_grid={"C": [1e-4, 1]}, scoring="neg_log_loss")
+    assert refit(search, TABLE, TARGET, 1, groups=groups, rng=0)[0].best_params_ == {"C": 1}
+
+
 def test_a_skorch_network_starts_afresh_and_repeatably():
     skorch, torch = pytest.importorskip("skorch"), pytest.importorskip("torch")
     layer = torch.nn.Linear(4, 1)

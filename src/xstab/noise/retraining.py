@@ -1,6 +1,7 @@
 """Models that could as well have been shipped: the user's training, with other seeds and on other rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -102,7 +103,7 @@ def refit(
     elif not bootstrap and not copies.has_seeds(recipe):
         warn(f"This {name} has no seed, so its refits are all alike. Pass bootstrap=True.")
     elif is_fitted:
-        _check_same_training(estimator, recipe, training, stream(seed, _CHECK))
+        _check_same_training(estimator, training, stream(seed, _CHECK))
     samples = (training.sample(share, stream(seed, i, _ROWS)) for i in range(n))
     jobs = (delayed(fit_anew)(recipe, sample, stream(seed, i, _SEEDS)) for i, sample in enumerate(samples))
     return list(Parallel(n_jobs=n_jobs)(jobs))
@@ -133,13 +134,17 @@ def check_trainable(estimator: Estimator) -> None:
         )
 
 
-def _check_same_training(model: Estimator, recipe: Estimator, training: Training, rng: np.random.Generator) -> None:
+def _check_same_training(model: Estimator, training: Training, rng: np.random.Generator) -> None:
     """Repeat the training on all rows with the same seeds, and refuse if that replica is plainly not the model.
 
     Models are compared on rows that both were trained on, where a difference in how closely they fit shows too.
     """
+    if hasattr(model, "best_estimator_"):  # A search may well choose otherwise, so its choice is checked.
+        model = model.best_estimator_
+        training = replace(training, fit_params={n: v for n, v in training.fit_params.items() if n != "groups"})
     if not hasattr(model, "predict"):
         return
+    recipe = copies.recipe_of(model, training.fit_params)
     replica = training.fit(copies.unfitted_copy(recipe), rng)
     gap = _distance(model, replica, training, rng)
     allowed = 0.0
