@@ -194,7 +194,7 @@ def test_lime_adapter_gives_the_packages_table_weights(options, monkeypatch):
     np.testing.assert_allclose(result.values, expected)
 
 
-def test_lime_adapter_gives_the_model_its_model_columns_and_categories():
+def test_lime_adapter_gives_the_model_its_columns_and_categories():
     background = BACKGROUND.assign(pay=[1.0, np.nan, 0.5], kind=pd.Categorical(["x", "y", "x"]))
     seen = []
 

@@ -220,7 +220,9 @@ def limits(old: np.ndarray, new: np.ndarray, refits: np.ndarray, false_alarms: f
 def _table(
     features: list[str], one_sided: dict[str, str], old: np.ndarray, new: np.ndarray, refits: np.ndarray, level: float
 ) -> pd.DataFrame:
-    directions = [one_sided.get(name, own) for name, own in zip(features, _directions(old, new), strict=True)]
+    directions = [
+        one_sided.get(name, direction) for name, direction in zip(features, _directions(old, new), strict=True)
+    ]
     return change_table(
         features,
         np.array(directions),
@@ -265,9 +267,9 @@ def _features_read(scorer: Scorer, predictors: list[Predictor]) -> tuple[list[st
     old, new = (_columns_read(predictor, scorer.rows.columns) for predictor in predictors)
     if not (old and new):  # A model that does not name its columns may read any.
         return list(scorer.columns), {}
-    read = {name: set(own) for name, own in scorer.columns.items() if set(own) & (old | new)}
-    one_sided = {name: REMOVED for name, own in read.items() if own & (old - new)}
-    return list(read), one_sided | {name: ADDED for name, own in read.items() if own & (new - old)}
+    read = {name: set(members) for name, members in scorer.columns.items() if set(members) & (old | new)}
+    one_sided = {name: REMOVED for name, members in read.items() if members & (old - new)}
+    return list(read), one_sided | {name: ADDED for name, members in read.items() if members & (new - old)}
 
 
 def _columns_read(predictor: Predictor, columns: pd.Index) -> set[object]:

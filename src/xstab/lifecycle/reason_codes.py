@@ -186,7 +186,10 @@ def reason_codes(
     scorer = Scorer(X, background, features, rng)
     titles = list(scorer.columns)
     # A feature of one column goes by that column's label too, which an array's user knows as a position.
-    labels = [own[0] if title in (str(own[0]), f"x{own[0]}") else title for title, own in scorer.columns.items()]
+    labels = [
+        members[0] if title in (str(members[0]), f"x{members[0]}") else title
+        for title, members in scorer.columns.items()
+    ]
     is_excluded = _excluded(exclude, labels, scorer.columns)
     wording = read_names(names, labels, titles)
     if repeated := [title for title, n in Counter(name.title for name in wording).items() if n > 1]:
@@ -239,16 +242,16 @@ def survival(fits: np.ndarray, places: np.ndarray, k: int) -> np.ndarray:
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
         draws = (fits[:, rows].reshape(n_fits, -1).T.astype(np.float32) @ weights).reshape(-1, n_features, _DRAWS)
-        own = draws[np.arange(len(draws))[:, None], places[rows]]
-        is_ahead = draws[:, None] > own[:, :, None]
+        reasons = draws[np.arange(len(draws))[:, None], places[rows]]
+        is_ahead = draws[:, None] > reasons[:, :, None]
         n_ahead = is_ahead.view(np.uint8).sum(axis=2, dtype=np.min_scalar_type(n_features))
-        chances[rows] = np.count_nonzero((n_ahead < min(k, n_features)) & (own > 0), axis=-1) / _DRAWS
+        chances[rows] = np.count_nonzero((n_ahead < min(k, n_features)) & (reasons > 0), axis=-1) / _DRAWS
     return chances
 
 
 def _excluded(exclude: Selection, labels: list[Hashable], columns: Mapping[str, Sequence[Hashable]]) -> np.ndarray:
     """For each feature, whether `exclude` names it."""
-    group_of = {column: title for title, own in columns.items() for column in own if column not in labels}
+    group_of = {column: title for title, members in columns.items() for column in members if column not in labels}
     known = [*labels, *group_of]
     is_named = selected("exclude", exclude, known, list(columns))
     if is_named[len(labels) :].any():
@@ -298,7 +301,7 @@ def _worded(lines: pd.DataFrame, scorer: Scorer, wording: Sequence[Name], classe
         values = np.empty(len(lines), object)
         for j, (name, columns) in enumerate(zip(wording, scorer.columns.values(), strict=True)):
             cells = scorer.rows[list(columns)].iloc[rows[features == j]].itertuples(index=False, name=None)
-            values[features == j] = [", ".join(name.worded(cell, _plain(cell)) for cell in own) for own in cells]
+            values[features == j] = [", ".join(name.worded(cell, _plain(cell)) for cell in row) for row in cells]
         table["value"] = values
     return table.rename(columns={"row": "input", "feature": "reason"}).reset_index(drop=True)
 

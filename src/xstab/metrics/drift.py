@@ -122,7 +122,7 @@ def _read(source: PeerObject, name: str) -> _Period:
     if period.scores.isna().any(axis=None):
         raise ValueError(f"{name} lacks some scores. Explain with all features, so that each has a score in each row.")
     if period.scores.columns.has_duplicates:
-        raise ValueError(f"{name} repeats a feature's name. Give each feature its own.")
+        raise ValueError(f"{name} repeats a feature's name. Give each feature another.")
     return period
 
 
@@ -220,10 +220,10 @@ def _binned(scores: np.ndarray) -> tuple[sparse.csc_array, np.ndarray]:
         # Even steps beside the quantiles keep a rare, large score apart from the bulk.
         steps = np.arange(1, _QUANTILES + 1) / _QUANTILES
         edges = np.union1d(np.quantile(column, steps), column.min() + steps * np.ptp(column))
-        _, own = np.unique(np.searchsorted(edges, column), return_inverse=True)
-        means = np.bincount(own, column) / np.bincount(own)
+        _, bins = np.unique(np.searchsorted(edges, column), return_inverse=True)
+        means = np.bincount(bins, column) / np.bincount(bins)
         gaps[j, : len(means) - 1] = np.diff(means)
-        places[:, j] = j * gaps.shape[1] + own
+        places[:, j] = j * gaps.shape[1] + bins
     starts = np.arange(n_rows + 1) * n_features
     return sparse.csc_array((np.ones(places.size, np.float32), places.ravel(), starts), (gaps.size, n_rows)), gaps
 
