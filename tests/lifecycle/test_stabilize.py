@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import parallel_config
 from scipy.special import expit, logit
 from sklearn.base import clone
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingRegressor, RandomForestRegressor
@@ -102,6 +103,12 @@ def test_twin_columns_become_one_reason():
 
     result = stabilize(LinearRegression(), with_twin(X, 1), AMOUNT, k=2, rng=0)
     assert result.features.groups == {"x0 + x4": (0, 4)}
+
+
+def test_workers_change_nothing():
+    with parallel_config("threading"):
+        serial, parallel = (stabilize(Ridge(), X, AMOUNT, n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))
+    pd.testing.assert_frame_equal(parallel.to_frame(), serial.to_frame())
 
 
 def test_no_remedy_is_bought_with_score():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
 from xstab._utils.checks import is_from, one_of, real_number, warn, whole_number
@@ -134,7 +134,7 @@ def stabilize(
     if scoring is None and (task := as_predictor(probe).task.name) not in ("classification", "regression"):
         raise ValueError(f"A {task} model has no default score. Pass scoring=, a function of (model, X, y).")
     explainer = explainer_for([probe] if previous is None else [previous, probe], test, label)
-    experiment = Experiment(previous, k, label, scorer, explainer)
+    experiment = Experiment(previous, k, label, scorer, explainer, effective_n_jobs(n_jobs) > 1)
     n_trials = _FOLDS * (1 + len(ladder) + (previous is None)) + 2
     with tqdm(total=n_trials, desc="stabilize", unit="trial", delay=2, leave=False) as bar:
         search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
@@ -145,13 +145,13 @@ def stabilize(
         if previous is None:
             for average in remedies.averaged(plain.estimator, [trial.remedy.name for trial in helpful]):
                 best = search.try_average(average, best, folds)
-                if best.remedy is average:
+                if best.remedy.name == average.name:
                     break
         features = trading_columns(best, as_table(searched.take(X), "X")) if group else None
         winner = search.test(best, features, test)
 
     final = stream(seed, _FINAL_FIT)
-    if winner.remedy is plain:
+    if winner.remedy.name == plain.name:
         model = training.fit(copies.unfitted_copy(plain.estimator), final)  # With the user's seeds.
     else:
         model = fit_anew(winner.remedy.estimator, training, final)

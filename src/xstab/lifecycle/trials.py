@@ -153,15 +153,18 @@ class Experiment:
     label: Label
     scorer: Scoring
     explainer: Explainer
+    #: Whether other trials run beside each.
+    is_parallel: bool
 
     def run(self, remedy: Remedy, split: Split, groupings: Sequence[Groups | None] = (None,)) -> list[Trial]:
         """A trial for each way to group the columns."""
         training, held_out, seed, n_refits = split
-        model = fit_anew(remedy.estimator, training, stream(seed, _FITS))
+        recipe = copies.single_threaded(remedy.estimator) if self.is_parallel else remedy.estimator
+        model = fit_anew(recipe, training, stream(seed, _FITS))
         if self.previous is None:
             # As `refit` does by default: half the rows stand for a retraining that replaces half of them.
             samples = [training.sample(0.5, stream(seed, _ROWS, i)) for i in range(n_refits)]
-            models = [model, *(fit_anew(remedy.estimator, s, stream(seed, _FITS, i)) for i, s in enumerate(samples))]
+            models = [model, *(fit_anew(recipe, s, stream(seed, _FITS, i)) for i, s in enumerate(samples))]
         else:
             models = [self.previous, model]
         scores = self._jackknife(model, held_out) if n_refits > 1 else np.array([self.score(model, held_out)])

@@ -51,6 +51,17 @@ def reseeded(estimator: Estimator, rng: np.random.Generator) -> Estimator:
     return copy
 
 
+def single_threaded(estimator: Estimator) -> Estimator:
+    """A copy for one of several workers. LightGBM and CatBoost would each take all cores, whatever joblib says."""
+    threads = {
+        prefix + name: 1
+        for package, name in (("lightgbm", "n_jobs"), ("catboost", "thread_count"))
+        for prefix, part in parts(estimator).items()
+        if is_from(part, package)
+    }
+    return unfitted_copy(estimator, **threads)
+
+
 def has_seeds(estimator: Estimator) -> bool:
     return _replace_seeds(unfitted_copy(estimator), lambda: 0) > 0 or bool(_parts_from(estimator, "skorch"))
 
