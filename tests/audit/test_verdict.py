@@ -262,3 +262,22 @@ def test_the_advice_on_samples_and_on_the_background_can_be_followed_and_works()
     with_these_rows = audit(n_samples, 100, sources=["reseed", "input"])
     assert (with_these_rows.verdict, with_these_rows.untested) == ("stable", ("background", "retraining"))
     assert audit(20_000, audit(20_000, 100).recommended_background_rows).verdict == "stable"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [lambda x: 10 * ((x > 2) & (x < 2.1)), lambda x: 30 * (x > 2)],
+    ids=["a narrow band, which moves the scores by 24%", "a tail, which moves them by 17%"],
+)
+@pytest.mark.parametrize("seed", [1])
+def test_a_rare_rule_that_only_the_background_shows_is_not_stable(rule, seed):
+    def model(rows):
+        return rows @ [1, 0.8, 0.5, 0.3, 0.1] + rule(rows[:, 0])
+
+    background = np.random.default_rng(seed).normal(size=(2000, 5))
+    inputs = np.random.default_rng(seed + 50).normal(size=(20, 5))
+    options = {"sources": ["reseed", "input"], "input_levels": [0], "output_levels": [0], "repeats": 2}
+    report = xstab.audit(
+        xstab.as_predictor(model, task="regression"), inputs, background=background, rng=seed, **options
+    )
+    assert report.sources().set_index("source").loc["input", "change_high"] > 0.1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.game import Game
-from xstab.models.batches import join
+from xstab.models.batches import Batch, join, take
 from xstab.noise.sources.input import InputSource
 from xstab.noise.sources.protocol import Perturbation
 
@@ -21,6 +21,10 @@ _GAMES_AT_ONCE = 64
 _ROUND_OFF = 1e-10
 # At 2% a step, a walk covers two thirds of each column's spread, and so crosses most splits of a tree near its root.
 _WALK_STEPS = 32
+# So many background rows hold a rule that fires on one row in a thousand, nineteen times in twenty.
+_SCANNED_ROWS = 3000
+# A walk gets back over the rule's edge about a third of the time, so twelve seldom all miss it.
+_ROWS_SET_APART = 12
 
 
 class Stratum(NamedTuple):
@@ -87,6 +91,23 @@ class Step(NamedTuple):
     chance: float
     #: The mean squared jump of one move of the whole walk, in the units of `size`.
     mean_size: float
+
+
+def rows_set_apart(game: Game) -> list[Batch]:
+    """Background rows beyond a gap in the model's outputs that is wider than their spread, the nearest to it first."""
+    features = game.features
+    if features.columns_of is None or features.rows_per_mask < 2:
+        return []
+    rows = np.unique(np.linspace(0, features.rows_per_mask - 1, _SCANNED_ROWS).astype(int))
+    background = features.build_against(np.zeros((len(rows), game.n_features), bool), rows)
+    outputs = game.predictor.afresh(background)[:, game.label]
+    order = outputs.argsort(kind="stable")
+    gaps = np.diff(outputs[order])
+    if gaps.max() <= outputs.std():
+        return []
+    below, above = np.split(order, [gaps.argmax() + 1])
+    rarer = min(below[::-1], above, key=len)
+    return [take(background, np.array([row])) for row in np.resize(rarer, _ROWS_SET_APART)]
 
 
 def largest_step(sketch: Sketch, game: Game, source: InputSource, level: float, seed: int) -> Step | None:

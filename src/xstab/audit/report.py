@@ -193,6 +193,7 @@ class Report:
             *self._segments(),
             *compared,
             *self._notes(),
+            *(self._rare_jumps() if self._is_stable else ()),
         ]
 
     @cached_property
@@ -470,16 +471,24 @@ class Report:
             reach = f"{low:.2g} to {high:.2g}" if np.isfinite(high) else f"at least {low:.2g}"
             yield f"The change under input noise reaches the tolerance at level={estimate:.2g} (95% interval: {reach})."
 
-    def _coverage(self) -> Iterator[str]:
-        """What the verdict leaves out."""
-        estimates = self.estimates
-        settings = self.settings
-        if (noise := Condition(INPUT, settings.level)) in estimates.tried:
-            n_draws = estimates.n_searched(noise)
+    @property
+    def _is_stable(self) -> bool:
+        return self.judge.verdict.word == STABLE
+
+    def _rare_jumps(self) -> Iterator[str]:
+        if (noise := Condition(INPUT, self.settings.level)) in self.estimates.tried:
+            n_draws = self.estimates.n_searched(noise)
             yield (
                 f"The input noise was drawn {count(n_draws, 'time')}. A jump of the model that comes less than once in "
                 f"{max(n_draws // 3, 1):,} draws may have been missed."
             )
+
+    def _coverage(self) -> Iterator[str]:
+        """What the verdict leaves out."""
+        estimates = self.estimates
+        settings = self.settings
+        if not self._is_stable:
+            yield from self._rare_jumps()
         if edited := np.nanmax(
             [0, *(self.judge.shares(e, settings.level).edited_change for e in estimates.explainers)]
         ):

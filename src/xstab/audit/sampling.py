@@ -64,17 +64,21 @@ def largest_steps(
     """`Settings.largest_step` and `Settings.step_rate`, from walks that start at some of the `cases`.
 
     The few inputs that lie beside a step carry nearly all of a tree's change, and a small audit often has none.
+    So walks also start at background rows that a rare rule sets apart.
     """
     source = experiment.input_source
     predictor = experiment.predictor
     if source is None or experiment.effort != CHEAP or predictor.is_random or len(cases) < 2:
         return (), 0.0
+    starts = [cases[turn * len(cases) // _WALKED_INPUTS] for turn in range(_WALKED_INPUTS)]
+    games = [Game(predictor, experiment.space.of(jobs[case.position].x), case.label) for case in starts]
+    if not games[0].features.can_remove:
+        return (), 0.0
+    for row in jumps.rows_set_apart(games[0]):
+        starts.append(starts[0])
+        games.append(replace(games[0], features=experiment.space.of(*experiment.space.inputs(row))))
     steps = []
-    for turn in range(_WALKED_INPUTS):
-        case = cases[turn * len(cases) // _WALKED_INPUTS]
-        game = Game(predictor, experiment.space.of(jobs[case.position].x), case.label)
-        if not game.features.can_remove:
-            return (), 0.0
+    for turn, (case, game) in enumerate(zip(starts, games, strict=True)):
         with suppress(Exception):  # A walk may leave the inputs that the model takes.
             sketch = jumps.Sketch(
                 game, experiment.effort.search_masks, experiment.stream(case.position, Stream.WALK, turn)
