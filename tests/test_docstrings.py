@@ -24,7 +24,7 @@ def public_objects():
         for name in set(module.__all__) - EXEMPT:
             value = getattr(module, name)
             if inspect.isclass(value) or inspect.isfunction(value):
-                yield f"{module.__name__}.{name}", value
+                yield f"{value.__module__}.{name}", value
 
 
 def faults_of(path, value):
@@ -35,5 +35,5 @@ def faults_of(path, value):
 
 def test_numpydoc_finds_no_fault_in_a_public_docstring():
     faults = {path: faults_of(path, value) for path, value in public_objects()}
-    assert "xstab.audit" in faults
+    assert "xstab.audit.run.audit" in faults
     assert {path: found for path, found in faults.items() if found} == {}

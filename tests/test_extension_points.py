@@ -116,7 +116,7 @@ def test_a_task_checks_the_outputs():
 
 def test_a_task_is_audited():
     report = xstab.audit(xstab.as_predictor(visits, task=Counts()), ROWS[:6], background=ROWS, rng=0)
-    assert (report.verdict, report.settings.task) == ("stable", "counts")
+    assert (report.blame().verdict[0], report.settings.task) == ("stable", "counts")
     assert np.isnan(report.flip_rate)
 
 
@@ -162,7 +162,7 @@ def test_an_explainer_is_explained_and_audited(explainer):
     explanation = xstab.explain(linear, ROWS[0], explainer, background=ROWS[:5], label=1, rng=0)
     assert explanation.values == pytest.approx(COEFFICIENTS * (ROWS[0] - ROWS[:5].mean(axis=0)))
     report = xstab.audit(linear, ROWS[:6], explainer, background=ROWS, rng=0)
-    assert (report.verdict, report.settings.explainers) == ("stable", (explainer.name,))
+    assert (report.blame().verdict[0], report.settings.explainers) == ("stable", (explainer.name,))
 
 
 def test_an_explainer_with_a_design_is_certified():
@@ -175,7 +175,7 @@ def test_an_explainer_with_a_design_is_certified():
 
 
 def test_an_explainer_without_a_design_cannot_be_certified():
-    with pytest.raises(TypeError, match="design"):
+    with pytest.raises(TypeError, match="masks and errors"):
         xstab.certify(linear, ROWS[0], explainer=Occlusion(), background=ROWS)
 
 

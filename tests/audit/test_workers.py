@@ -62,8 +62,9 @@ def test_the_multiprocessing_backend_is_refused_with_those_that_work():
 
 def test_workers_fill_a_checkpoint(tmp_path):
     quick_audit(n_jobs=2, checkpoint=tmp_path / "run.jsonl")
-    assert (tmp_path / "run.jsonl").read_text().count("\n") == 1 + len(TEXTS)
+    filled = (tmp_path / "run.jsonl").read_text()
     assert_same(quick_audit(checkpoint=tmp_path / "run.jsonl"), quick_audit())
+    assert (tmp_path / "run.jsonl").read_text() == filled  # Nothing was left to do.
 
 
 @needs_sigkill

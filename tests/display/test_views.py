@@ -38,7 +38,9 @@ def text_of(html):
 
 @pytest.fixture(scope="module")
 def row():
-    return xstab.explain(approve, TABLE[:1], xstab.ExactShapley(), background=TABLE[1:])
+    return xstab.explain(
+        xstab.as_predictor(approve, task="classification"), TABLE[:1], xstab.ExactShapley(), background=TABLE[1:]
+    )
 
 
 def test_a_plot_shows_values_the_baseline_the_prediction_and_what_it_omits(row):

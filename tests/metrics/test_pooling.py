@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pooling import WORLDS, coverage
 
-from xstab.metrics.pooling import POOLED, compare, pool, pooled_change, pooled_share
+from xstab.metrics.pooling import POOLED, compare, pool, pooled_change, pooled_part, pooled_share
 
 
 def test_pooled_values_equal_a_plain_loop():
@@ -47,3 +47,7 @@ def test_one_input_that_carries_the_figure_gives_no_tight_limit():
     pooled = pooled_change(np.array([0.36, 1e-6]), np.array([1.0, 1e-4]))
     assert pooled.value == pytest.approx(0.6, abs=1e-3)
     assert pooled.high > 1
+
+
+def test_a_share_from_one_draw_has_its_value_and_no_limits():
+    assert pooled_part(np.array([1.0]), np.array([4.0])) == (0.25, 0, 1)

@@ -101,7 +101,7 @@ def test_noise_costs_no_query_until_the_cache_is_emptied():
     noisy = ProbabilityPerturber(clean, 0.1, rng=0)
     noisy.predict_proba(TEXTS[:7])
     assert (clean.n_queries, noisy.predictor.n_queries) == (7, 2)
-    noisy.forget()
+    noisy.predictor.forget()
     noisy(TEXTS[:7])
     assert (clean.n_queries, noisy.predictor.n_queries) == (14, 9)
 

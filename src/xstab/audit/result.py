@@ -36,6 +36,11 @@ class Audit:
     The answer is `verdict`, the table behind it `sources`, and the same as a test `require`. The rest is for looking
     further.
 
+    Attributes
+    ----------
+    settings : Settings
+        What was audited, and how.
+
     Examples
     --------
     >>> import numpy as np, xstab

@@ -166,7 +166,7 @@ class Explanation:
         """
         view = self._view
         ax = view.plot(self.values, self.stderr, k=whole_number("k", k), ax=ax)
-        caption = f"Score for {plots.plain(self.class_title)}"
+        caption = f"Attribution for {plots.plain(self.class_title)}"
         if self.scale:
             caption += f" in {plots.plain(self.scale)}"
         if not view.has_picture:

@@ -181,7 +181,7 @@ class Explanations:
         sizes = self._sizes()
         shown = sizes.index[: whole_number("k", k)]
         ax = beeswarm([scores._swarm(name) for name in shown], ax)
-        caption = f"Score for {plots.plain(scores._target)}" + (f" in {self.scale}" if self.scale else "")
+        caption = f"Attribution for {plots.plain(scores._target)}" + (f" in {self.scale}" if self.scale else "")
         if len(sizes) > len(shown):
             caption += f"\nThe first {len(shown):,} of {len(sizes):,} features"
         ax.set_xlabel(caption)

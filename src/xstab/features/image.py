@@ -128,6 +128,9 @@ class PixelNoise(InputNoise):
 
     level_range = (1e-3, 1.0)
 
+    def __init__(self) -> None:
+        """It has no settings."""
+
     def __repr__(self) -> str:
         return "PixelNoise()"
 

@@ -161,8 +161,8 @@ class Scorer:
                 raise ValueError(f"{name} lacks the columns {missing}, which a model takes. Pass those of every model.")
         if len(columns) == rows.shape[1] == others.shape[1]:
             return X, background, features
-        if isinstance(features, Groups):
-            groups = {name: [one for one in self.columns[name] if one in columns] for name in features.groups}
+        if features is not None:
+            groups = {name: [one for one in members if one in columns] for name, members in self.columns.items()}
             features = Groups({name: group for name, group in groups.items() if group})
         return as_given(rows[columns]), as_given(others[columns]), features
 

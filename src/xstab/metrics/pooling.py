@@ -153,7 +153,8 @@ def pooled_part(part: np.ndarray, whole: np.ndarray) -> Pooled:
     ratio = _Ratio.of(part, whole, 1.0, shares_draws=False)
     if ratio.below.sum() <= 0:
         return Pooled(0.0, 0.0, 1.0)
-    return Pooled(*np.clip(ratio.value + np.array([0, -1, 1]) * ratio.margin(), 0, 1).tolist())
+    margin = ratio.margin()
+    return Pooled(*np.clip([ratio.value, ratio.value - margin, ratio.value + margin], 0, 1).tolist())
 
 
 class _Side(NamedTuple):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from xstab._utils.checks import warn
 from xstab.models.batches import Batch, cache_keys, is_table, rows_within_bytes, take
-from xstab.models.outputs import Columns
+from xstab.models.outputs import OutputColumns
 from xstab.models.querying import ATTEMPTS, Cache, are_hard_labels, in_batches, persistently, private_copy
 
 ModelFunction: TypeAlias = Callable[..., object]
@@ -58,7 +58,7 @@ class FromFunction:
     """Calls a function in batches, checks and counts its answers, and keeps them unless it is random."""
 
     def __init__(
-        self, function: ModelFunction, batch_size: int | None, columns: Columns, count: Count, *, is_network: bool
+        self, function: ModelFunction, batch_size: int | None, columns: OutputColumns, count: Count, *, is_network: bool
     ) -> None:
         self.function = function
         self.batch_size = batch_size
@@ -132,7 +132,7 @@ class FromFunction:
 
     def _checked(self, numbers: np.ndarray, batch: Batch) -> np.ndarray:
         # A function that is made of predictors has found out by now what their outputs mean.
-        if isinstance(inner := getattr(self.function, "columns", None), Columns):
+        if isinstance(inner := getattr(self.function, "columns", None), OutputColumns):
             self.columns.read_as(inner)
         return self.columns.checked(numbers, batch)
 

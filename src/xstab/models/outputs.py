@@ -119,7 +119,7 @@ def _natural(label: Label) -> list[int | str]:
     return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(label))]
 
 
-class Columns:
+class OutputColumns:
     """What is not declared is learnt from the first answer, and every later answer must agree."""
 
     def __init__(
@@ -164,13 +164,13 @@ class Columns:
             )
         return answers
 
-    def read_as(self, other: Columns) -> None:
+    def read_as(self, other: OutputColumns) -> None:
         """Unless something says otherwise, take the outputs to mean what those of `other` have turned out to."""
         if self.declared_task is None and self.count is None and other.count is not None:
             self.task = other.task
             self._is_settled = True
 
-    def places_of(self, clean: Columns) -> list[int]:
+    def places_of(self, clean: OutputColumns) -> list[int]:
         """Where each of the clean model's columns stands among these. Without names, they go by position."""
         places = None if self._lacks_classes and self.model_names != clean.model_names else self._places_of(clean)
         if places is None:
@@ -181,7 +181,7 @@ class Columns:
             )
         return places
 
-    def _places_of(self, clean: Columns) -> list[int] | None:
+    def _places_of(self, clean: OutputColumns) -> list[int] | None:
         if self.count != clean.count:
             return None
         if self.names is None or clean.names is None or self.names == clean.names:

@@ -15,7 +15,7 @@ from xstab.models.answers import WIDE_BATCH as WIDE_BATCH
 from xstab.models.answers import Count, FromFunction, Needs
 from xstab.models.answers import ModelFunction as ModelFunction
 from xstab.models.batches import Batch, as_batch, is_table, take
-from xstab.models.outputs import Columns
+from xstab.models.outputs import OutputColumns
 from xstab.models.querying import Meter, Seen, Tally
 from xstab.models.tasks import Task
 
@@ -48,7 +48,7 @@ class FromPredictor:
     """Transforms another predictor's answers. That one caches, so an answer that it holds costs no query."""
 
     def __init__(
-        self, inner: Predictor, transform: Transform, batch_size: int | None, columns: Columns, count: Count
+        self, inner: Predictor, transform: Transform, batch_size: int | None, columns: OutputColumns, count: Count
     ) -> None:
         self.inner = inner
         self.function: ModelFunction = inner
@@ -179,7 +179,9 @@ class Predictor:
         transform: Transform | None = None,
     ) -> None:
         self.origin = origin or Origin()
-        self.columns = Columns(task, class_names, self.origin.class_names, bounded, self.origin.gives_probabilities)
+        self.columns = OutputColumns(
+            task, class_names, self.origin.class_names, bounded, self.origin.gives_probabilities
+        )
         self._meter = Meter([wrapped.count for wrapped in counts_for])
         self._answers: FromFunction | FromPredictor
         if transform is None:

@@ -31,6 +31,10 @@ class Task(Protocol):
         What results and saved audits call the task.
     has_classes : bool
         Whether reports may speak of classes, flips and accuracy.
+    is_multilabel : bool
+        Whether several classes can hold at once.
+    predicts_y : bool
+        Whether an output is on the scale of the training labels, as a ranking or an anomaly score is not.
     output_noun : str
         What one output is called.
     decision_noun : str
@@ -39,6 +43,8 @@ class Task(Protocol):
 
     name: str
     has_classes: bool = False
+    is_multilabel: bool = False
+    predicts_y: bool = True
     output_noun: str = "prediction"
     decision_noun: str = "predicted class"
 
@@ -144,6 +150,7 @@ class Ranking(Task):
     """A ranker's score, by which the higher item comes first."""
 
     name = "ranking"
+    predicts_y = False
     output_noun = "ranking score"
 
 
@@ -152,6 +159,7 @@ class Survival(Task):
     """A survival model's score, which is higher the sooner the event is expected."""
 
     name = "survival"
+    predicts_y = False
     output_noun = "risk score"
 
 
@@ -160,6 +168,7 @@ class Anomaly(Task):
     """A detector's score, which is higher the more unusual the input is."""
 
     name = "anomaly"
+    predicts_y = False
     output_noun = "anomaly score"
 
 
@@ -180,6 +189,7 @@ class Clustering(Task):
     """The distance to each cluster's centre. That to the nearest is explained by default."""
 
     name = "clustering"
+    predicts_y = False
     output_noun = "distance"
     decision_noun = "cluster"
 
@@ -316,6 +326,7 @@ class MultiLabel(Classification):
     """A label is given when it is more likely than not. The most probable one is explained by default."""
 
     name = "multilabel"
+    is_multilabel = True
     decision_noun = "set of labels"
 
     def complete(self, outputs: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from xstab._utils.types import Label, Model
 from xstab.models.batches import Batch, for_model
 from xstab.models.estimators import wrap as wrap_estimator
 from xstab.models.estimators import wrap_classifier
-from xstab.models.outputs import Columns
+from xstab.models.outputs import OutputColumns
 from xstab.models.predictor import WIDE_BATCH, ModelFunction, Origin, Predictor, Wrapper
 from xstab.models.request import Request
 from xstab.models.served import unwrapped, wrap_onnx
@@ -144,7 +144,7 @@ class Mean:
         return [(1 / len(self.members), member.estimator) for member in self.members]
 
     @property
-    def columns(self) -> Columns:
+    def columns(self) -> OutputColumns:
         return self.members[0].columns
 
     def __call__(self, batch: Batch) -> np.ndarray:

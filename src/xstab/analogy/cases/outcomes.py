@@ -15,7 +15,7 @@ from xstab._utils.checks import one_of
 from xstab._utils.tables import Table, as_table, check_same_order, is_frame
 from xstab._utils.types import Label, Model
 from xstab.analogy.cases.encoding import Encoding
-from xstab.models.tasks import Classification, MultiLabel, Regression
+from xstab.models.tasks import Classification
 from xstab.models.wrap import as_classifier, as_predictor
 
 #: A search keeps a table with an entry for each two classes, and is repeated for each rival class.
@@ -168,7 +168,7 @@ class Classifier:
             raise ValueError(
                 "model predicts amounts, but this needs classes. Use explain_by_analogy or explain_preference."
             )
-        if isinstance(predictor.task, MultiLabel):
+        if predictor.task.is_multilabel:
             raise ValueError(
                 "model has several outputs, but analogies explain one class a row. Pass one output's model."
             )
@@ -251,7 +251,7 @@ class Amounts(Outcomes):
     @property
     def predicts_y(self) -> bool:
         """Whether the amounts are on the scale of the labels, which a ranking or an anomaly score is not."""
-        return self._predictor.task.has_classes or isinstance(self._predictor.task, Regression)
+        return self._predictor.task.predicts_y
 
     @property
     def noun(self) -> str:
