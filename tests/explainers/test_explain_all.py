@@ -161,7 +161,7 @@ def test_the_beeswarm_draws_every_score_for_one_class_in_the_order_of_size():
     first = good.abs().mean().idxmax()
     assert ax.get_yticklabels()[0].get_text() == first
     np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets()[:, 0]), np.sort(good[first]))
-    assert ax.get_xlabel() == "Score for class good in log-odds\nThe first 2 of 3 features"
+    assert ax.get_xlabel() == "Attribution for class good in log-odds\nThe first 2 of 3 features"
     words = xstab.explain_all(TEXT_MODEL, TEXTS, label="yes").plot()
     assert words.get_yticklabels()[0].get_text() == "good"
     assert len(words.collections[0].get_offsets()) == 2

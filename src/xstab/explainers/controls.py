@@ -156,7 +156,7 @@ class Controls:
         starts = nothing[pairs.slot_rows, None]
         effects = (effects + (whole - starts) / effects.shape[2]).astype(np.float32)
         steps = sum(_steps(effects, starts.astype(np.float32), places) for places in self._orders)
-        return _Control(gaps[..., None], _centred(steps / np.float64(len(self._orders))), np.ones(1))
+        return _Control(gaps[..., None], _centred(np.asarray(steps / np.float64(len(self._orders)))), np.ones(1))
 
     def _fit(self, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Effects by (fold, slot, feature) that sum to 0, each fold's from the other, and the gaps that they give."""

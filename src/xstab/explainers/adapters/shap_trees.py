@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from xstab._utils.checks import is_from, require, warn
@@ -155,8 +156,9 @@ def _owners(predictor: Predictor, parts: Parts, sample: Table, features: Feature
     """For each column that the trees see, the feature that it is made of."""
     given = predictor.estimator_inputs(sample)
     feature_of = np.asarray(features.owners)
-    if set(getattr(given, "columns", [0])) == set(getattr(sample, "columns", [])):
-        feature_of = feature_of[sample.columns.get_indexer(given.columns)]  # type: ignore[union-attr]
+    columns = list(getattr(given, "columns", ()))
+    if isinstance(sample, pd.DataFrame) and set(columns) == set(sample.columns):
+        feature_of = feature_of[sample.columns.get_indexer(columns)]
     owners = []
     for sources, step, _ in traced(parts.steps, given):
         found = sorted(set(feature_of[list(sources)].tolist()))
