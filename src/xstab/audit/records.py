@@ -144,11 +144,13 @@ class Record(Case):
 
     Attributes
     ----------
-    position, name, segment
-        Where the input stands among those given, its index label, and its segment.
+    position : int
+        Where the input stands among those given.
+    segment : str or None
+        Its segment. Its index label is in ``name``.
     features : tuple of str
     text : str or None
-    label, label_name, prediction
+    label, label_name, prediction : object
         The explained column of the outputs, its name, and its value.
     clean : ndarray
         The scores by (explainer, seed, feature).
