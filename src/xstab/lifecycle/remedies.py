@@ -10,9 +10,10 @@ from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 
 _MOST_VARIANTS = 4  # An average has eight fits, two on each variant.
-#: The weight of the previous model, from the nearest to it to the furthest.
-_BLENDS = (0.85, 0.7, 0.5, 0.25)
-#: The same, with the least gain of a split. Where nothing has changed, few splits reach 10, and many reach 4.
+#: The weight of the previous model, from the nearest to it to the furthest. The first is out of turn, as it sets the
+#: bar: in a fold the plain fit lacks rows, and so is beaten by blends that the plain fit on all rows would beat.
+_BLENDS = (0.25, 0.85, 0.7, 0.5)
+#: The weight, with the least gain of a split. Where nothing has changed, few splits reach 10, and many reach 4.
 _CORRECTIONS = ((1.0, 10.0), (0.75, 10.0), (0.5, 10.0), (0.5, 4.0), (0.25, 4.0))
 
 
@@ -53,7 +54,8 @@ def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str])
     for weight, gain in steps:
         how = "blended" if gain is None else f"corrected from gain {gain:g}"
         makers[f"{weight:.0%} previous, {how}"] = partial(kind, previous=deployed, weight=weight, min_gain=gain)
-    return _sums(recipe, makers)
+    ladder = _sums(recipe, makers)
+    return [remedy._replace(sets_bar=i == 0 and not can_correct) for i, remedy in enumerate(ladder)]
 
 
 def _sums(recipe: Estimator, makers: dict[str, Callable[[Estimator], Estimator]]) -> list[Remedy]:

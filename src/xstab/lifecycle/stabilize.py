@@ -181,9 +181,12 @@ class _Search:
     findings: list[Finding] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     plain: Trial = field(init=False)
+    #: The trials whose score a remedy must keep.
+    bars: list[Trial] = field(init=False)
 
     def start(self, plain: Remedy, folds: Sequence[Split]) -> None:
         self.plain = self._cross_validated(plain, folds)
+        self.bars = [self.plain]
         self._record(self.plain, self.plain, "search", "baseline")
 
     def climb(self, ladder: Sequence[Remedy], folds: Sequence[Split]) -> list[Trial]:
@@ -194,6 +197,8 @@ class _Search:
                 trial = self._cross_validated(remedy, folds)
                 if self._judged(trial) and _change(trial) < _change(self.plain):
                     helpful.append(trial)
+                if remedy.sets_bar:
+                    self.bars.append(trial)
                 if self.experiment.previous is None:  # Later ones are stronger, and lose yet more.
                     is_hopeless = trial.loss(self.plain).is_surely_above(self._allowed(self.plain))
                 else:  # Later ones are further from the previous model.
@@ -261,9 +266,9 @@ class _Search:
         bounds = (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers
         excess = Estimate.of(trial.briers - bounds)
         is_flattened = excess.value > excess.margin(_BRIER_QUANTILE)
-        loss, allowed = trial.loss(self.plain), self._allowed(self.plain)
-        # Where the error exceeds the allowance, all that can be asked is that it look no worse than the plain fit.
-        if loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0):
+        allowed = self._allowed(self.plain)
+        # Where the error exceeds the allowance, all that can be asked is that it look no worse.
+        if any(loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0) for loss in map(trial.loss, self.bars)):
             outcome = "loses score"
         else:
             outcome = "worse probabilities" if is_flattened and self.guards_probabilities else "keeps score"

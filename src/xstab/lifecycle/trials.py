@@ -37,6 +37,8 @@ class Remedy(NamedTuple):
     name: str
     #: Unfitted. Its ``fit`` applies the whole remedy.
     estimator: Estimator
+    #: Whether those after it must keep its score, as well as the plain fit's.
+    sets_bar: bool = False
 
 
 class Estimate(NamedTuple):
