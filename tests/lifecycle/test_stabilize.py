@@ -184,8 +184,8 @@ def test_every_remedy_keeps_the_threshold():
     ladder = remedies.regularised(recipe)[:1] + remedies.averaged(recipe, [])[:1]
     ladder += remedies.updated(recipe, clone(recipe).fit(X, CLASS), {})[:1]
     assert len(ladder) == 3
-    for _, estimator in ladder:
-        model = estimator.fit(X, CLASS)
+    for remedy in ladder:
+        model = remedy.estimator.fit(X, CLASS)
         np.testing.assert_array_equal(model.predict(TEST) == "yes", model.predict_proba(TEST)[:, 1] >= 0.9)
 
 
