@@ -9,7 +9,7 @@ previous  The plain fit of one sample is deployed. The other comes from the same
 dash      XGBoost beside the package dash-shap, each run on both samples.
 
 A change is the share of the top four reasons that differ. `kappa` corrects it by the change between unrelated rows.
-California and bike, which come with shapiq, took no part in tuning. Times are processor seconds.
+California and bike come with shapiq, and were kept out of all but the last tuning. Times are processor seconds.
 """
 
 import argparse
