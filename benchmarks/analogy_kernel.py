@@ -13,15 +13,15 @@ from numba import njit
 from sklearn.datasets import load_diabetes
 
 from xstab.analogy import AnalogyTable
-from xstab.analogy.search import kernel, scan
+from xstab.analogy.search import loops, scan
 from xstab.analogy.search.index import WIDTH
 
 
-@njit(fastmath=kernel._FAST, inline="always")
+@njit(fastmath=loops._FAST, inline="always")
 def plain_near_children(
     boxes: np.ndarray, node: int, targets: np.ndarray, i: int, caps: np.ndarray, limit: float
 ) -> int:
-    """What `kernel._near_children` computes."""
+    """What `loops._near_children` computes."""
     near = 0
     for child in range(WIDTH):
         total = np.float32(0)
@@ -33,8 +33,8 @@ def plain_near_children(
 
 
 def plain_advance() -> Callable[..., None]:
-    names = vars(kernel) | {"_near_children": plain_near_children}
-    return njit(nogil=True, fastmath=kernel._FAST)(FunctionType(kernel.advance.py_func.__code__, names))
+    names = vars(loops) | {"_near_children": plain_near_children}
+    return njit(nogil=True, fastmath=loops._FAST)(FunctionType(loops.advance.py_func.__code__, names))
 
 
 def cpu_seconds(table: AnalogyTable, query: np.ndarray) -> float:

@@ -7,14 +7,14 @@ from numba import njit
 from numba.core import caching
 
 from xstab._utils.compiled import compiled
-from xstab.analogy.search import kernel
+from xstab.analogy.search import loops
 from xstab.analogy.search.index import WIDTH
 
 
 @njit
 def both(boxes, node, targets, i, caps, limit):
-    vector = kernel._near_children(boxes, node, targets, i, caps, limit)
-    return vector, plain_near_children(boxes, node, targets, i, caps, limit), kernel._count_bits(vector)
+    vector = loops._near_children(boxes, node, targets, i, caps, limit)
+    return vector, plain_near_children(boxes, node, targets, i, caps, limit), loops._count_bits(vector)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 17])

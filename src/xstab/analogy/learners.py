@@ -355,7 +355,7 @@ class AnalogicalRanker(TableEstimator):
         ndarray of shape (items, items)
             At ``[i, j]``, the votes for preferring item i to item j.
         """
-        from xstab.analogy.search.kernel import triplet_losses
+        from xstab.analogy.search.loops import triplet_losses
 
         rows = self._rows(X)
         if len(rows) > MAX_ITEMS:

@@ -137,7 +137,7 @@ class Scanned(NamedTuple):
 
 def scan_preferences(encoding: Encoding, items: pd.DataFrame, known: KnownPreferences, k: int) -> Scanned:
     """`items` holds the preferred item and then the other."""
-    from xstab.analogy.search.kernel import triplet_losses
+    from xstab.analogy.search.loops import triplet_losses
 
     points, ends = encoding.encode_together(items)
     stacked = np.vstack([points, ends])

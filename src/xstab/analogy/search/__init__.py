@@ -1,1 +1,1 @@
-"""The exact search for the strongest triplets. `kernel` and `scan` load numba, so import them lazily."""
+"""The exact search for the strongest triplets. `loops` and `scan` load numba, so import them lazily."""

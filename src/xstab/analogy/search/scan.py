@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.analogy.search.index import UNIT, Cutoff, Goal, Index, Tasks
-from xstab.analogy.search.kernel import advance
+from xstab.analogy.search.loops import advance
 
 _TASKS = 32  # enough to keep the cores of a workstation busy
 _ROUND_WORK = 10**7  # for one task: about ten milliseconds

@@ -191,7 +191,7 @@ class Curves:
 
 
 def measure_curves(encoding: Encoding, queries: np.ndarray, max_triplets: int, seed: int) -> Curves:
-    from xstab.analogy.search.kernel import triplet_losses
+    from xstab.analogy.search.loops import triplet_losses
 
     counts = np.zeros((len(queries), len(_LINES), _STEPS + 1))
     exact = True
