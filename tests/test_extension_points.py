@@ -196,6 +196,14 @@ def test_a_source_perturbs_what_is_explained_and_joins_the_audit():
     assert "Calibrate the model once." in report.headline
 
 
+@pytest.mark.parametrize("name", ["stable", "inconclusive", "model", "explainer", "both", "constant", "memory"])
+def test_a_fragile_source_cannot_pass_for_another_verdict(name):
+    source = Shrinkage()
+    source.name = name
+    with pytest.raises(ValueError, match=f"'{name}' is a verdict"):
+        xstab.audit(linear, ROWS[:6], background=ROWS[-1:], sources=[source], rng=0)
+
+
 def test_a_source_needs_a_name_of_its_own():
     with pytest.raises(ValueError, match="already called 'shrinkage'"):
         xstab.audit(linear, ROWS, background=ROWS, sources=[Shrinkage(), Shrinkage()])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.audit.estimate import Effect, Estimates
-from xstab.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, Condition
-from xstab.audit.verdict import MODEL, Judge
+from xstab.audit.records import BACKGROUND, INPUT, MODEL, MODEL_SAMPLING, RESEED, Condition
+from xstab.audit.verdict import Judge
 from xstab.explainers.design import largest_budget
 
 # Advice aims at this fraction of the tolerated squared change, so that the next audit's whole interval is within it.

@@ -11,9 +11,18 @@ from xstab.audit import ranking, tables
 from xstab.audit.estimate import Effect, largest_first
 from xstab.audit.importance import has_common_features, importance
 from xstab.audit.plots import draw_curves, plot_ranking, reached
-from xstab.audit.records import BACKGROUND, INPUT, MODEL_SAMPLING, RESEED, RETRAINING, Case, Condition
+from xstab.audit.records import (
+    BACKGROUND,
+    INCONCLUSIVE,
+    INPUT,
+    MODEL_SAMPLING,
+    RESEED,
+    RETRAINING,
+    STABLE,
+    Case,
+    Condition,
+)
 from xstab.audit.report import Report, source_words
-from xstab.audit.verdict import INCONCLUSIVE, STABLE
 from xstab.display import html, plots
 from xstab.display.words import count, sentence_case
 from xstab.metrics.pooling import compare

@@ -17,6 +17,11 @@ RESEED, INPUT, OUTPUT, SHARED_OUTPUT = "reseed", "input", "output (independent)"
 BACKGROUND, RETRAINING, MODEL_SAMPLING = "background", "retraining", "model sampling"
 #: Why an input with scores counts in no figure. Each is the verdict if it holds for all inputs.
 CONSTANT, MEMORY = "constant", "memory"
+STABLE, INCONCLUSIVE = "stable", "inconclusive"
+#: Whose fault it is that the seed or the input noise moves the scores too far.
+MODEL, EXPLAINER, BOTH = "model", "explainer", "both"
+#: Any other verdict is the name of a fragile source.
+VERDICTS = (STABLE, INCONCLUSIVE, MODEL, EXPLAINER, BOTH, CONSTANT, MEMORY)
 #: Enough inputs to hide the cost of a call to NumPy or to a tree explainer, and few enough to keep the memory flat.
 BLOCK_SIZE = 2000
 

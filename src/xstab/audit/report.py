@@ -13,8 +13,22 @@ import numpy as np
 from xstab.audit import advice, ranking, verdict
 from xstab.audit.estimate import Effect, largest_of_each_source
 from xstab.audit.importance import has_common_features, importance
-from xstab.audit.records import BACKGROUND, CONSTANT, INPUT, MEMORY, RESEED, RETRAINING, Case, Condition
-from xstab.audit.verdict import BOTH, EXPLAINER, INCONCLUSIVE, MODEL, STABLE, Judge, Obstacle
+from xstab.audit.records import (
+    BACKGROUND,
+    BOTH,
+    CONSTANT,
+    EXPLAINER,
+    INCONCLUSIVE,
+    INPUT,
+    MEMORY,
+    MODEL,
+    RESEED,
+    RETRAINING,
+    STABLE,
+    Case,
+    Condition,
+)
+from xstab.audit.verdict import Judge, Obstacle
 from xstab.conditioning import WELL_CONDITIONED
 from xstab.diagnostics.faithfulness.result import REMOVAL_CAVEAT
 from xstab.display.words import count, listed, percent, quoted, sentence_case, span

@@ -465,7 +465,7 @@ class Audit:
 
     @cached_property
     def _shares(self) -> Shares:
-        effect = self._judge.blame(self._estimates.explainers, self.level).effect
+        effect = self._judge.on_seed_and_noise(self._estimates.explainers, self.level).effect
         return Shares() if effect is None else self._judge.shares(effect.explainer, self.level)
 
     @cached_property

@@ -23,6 +23,7 @@ from xstab.audit.records import (
     RESEED,
     RETRAINING,
     SHARED_OUTPUT,
+    VERDICTS,
     Condition,
     Phase,
 )
@@ -265,6 +266,11 @@ def checked_sources(sources: Sequence[Source | str], built_in: Sequence[Source])
             )
         if source.name in taken:
             raise ValueError(f"Another source is already called {source.name!r}. Give this one another name.")
+        if source.name in VERDICTS:
+            raise ValueError(
+                f"A fragile source's name becomes the verdict, and {source.name!r} is a verdict with another meaning. "
+                "Give the source another name."
+            )
         whole_number(f"n_draws of {source.name!r}", source.n_draws)
         taken.add(source.name)
     allowed = dict.fromkeys([RESEED, INPUT, *(source.name for source in (*built_in, *added))])

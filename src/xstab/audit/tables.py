@@ -79,7 +79,7 @@ def blame(judge: Judge, by: str | Sequence[str]) -> pd.DataFrame:
                 row = {key: names[key] for key in keys if key in names} | {"level": level, "flip_rate": np.nan}
                 verdict = Verdict(case.excluded)
                 if estimates.cases and inputs != []:
-                    verdict = judge.blame(team, level, inputs)
+                    verdict = judge.on_seed_and_noise(team, level, inputs)
                     row["flip_rate"] = np.nan if flips is None else float(mean_of_known(flips[inputs or slice(None)]))
                 rows.append(row | _blame_figures(judge, verdict, level, inputs))
     return for_task(pd.DataFrame(rows), settings)

@@ -6,12 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xstab.audit.estimate import Effect, Estimates, largest_first
-from xstab.audit.records import INPUT, MODEL_SAMPLING, RESEED, Condition
+from xstab.audit.records import BOTH, EXPLAINER, INCONCLUSIVE, INPUT, MODEL, MODEL_SAMPLING, RESEED, STABLE, Condition
 from xstab.audit.shares import Shares, Split
 from xstab.metrics.pooling import Pooled
 
-STABLE, INCONCLUSIVE = "stable", "inconclusive"
-MODEL, EXPLAINER, BOTH = "model", "explainer", "both"
 #: Why a verdict is inconclusive.
 UNSETTLED = "too little evidence"
 AT_TOLERANCE = "at the tolerance"
@@ -56,7 +54,7 @@ class Judge:
     def verdict(self) -> Verdict:
         """On every source that was tried."""
         estimates = self.estimates
-        if not estimates.cases:
+        if not estimates.cases:  # "constant" or "memory"
             return Verdict(estimates.all_cases[0].excluded)
         return self._decided(estimates.overall, self.obstacles, estimates.settings.level)
 
@@ -66,8 +64,10 @@ class Judge:
     def is_within(self, effect: Effect) -> bool:
         return effect.change.high <= self.tolerance
 
-    def blame(self, explainers: Sequence[int], level: float, inputs: Sequence[int] | None = None) -> Verdict:
-        """On the seed and the input noise alone. A random model's answers count as the model's part."""
+    def on_seed_and_noise(
+        self, explainers: Sequence[int], level: float, inputs: Sequence[int] | None = None
+    ) -> Verdict:
+        """The verdict on those alone. A random model's answers count as the model's part."""
         estimates = self.estimates
         conditions = [one for one in estimates.tried if one.source in (RESEED, MODEL_SAMPLING)]
         effects = estimates.effects([*conditions, Condition(INPUT, level)] if level else conditions, inputs)

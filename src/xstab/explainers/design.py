@@ -57,8 +57,9 @@ UNSEEN_JUMPS = 1.5
 
 
 class Native(Explainer, OffersDesign, Protocol):
-    """An explainer whose masks depend on the seed alone. Subclass it and write `design`."""
+    """An explainer that lists its masks. Write `design`, or override `design_for` if they depend on the game."""
 
+    #: Set it to False unless the scores are linear in the game's values, or an audit blames the model for the method.
     is_linear: bool = True
 
     def design(self, n_features: int, rng: np.random.Generator) -> Design: ...

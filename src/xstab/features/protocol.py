@@ -33,8 +33,8 @@ class NoFeatures(ValueError):
 class Features(Protocol):
     """One input, cut into features that can be removed. Subclass it to inherit the defaults.
 
-    A mask is a Boolean row, True where a feature is kept. A subclass supplies `names`, `x`, `build`, `like` and
-    `default_noise`.
+    A mask is a Boolean row, True where a feature is kept. A subclass supplies `names`, `x` and `build`, and for
+    audits `like` and `default_noise`.
 
     Attributes
     ----------
