@@ -301,3 +301,28 @@ def test_a_shap_masker_lends_its_rows():
 def test_an_edited_row_keeps_the_order_that_the_user_gave():
     edited = Columns(PEOPLE.iloc[0, ::-1], PEOPLE).replaced({0: 99})
     assert (edited.x["age"], edited.given_order.tolist()) == (99, [2, 1, 0])
+
+
+@pytest.mark.parametrize("n_rows", [6, 6000])
+@pytest.mark.parametrize("features", [None, xstab.features.Groups({"home": ["city", "rooms"]})])
+def test_rows_that_are_built_together_get_what_each_would_alone(n_rows, features):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "city": pd.Categorical(rng.choice(["Lima", "Oslo"], n_rows)),
+            "rooms": pd.array(rng.integers(1, 5, n_rows), "Int64"),
+            "job": pd.array(rng.choice(["cook", "judge"], n_rows), "string"),
+            "since": pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(n_rows), "D"),
+            "pay": rng.random(n_rows, np.float32),
+            "owns": rng.random(n_rows) < 0.5,
+        },
+        index=np.arange(n_rows) + 100,
+    )
+    row = xstab.features.FeatureSpace(table, features=features).of(table.iloc[0])
+    gap = table.iloc[3].copy()
+    gap["rooms"] = pd.NA
+    others = [row.like(x) for x in (table.iloc[1], gap, table.iloc[2])]
+    masks = rng.random((20, len(row.names))) < 0.5
+    rows = rng.integers(n_rows, size=20)
+    alone = pd.concat([other.build_against(masks, rows) for other in others])
+    pd.testing.assert_frame_equal(row.build_each(others, masks, rows), alone)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xstab.game import Game
-from xstab.models.batches import Batch, join, take
+from xstab.models.batches import Batch, take
 from xstab.noise.sources.input import InputSource
 from xstab.noise.sources.protocol import Perturbation
 
@@ -52,7 +52,7 @@ class Sketch:
         shared = [i for i, game in enumerate(games) if game.predictor is predictor]
         for start in range(0, len(shared), _GAMES_AT_ONCE):
             members = shared[start : start + _GAMES_AT_ONCE]
-            batch = join([games[i].features.build_against(self._masks, self._rows) for i in members])
+            batch = self._game.features.build_each([games[i].features for i in members], self._masks, self._rows)
             values[members] = predictor(batch)[:, self._game.label].reshape(len(members), -1)
         for i, game in enumerate(games):
             if game.predictor is not predictor:

@@ -123,6 +123,10 @@ class Features(Protocol):
         """One model input for each mask, against the background row beside it."""
         return take(self.build(masks), np.arange(len(masks)) * self.rows_per_mask + rows)
 
+    def build_each(self, others: Sequence[Features], masks: np.ndarray, rows: np.ndarray) -> Batch:
+        """What `build_against` gives for each of `others`, which are results of `like`, as one batch."""
+        return join([other.build_against(masks, rows) for other in others])
+
     def for_model(self, model: Predictor) -> Features:
         """These features when another model takes the input. Those of a generated answer have it answer anew."""
         return self

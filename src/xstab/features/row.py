@@ -6,11 +6,23 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from xstab._utils.tables import Cells, Table, as_table, cells_of, conform, frame_of, is_missing, narrowed, rows_of
+from xstab._utils.tables import (
+    Cells,
+    Table,
+    as_table,
+    cells_of,
+    columns_of,
+    conform,
+    frame_of,
+    is_missing,
+    narrowed,
+    rows_of,
+)
 from xstab._utils.types import Input
 from xstab.display.views import RowView, show
 from xstab.features.background import BackgroundTable, values_and_labels
@@ -134,12 +146,23 @@ class Columns(Features):
         if self._block_row is not None and (block := self._table.block) is not None:
             return self._from_block(_mixed_blocks(masks, self._block_row, block).reshape(-1, masks.shape[1]))
         n = self.rows_per_mask
-        return self._mixed(np.repeat(masks.T, n, axis=1), np.tile(np.arange(n), len(masks)))
+        return self._mixed(self._cells, np.repeat(masks.T, n, axis=1), np.tile(np.arange(n), len(masks)))
 
     def build_against(self, masks: np.ndarray, rows: np.ndarray) -> Table:
         if self._block_row is not None and (block := self._table.block) is not None:
             return self._from_block(np.where(masks, self._block_row, block.take(rows, axis=0)))
-        return self._mixed(masks.T, rows)
+        return self._mixed(self._cells, masks.T, rows)
+
+    def build_each(self, others: Sequence[Features], masks: np.ndarray, rows: np.ndarray) -> Batch:
+        shares_table = all(isinstance(other, Columns) and other._table is self._table for other in others)
+        if self._table.block is not None or not shares_table:
+            return super().build_each(others, masks, rows)
+        # A small frame of mixed dtypes costs about as much as a large one, so only one is made.
+        wholes = cast(pd.DataFrame, self.originals(others))
+        places = np.repeat(np.arange(len(others)), len(masks))
+        frame = self._mixed(columns_of(wholes), np.tile(masks.T, len(others)), np.tile(rows, len(others)), places)
+        frame.index = wholes.index.take(places)
+        return frame
 
     def like(self, x: Input) -> Columns:
         """The same features in a perturbed row."""
@@ -238,9 +261,12 @@ class Columns(Features):
         frame.attrs = self._table.table.attrs  # type: ignore[union-attr]
         return frame
 
-    def _mixed(self, kept: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
-        """The background's `rows`, with the row's values where `kept`, which is by (column, row)."""
-        columns = list(map(partial(_mixed_column, rows=rows), self._cells, self._table.columns, kept))
+    def _mixed(
+        self, cells: Sequence[Cells], kept: np.ndarray, rows: np.ndarray, places: np.ndarray | None = None
+    ) -> pd.DataFrame:
+        """The background's `rows`, but where `kept`, by (column, row), the first of `cells` or those at `places`."""
+        places = np.zeros(len(rows), int) if places is None else places
+        columns = list(map(partial(_mixed_column, rows=rows, places=places), cells, self._table.columns, kept))
         return self._labelled(frame_of(columns, self._table.labels))
 
 
@@ -254,14 +280,14 @@ def _mixed_blocks(masks: np.ndarray, row: np.ndarray, block: np.ndarray) -> np.n
     return blocks
 
 
-def _mixed_column(cell: Cells, column: Cells, kept: np.ndarray, rows: np.ndarray) -> Cells:
+def _mixed_column(cells: Cells, column: Cells, kept: np.ndarray, rows: np.ndarray, places: np.ndarray) -> Cells:
     if isinstance(column, np.ndarray):
-        return np.where(kept, cell, column[rows])
-    if cell.dtype == column.dtype and len(column) <= _JOINED_ROWS + len(rows):
-        # pandas takes much faster than it assigns, so the cell joins a short column.
-        return type(column)._concat_same_type([column, cell]).take(np.where(kept, len(column), rows))
-    values = column.take(rows).astype(cell.dtype, copy=False)
-    values[kept] = cell[0]
+        return np.where(kept, cells[places], column[rows])
+    if cells.dtype == column.dtype and len(column) <= _JOINED_ROWS + len(rows):
+        # pandas takes much faster than it assigns, so the cells join a short column.
+        return type(column)._concat_same_type([column, cells]).take(np.where(kept, len(column) + places, rows))
+    values = column.take(rows).astype(cells.dtype, copy=False)
+    values[kept] = cells.take(places[kept])
     return values
 
 
@@ -390,6 +416,9 @@ class GroupedColumns(Features):
 
     def build_against(self, masks: np.ndarray, rows: np.ndarray) -> Table:
         return self.columns.build_against(masks[:, self.owners], rows)
+
+    def build_each(self, others: Sequence[Features], masks: np.ndarray, rows: np.ndarray) -> Batch:
+        return self.columns.build_each([_ungrouped(other) for other in others], masks[:, self.owners], rows)
 
     def originals(self, others: Sequence[Features]) -> Batch:
         return self.columns.originals([_ungrouped(other) for other in others])
