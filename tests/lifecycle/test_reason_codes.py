@@ -187,3 +187,15 @@ def test_refits_that_equal_the_model_make_no_reason_firm():
 def test_bad_input_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         codes(**options)
+
+
+def test_the_reasons_for_a_middle_grade_speak_for_that_grade():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(900, 3)), columns=["size", "age", "state"])
+    grades = np.digitize(table @ [2, 1, 0.5] + rng.logistic(size=900) / 3, [-2, -0.5, 2])
+    model = LogisticRegression().fit(table, grades)
+    rows = table[model.predict(table) == 1][:30]
+    codes = xstab.reason_codes(model, rows, label=1, background=table[:50], rng=0).to_frame()
+    truth = xstab.explain_all(model, rows, xstab.ExactShapley(), label=1, background=table[:50]).to_frame()
+    assert len(codes) > len(rows)
+    assert all(truth.loc[row, reason] > 0 for row, reason in zip(codes.input, codes.reason, strict=True))

@@ -8,12 +8,15 @@ import pytest
 from joblib import parallel_config
 from scipy.special import expit, logit
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, SGDClassifier
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import d2_pinball_score, make_scorer, roc_auc_score
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -140,6 +143,97 @@ def test_an_update_stays_near_the_previous_model_and_follows_the_world(new_effec
         assert xstab.explain_all(model, TEST[:100], background=X).to_frame().abs().mean().idxmax() == "h"
     else:
         assert changed(previous, model) < 0.4 * changed(previous, plain)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (LogisticRegression(), LogisticRegression(class_weight={"yes": 5, "no": 1})),
+        (LinearDiscriminantAnalysis(), LinearDiscriminantAnalysis(priors=[0.1, 0.9])),
+    ],
+)
+def test_an_update_does_not_undo_new_class_weights(old, new):
+    previous = clone(old).fit(*sample(2)[::2])
+    model = stabilize(new, X, CLASS, previous=previous, k=2, scoring="roc_auc", group=False, rng=0).model
+    before, plain, ours = (one.predict_proba(TEST)[:, 1].mean() for one in (previous, clone(new).fit(X, CLASS), model))
+    assert abs(ours - plain) < 0.3 * abs(before - plain)
+
+
+def test_an_update_of_a_quantile_model_predicts_that_quantile():
+    estimator = booster("lightgbm", "Regressor").set_params(objective="quantile", alpha=0.9, num_leaves=4)
+    previous = clone(estimator).fit(*sample(2)[:2])
+    with pytest.raises(ValueError, match="d2_pinball_score"):
+        stabilize(estimator, X, AMOUNT, previous=previous)
+    scoring = make_scorer(d2_pinball_score, alpha=0.9)
+    result = stabilize(estimator, X, AMOUNT, previous=previous, k=2, scoring=scoring, group=False, rng=0)
+    assert "blended" in result.remedy
+    assert np.mean(sample(9, 1000)[1] < result.model.predict(TEST)) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_poisson_model_is_blended_with_the_previous_one():
+    def counts(seed):
+        table = sample(seed, 300)[0][["a", "b", "c"]]
+        return table, np.random.default_rng(seed).poisson(np.exp(table.a / 2 + table.b / 2))
+
+    estimator = booster("lightgbm", "Regressor").set_params(objective="poisson", n_estimators=10)
+    result = stabilize(estimator, *counts(1), previous=clone(estimator).fit(*counts(2)), k=1, group=False, rng=0)
+    assert not result.failures
+    assert result.to_frame().remedy.str.contains("blended").any()
+
+
+@pytest.mark.parametrize(
+    ("first_step", "rows", "name"),
+    [
+        (make_column_transformer(("drop", ["b"]), remainder=StandardScaler()), X, "b"),
+        (make_column_transformer(("drop", [1]), remainder=StandardScaler()), X.to_numpy(), "1"),
+        (FunctionTransformer(lambda table: table.drop(columns="b")), X, "b"),
+    ],
+)
+def test_an_update_never_brings_back_a_dropped_column(first_step, rows, name):
+    estimator = make_pipeline(first_step, Ridge())
+    with pytest.raises(ValueError, match=f"drops “{name}”, which previous takes"):
+        stabilize(estimator, rows[300:], AMOUNT[300:], previous=Ridge().fit(rows[:300], AMOUNT[:300]))
+    # A previous model without that column is kept, even as a part of an earlier update.
+    first = clone(estimator).fit(rows[:150], AMOUNT[:150])
+    second = remedies.updated(estimator, first, {})[0].estimator.fit(rows[150:300], AMOUNT[150:300])
+    assert not stabilize(estimator, rows[300:], AMOUNT[300:], previous=second, group=False, rng=0).failures
+
+
+def test_a_selector_may_choose_other_columns_than_the_previous_model_took():
+    previous = LogisticRegression().fit(*sample(2)[::2])
+    estimator = make_pipeline(SelectKBest(k=4), LogisticRegression())
+    assert not stabilize(estimator, X, CLASS, previous=previous, group=False, rng=0).failures
+
+
+def test_an_update_never_breaks_a_constraint():
+    rising = DecisionTreeRegressor(max_depth=3, monotonic_cst=[1] * 8)
+    with pytest.raises(ValueError, match="has monotonic_cst, and previous was not"):
+        stabilize(rising, X, AMOUNT, previous=DecisionTreeRegressor(max_depth=3).fit(*sample(2)[:2]))
+    previous = clone(rising).set_params(monotonic_cst=np.ones(8, int)).fit(*sample(2)[:2])
+    model = stabilize(rising, X, AMOUNT, previous=previous, group=False, rng=0).model
+    assert (model.predict(TEST + 0.3) >= model.predict(TEST)).all()
+
+
+def test_it_says_when_far_fewer_rows_pass_the_threshold():
+    estimator = FixedThresholdClassifier(DecisionTreeClassifier(), threshold=0.9)
+    result = stabilize(estimator, X, CLASS, k=2, group=False, rng=0)
+    assert np.mean(result.model.predict(TEST) == "yes") < 0.3
+    assert "of the rows, and the plain fit for" in " ".join(str(result).split())
+
+
+def test_a_threshold_on_the_margin_is_kept():
+    recipe = FixedThresholdClassifier(LogisticRegression(), threshold=-1.0, response_method="decision_function")
+    for remedy in remedies.averaged(recipe, [])[0], remedies.updated(recipe, clone(recipe).fit(X, CLASS), {})[0]:
+        model = remedy.estimator.fit(X, CLASS)
+        np.testing.assert_array_equal(model.predict(TEST) == "yes", model.predict_proba(TEST)[:, 1] >= expit(-1))
+    assert not remedies.averaged(recipe.set_params(estimator=LinearDiscriminantAnalysis()), [])
+
+
+def test_a_column_that_an_average_drops_is_no_change_from_the_plain_fit():
+    estimator = make_pipeline(make_column_transformer(("drop", ["b"]), remainder="passthrough"), Ridge())
+    plain = clone(estimator).fit(X, AMOUNT)
+    average = remedies.averaged(estimator, [])[0].estimator.set_params(random_state=0).fit(X, AMOUNT)
+    assert not xstab.compare(plain, average, TEST, background=X, retrained=refit(plain, X, AMOUNT, rng=0)).changed
 
 
 def test_a_previous_model_that_has_seen_the_rows_is_noticed():

@@ -45,7 +45,7 @@ def test_a_shifted_column_is_found_whichever_of_two_classes_was_explained(labels
     drift(before, explained(AUTUMN, label=labels[1]), rng=0).require()
     result = drift(before, explained(AUTUMN.assign(debt=AUTUMN.debt + 0.5), label=labels[1]), rng=0)
     assert result.changed[0] == "debt"
-    assert "class good" in result.to_html()
+    assert f"class {labels[1] or 'good'}" in result.to_html()
     with pytest.raises(AssertionError, match="“debt” is"):
         result.require()
 
@@ -100,3 +100,13 @@ def test_the_gate_fails_where_a_drift_could_not_show():
 def test_bad_input_is_named(after, message):
     with pytest.raises(ValueError, match=message):
         drift(SPRING, after)
+
+
+@pytest.mark.parametrize(("label", "direction"), [("bad", "higher"), ("good", "lower")])
+def test_the_direction_is_for_the_class_that_was_explained(label, direction):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["debt", "age"])
+    model = DecisionTreeClassifier(max_depth=1).fit(rows, np.where(rows.debt > 0, "bad", "good"))
+    before, after = (xstab.explain_all(model, one, background=rows, label=label) for one in (rows, rows + 1))
+    found = drift(before, after, rng=0)
+    assert found.to_frame().set_index("feature").direction["debt"] == direction
+    assert f"speaks for class {label}" in str(found)

@@ -17,7 +17,16 @@ from xstab.display.html import number
 from xstab.display.words import count, percent, quoted, span
 from xstab.explainers.choice import ExplainerLike
 from xstab.features import Cutter
-from xstab.lifecycle.scoring import Scored, Scorer, checked_refits, distinct_refits, input_columns, is_reason
+from xstab.lifecycle.previous import terms_of
+from xstab.lifecycle.scoring import (
+    ON_ALIKE_REFITS,
+    Scored,
+    Scorer,
+    checked_refits,
+    distinct_refits,
+    input_columns,
+    is_reason,
+)
 from xstab.metrics.batches import checked_segments
 from xstab.metrics.changes import ADDED, FALSE_ALARMS, FEWEST_ROWS, NO_SEGMENTS, REMOVED, Changes, Words, change_table
 from xstab.models import Predictor
@@ -277,14 +286,17 @@ def _columns_read(predictor: Predictor, columns: pd.Index) -> set[object]:
     from sklearn.compose import ColumnTransformer
     from sklearn.utils import _safe_indexing
 
-    names = input_columns(predictor)
-    step = predictor.estimator
-    while (inner := wrapped(step)) is not None:
-        step = inner
-    if names and isinstance(step, ColumnTransformer):
-        chooser = pd.DataFrame([names], columns=step.feature_names_in_)
-        parts = (chosen for _, part, chosen in step.transformers_ if part != "drop")
-        names = [name for chosen in parts for name in np.ravel(_safe_indexing(chooser, chosen, axis=1))]
+    given = input_columns(predictor)
+    names: set[str] = set()
+    for step in terms_of(predictor.estimator) if given else ():
+        while (inner := wrapped(step)) is not None:
+            step = inner
+        if isinstance(step, ColumnTransformer):
+            chooser = pd.DataFrame([list(map(spelling, step.feature_names_in_))], columns=step.feature_names_in_)
+            parts = (chosen for _, part, chosen in step.transformers_ if part != "drop")
+            names.update(name for chosen in parts for name in np.ravel(_safe_indexing(chooser, chosen, axis=1)))
+        else:
+            names.update(given)
     return {column for column in columns if spelling(column) in names}
 
 
@@ -316,12 +328,12 @@ def _reasons_changed(differs: np.ndarray) -> pd.DataFrame:
 def _obstacle(n_distinct: int, n_given: int) -> str | None:
     if n_distinct >= _FEWEST_REFITS:
         return None
-    found = count(n_given, "model")
-    if n_distinct < n_given:
-        found += f", of which {n_given - n_distinct} only repeat the champion or each other"
+    found = f"There are too few refits to tell: retrained holds {count(n_given, 'model')}"
+    if n_distinct == n_given:
+        return f"{found}. Pass at least {_FEWEST_REFITS}; xstab.noise.refit makes eight."
     return (
-        f"There are too few refits to tell: retrained holds {found}. Pass at least {_FEWEST_REFITS} that were fitted "
-        "on other rows, as xstab.noise.refit does by default."
+        f"{found}, of which {n_given - n_distinct} only repeat the champion or each other. At least {_FEWEST_REFITS} "
+        f"must differ. {ON_ALIKE_REFITS}"
     )
 
 

@@ -25,6 +25,10 @@ _BOOSTING: dict[str, Settings] = {
 _EVERY_RUNG: Settings = {"l2": 1.0, "one_hot": _EVERY_CATEGORY}
 #: Small trees, with leaves that stay finite where the previous model was sure and wrong.
 _CORRECTION: Settings = {"depth": 3, "rounds": 100, "rate": 0.1, "l2": 5.0, "one_hot": _EVERY_CATEGORY}
+_OBJECTIVE_NAMES = ("objective", "loss", "loss_function")
+#: Squared error and log-loss, in the words of LightGBM and XGBoost. Only under these is a gain a chi-squared statistic.
+_CORRECTED_OBJECTIVES = {"regression", "l2", "mse", "rmse", "binary", "multiclass", "softmax"}
+_CORRECTED_OBJECTIVES |= {"reg:squarederror", "binary:logistic", "multi:softprob", "multi:softmax"}
 _LEAF_ROWS = (3, 8, 20)
 _FOREST_TREES = 200  # With fewer, the seed alone moves a forest's reasons.
 _FOREST_COLUMNS = 0.3  # About Breiman's third, for a forest that samples no columns.
@@ -50,6 +54,9 @@ class Family:
         """The settings of each way to regularise it, by name, from the mildest to the strongest."""
         step = copies.parts(estimator)[self.prefix]
         return {name: self._prefixed(settings) for name, settings in self._ladder(step).items()}
+
+    def can_correct(self, estimator: Estimator) -> bool:
+        return self.offset is not None and set(objectives_of(estimator)) <= _CORRECTED_OBJECTIVES
 
     def correction(self, estimator: Estimator, min_gain: float) -> Estimator:
         """An unfitted copy that only adds to its starting margins what the rows plainly call for."""
@@ -181,6 +188,17 @@ _FAMILIES: dict[str, Family] = {
     "LogisticRegressionCV": Family(adds_log_odds=True),
     **dict.fromkeys(("XGBRFClassifier", "XGBRFRegressor"), Family(adds_log_odds=True, raw=_XGBOOST.raw)),
 }
+
+
+def objectives_of(estimator: Estimator) -> list[str]:
+    """The losses that the estimator or its parts were given, in lower case. A function goes by its description."""
+    named = ((name.rpartition("__")[2], value) for name, value in estimator.get_params().items())
+    return [str(value).lower() for name, value in named if name in _OBJECTIVE_NAMES and value is not None]
+
+
+def fits_a_quantile(estimator: Estimator) -> bool:
+    classes = [type(part).__name__ for part in copies.parts(estimator).values()]
+    return "QuantileRegressor" in classes or any("quantile" in objective for objective in objectives_of(estimator))
 
 
 def family_of(estimator: Estimator) -> Family:

@@ -21,6 +21,7 @@ from xstab.explainers.choice import ExplainerLike
 from xstab.features import Cutter
 from xstab.lifecycle.scoring import (
     NO_REASON,
+    ON_ALIKE_REFITS,
     Scored,
     Scorer,
     checked_refits,
@@ -201,7 +202,7 @@ def reason_codes(
     scored = scorer.score([model], refits, label=label, explainer=explainer)
     fits = scored.values
     if refits and not len(distinct_refits(fits[0], fits[1:])):
-        warn(f"{_ALIKE} Fit them on other rows, as xstab.noise.refit does by default.")
+        warn(f"{_ALIKE} {ON_ALIKE_REFITS}")
         fits = fits[:1]
     allowed = np.where(is_excluded, 0, fits) if is_excluded.any() else fits
     reasons = _lines(allowed, k, np.arange(len(fits[0])))

@@ -46,9 +46,10 @@ def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str])
     """From the nearest to the previous model to the furthest."""
     kind = UpdatedClassifier if copies.is_classifier(recipe) else UpdatedRegressor
     deployed = Deployed(getattr(previous, "estimator_", previous) if _has_threshold(previous) else previous)
-    offset = family_of(_scorer_in(recipe)).offset
+    family = family_of(_scorer_in(recipe))
     # The user's own margins would be overwritten, and a validation set would have none.
-    can_correct = offset and not any(name.endswith((offset, *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
+    has_margins = any(name.endswith((str(family.offset), *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
+    can_correct = family.can_correct(recipe) and not has_margins
     steps = _CORRECTIONS if can_correct else [(weight, None) for weight in _BLENDS]
     makers: dict[str, Callable[[Estimator], Estimator]] = {}
     for weight, gain in steps:
@@ -63,6 +64,8 @@ def _sums(recipe: Estimator, makers: dict[str, Callable[[Estimator], Estimator]]
     inner = _scorer_in(recipe)
     if any(map(_has_threshold, copies.parts(inner).values())):
         return []
+    if getattr(recipe, "response_method", None) == "decision_function" and not family_of(inner).adds_log_odds:
+        return []  # A sum of probabilities has no margin to set the threshold on.
     return [Remedy(name, _rebuilt(recipe, make(inner))) for name, make in makers.items()]
 
 

@@ -18,7 +18,7 @@ from xstab.explainers.choice import ExplainerLike
 from xstab.explainers.explain_all import explain_all
 from xstab.explainers.explanations import Explanations
 from xstab.explainers.linear import LinearShap, NotLinear
-from xstab.explainers.whole_tables import aligned_rows
+from xstab.explainers.whole_tables import RAW_MARGIN, aligned_rows
 from xstab.features import Cutter, Groups, feature_space
 from xstab.metrics.changes import NEGLIGIBLE
 from xstab.metrics.scores import PROBABILITY
@@ -33,6 +33,11 @@ NO_REASON = -1
 _ROUNDING = 1e-6
 _EXACT_ERROR = 1e-9  # What rounding leaves in an exact score, as a share of the row's largest.
 _NOT_A_TABLE = "X must be a dense table, whose rows have the same features. For other inputs, use xstab.explain_all."
+#: What to do about refits that repeat the model.
+ON_ALIKE_REFITS = (
+    "Fit them on other rows, as xstab.noise.refit does by default. If the model is an update from stabilize, whose "
+    "refits may all keep the previous model as it is, refit your plain estimator instead."
+)
 
 
 class Scored(NamedTuple):
@@ -145,7 +150,10 @@ class Scorer:
         explain = partial(self._explain_all, predictor, X, background=background, label=label, features=features)
         if explainer is None and LinearShap.may_suit(predictor):
             with suppress(NotLinear):
-                return explain(LinearShap())
+                terms = explain(LinearShap())
+                # Among three classes or more, a term can raise one's margin and its neighbour's yet more.
+                if terms.scale != RAW_MARGIN or not predictor.task.is_probability:
+                    return terms
         return explain(explainer)
 
     def _taken_by(self, predictor: Predictor) -> tuple[TableLike, TableLike, Cutter | None]:

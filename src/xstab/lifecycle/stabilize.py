@@ -14,10 +14,13 @@ from xstab._utils.checks import is_from, one_of, real_number, warn, whole_number
 from xstab._utils.seeds import Rng, as_seed, stream
 from xstab._utils.tables import as_table
 from xstab._utils.types import Label, Model, TableLike
+from xstab.display.words import percent
 from xstab.features import Groups
+from xstab.lifecycle.families import fits_a_quantile
 from xstab.lifecycle.grouping import trading_columns
+from xstab.lifecycle.previous import check_kind, check_restrictions
 from xstab.lifecycle.stabilized import Finding, Stabilized
-from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial, explainer_for
+from xstab.lifecycle.trials import Estimate, Experiment, Remedy, Scoring, Split, Trial, explainer_for, has_link
 from xstab.models import as_predictor
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
@@ -37,6 +40,10 @@ _HOPELESS_AVERAGE = 1.25  # Times the best change. Two folds seldom err by so mu
 #: The previous model's lead over a new fit, as a share of what that fit gains on its own training rows. Having seen
 #: half of them gives about 0.5, and all of them 1. Far more training rows of its own seldom give it the first.
 _SUSPECT_OPTIMISM, _FULL_OPTIMISM = 0.4, 0.85
+#: How far an update's mean prediction may lie from the plain fit's: so many standard errors between two honest fits,
+#: or on a large table this share of the plain fit's error.
+_MEAN_ERRORS, _MEAN_SHARE = 2.5, 0.05
+_NOTABLE_DECISIONS = 0.2  # A class that is decided a fifth more or less often changes somebody's workload.
 _SPLITS, _FINAL_FIT = range(2)
 
 
@@ -73,7 +80,7 @@ def stabilize(
         Their targets.
     previous : object, optional
         The deployed model. The change is then measured from its reasons. It must not have been trained on rows of
-        `X`, where its score would flatter it.
+        `X`, where its score would flatter it, and it must obey the estimator's constraints.
     k : int
         How many reasons a row gets, as in `reason_codes`.
     label : int or str, optional
@@ -117,7 +124,7 @@ def stabilize(
     training = Training.of(estimator, X, y, groups, fit_params)
     _check_table(estimator, training)
     if previous is not None:
-        _check_previous(previous, estimator, training)
+        check_kind(previous, estimator, training)
     k, scorer = whole_number("k", k), _scorer(estimator, scoring)
     seed = as_seed(rng)
     plain = Remedy("plain", copies.recipe_of(estimator, training.fit_params))
@@ -133,16 +140,18 @@ def stabilize(
     probe = fit_anew(plain.estimator, searched, splits)
     if scoring is None and (task := as_predictor(probe).task.name) not in ("classification", "regression"):
         raise ValueError(f"A {task} model has no default score. Pass scoring=, a function of (model, X, y).")
+    if previous is not None:
+        check_restrictions(previous, probe, training)
     explainer = explainer_for([probe] if previous is None else [previous, probe], test, label)
     experiment = Experiment(previous, k, label, scorer, explainer, effective_n_jobs(n_jobs) > 1)
     n_trials = _FOLDS * (1 + len(ladder) + (previous is None)) + 2
     with tqdm(total=n_trials, desc="stabilize", unit="trial", delay=2, leave=False) as bar:
-        search = _Search(experiment, max_loss, scoring is None, n_jobs, bar.update)
+        search = _Search(experiment, max_loss, scoring is None and bool(training.classes), n_jobs, bar.update)
         search.start(plain, folds)
         caveats = () if previous is None else _caveats_on(previous, probe, searched, search)
         helpful = search.climb(ladder, folds)
         best = next(iter(helpful), search.plain)
-        if previous is None:
+        if previous is None and not has_link(probe, test, label):
             for average in remedies.averaged(plain.estimator, [trial.remedy.name for trial in helpful]):
                 best = search.try_average(average, best, folds)
                 if best.remedy.name == average.name:
@@ -155,6 +164,7 @@ def stabilize(
         model = training.fit(copies.unfitted_copy(plain.estimator), final)  # With the user's seeds.
     else:
         model = fit_anew(winner.remedy.estimator, training, final)
+        caveats += _caveats_on_decisions(best, search.plain, getattr(probe, "classes_", ()))
     return Stabilized(
         model,
         winner.features,
@@ -183,10 +193,13 @@ class _Search:
     plain: Trial = field(init=False)
     #: The trials whose score a remedy must keep.
     bars: list[Trial] = field(init=False)
+    #: How many rows each fit of the search has.
+    n_rows: int = field(init=False)
 
     def start(self, plain: Remedy, folds: Sequence[Split]) -> None:
         self.plain = self._cross_validated(plain, folds)
         self.bars = [self.plain]
+        self.n_rows = len(folds[0].training.rows)
         self._record(self.plain, self.plain, "search", "baseline")
 
     def climb(self, ladder: Sequence[Remedy], folds: Sequence[Split]) -> list[Trial]:
@@ -263,17 +276,25 @@ class _Search:
     def _judged(self, trial: Trial) -> bool:
         """Record a trial of the search, and say whether it scores well enough."""
         # The AUC alone would pass a model whose probabilities have shrunk until it predicts one class.
-        bounds = (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.briers
-        excess = Estimate.of(trial.briers - bounds)
+        bounds = (1 + _BRIER_PER_LOSS * self.max_loss) * self.plain.squared_errors
+        excess = Estimate.of(trial.squared_errors - bounds)
         is_flattened = excess.value > excess.margin(_BRIER_QUANTILE)
         allowed = self._allowed(self.plain)
         # Where the error exceeds the allowance, all that can be asked is that it look no worse.
         if any(loss.value > max(allowed - loss.margin(_LOSS_QUANTILE), 0) for loss in map(trial.loss, self.bars)):
             outcome = "loses score"
+        elif self.experiment.previous is not None and self._shifts_predictions(trial):
+            outcome = "shifts predictions"
         else:
             outcome = "worse probabilities" if is_flattened and self.guards_probabilities else "keeps score"
         self._record(trial, self.plain, "search", outcome)
         return outcome == "keeps score"
+
+    def _shifts_predictions(self, trial: Trial) -> bool:
+        """New weights or a new objective are meant to move the predictions, and the score may reward undoing that."""
+        share = max(_MEAN_ERRORS * np.sqrt(2 / self.n_rows), _MEAN_SHARE)
+        shift = np.abs(np.mean(trial.means - self.plain.means, axis=0)).max()
+        return bool(shift > share * np.sqrt(self.plain.squared_errors.mean()))
 
     def _record(self, trial: Trial, plain: Trial, stage: str, outcome: str) -> None:
         self.findings.append(Finding.of(trial, plain, stage, outcome))
@@ -288,6 +309,11 @@ def _scorer(estimator: Estimator, scoring: str | Scoring | None) -> Scoring:
 
     if not isinstance(scoring, str | None) and not callable(scoring):
         raise TypeError(f"scoring must be one name, such as 'roc_auc', or one scorer; got {scoring!r}.")
+    if scoring is None and fits_a_quantile(estimator):
+        raise ValueError(
+            "A model of a quantile has no default score, since R² would reward it for predicting the mean. "
+            "Pass scoring=make_scorer(d2_pinball_score, alpha=...), from sklearn.metrics."
+        )
     return _auc if scoring is None and copies.is_classifier(estimator) else get_scorer(scoring or "r2")
 
 
@@ -326,18 +352,6 @@ def _check_table(estimator: Estimator, training: Training) -> None:
         raise ValueError(f"y needs two classes with at least {_LEAST_OF_A_CLASS} rows each, to test a score on.")
 
 
-def _check_previous(previous: Estimator, estimator: Estimator, training: Training) -> None:
-    method = "predict_proba" if training.classes else "predict"
-    is_same_kind = hasattr(previous, method) and copies.is_classifier(previous) == copies.is_classifier(estimator)
-    if not is_same_kind or not hasattr(previous, "fit") or not copies.is_fitted(previous):
-        kind = "classifier" if training.classes else "regressor"
-        raise TypeError(f"previous must be a fitted {kind} with {method}; got this {type(previous).__name__}.")
-    if training.classes:
-        known, given = np.asarray(previous.classes_).tolist(), np.unique(np.asarray(training.y)).tolist()
-        if known != given:
-            raise ValueError(f"previous has the classes {known}, but y has {given}. Leave it out, or recode y.")
-
-
 def _caveats_on(previous: Estimator, plain: Estimator, rows: Training, search: _Search) -> tuple[str, ...]:
     """A model that has seen the rows scores on them as `plain` does, which was fitted on them, and not as on others."""
     unseen = Estimate.of(search.plain.scores)
@@ -356,3 +370,17 @@ def _caveats_on(previous: Estimator, plain: Estimator, rows: Training, search: _
     )
     warn(caveat)
     return (caveat,)
+
+
+def _caveats_on_decisions(chosen: Trial, plain: Trial, classes: Sequence[Label]) -> tuple[str, ...]:
+    """Steadier probabilities are often less extreme, so that fewer rows pass the same threshold."""
+    before, after = plain.decided.mean(axis=0), chosen.decided.mean(axis=0)
+    for j in np.argsort(before):
+        shift = Estimate.of(chosen.decided[:, j] - plain.decided[:, j])
+        if abs(shift.value) > max(_NOTABLE_DECISIONS * before[j], shift.margin(0.95)):
+            caveat = (
+                f"It decides “{classes[j]}” for {percent(after[j])} of the rows, and the plain fit for "
+                f"{percent(before[j])}. Check your threshold, or pass a scoring that counts decisions."
+            )
+            return (caveat,)
+    return ()

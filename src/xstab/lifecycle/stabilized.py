@@ -189,6 +189,13 @@ class Stabilized:
             return 'Steadier remedies give worse probabilities. If only the ranking counts, pass scoring="roc_auc".'
         if "loses score" in obstacles:
             return "Steadier remedies lose too much score. to_frame() shows how much; raise max_loss to accept that."
+        if "shifts predictions" in obstacles:
+            return (
+                "Steadier remedies predict higher or lower on average than the plain fit. The weights, the objective "
+                "or the outcomes have changed since the previous model, so leave it out to try other remedies."
+            )
+        if not others:
+            return "No remedy could be tried on this estimator. Pass a simpler one, with any threshold outermost."
         if self.has_previous:
             return "These rows do not support staying near the previous model. Leave it out to try other remedies."
         return "Train on more rows, give fewer reasons, or pass previous= at the next retraining."

@@ -15,6 +15,7 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from xstab._utils.types import TableLike
@@ -72,6 +73,10 @@ class _Classifier(ClassifierMixin, _Sum):
         if not family_of(self.estimator).adds_log_odds:
             return total
         return special.expit(np.c_[-total, total]) if total.ndim == 1 else special.softmax(total, axis=1)
+
+    @available_if(lambda self: family_of(self.estimator).adds_log_odds)
+    def decision_function(self, X: TableLike) -> np.ndarray:
+        return self._sum(X)
 
     def predict(self, X: TableLike) -> np.ndarray:
         columns = self.predict_proba(X).argmax(axis=1)
@@ -142,7 +147,12 @@ class _Update(_Sum):
     def fit(self, X: TableLike, y: TableLike, **fit_params: object) -> Self:
         kept = (self.weight, self.previous.model)
         if self.min_gain is None:
-            return self._hold([kept, (1 - self.weight, copies.unfitted_copy(self.estimator).fit(X, y, **fit_params))])
+            new = copies.unfitted_copy(self.estimator).fit(X, y, **fit_params)
+            gap = 0.0
+            if is_classifier(self) and family_of(self.estimator).adds_log_odds:
+                # The intercept is the new fit's, so that it follows new class weights or a new base rate.
+                gap = np.mean(self._term(new, X) - self._term(self.previous.model, X), axis=0)
+            return self._hold([kept, (1 - self.weight, new)], self.weight * gap)
         outputs = self._term(self.previous.model, X)
         if is_classifier(self):
             constant, variance = (1 - self.weight) * outputs.mean(axis=0), 1.0

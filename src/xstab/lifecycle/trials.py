@@ -18,6 +18,7 @@ from xstab.explainers.trees import TreeShap
 from xstab.explainers.whole_tables import ExplainsTables
 from xstab.features import Groups
 from xstab.lifecycle import scoring
+from xstab.models import as_predictor
 from xstab.models.estimators import copies
 from xstab.models.estimators.protocol import Estimator
 from xstab.models.estimators.training import Training
@@ -101,8 +102,10 @@ class Trial:
     features: Groups | None
     #: Estimates of its score that count as independent: one a fold, or a jackknife's.
     scores: np.ndarray
-    #: For each fold, the mean squared error of a classifier's probabilities, or 0.
-    briers: np.ndarray
+    #: These three are by fold. See `_Outputs`.
+    squared_errors: np.ndarray
+    means: np.ndarray
+    decided: np.ndarray
     #: By (pair, row, feature): the scores of the shipped or previous model, and those after the retraining.
     before: np.ndarray
     after: np.ndarray
@@ -115,7 +118,9 @@ class Trial:
             folds[0].remedy,
             folds[0].features,
             np.concatenate([fold.scores for fold in folds]),
-            np.concatenate([fold.briers for fold in folds]),
+            np.concatenate([fold.squared_errors for fold in folds]),
+            np.concatenate([fold.means for fold in folds]),
+            np.concatenate([fold.decided for fold in folds]),
             np.concatenate([fold.before[:, :n_rows] for fold in folds]),
             np.concatenate([fold.after[:, :n_rows] for fold in folds]),
             folds[0].k,
@@ -123,9 +128,8 @@ class Trial:
 
     def first(self, n_folds: int) -> Trial:
         """What its first folds alone found."""
-        return replace(
-            self, **{name: getattr(self, name)[:n_folds] for name in ("scores", "briers", "before", "after")}
-        )
+        by_fold = ("scores", *_Outputs._fields, "before", "after")
+        return replace(self, **{name: getattr(self, name)[:n_folds] for name in by_fold})
 
     @property
     def change(self) -> Change:
@@ -170,11 +174,12 @@ class Experiment:
         else:
             models = [self.previous, model]
         scores = self._jackknife(model, held_out) if n_refits > 1 else np.array([self.score(model, held_out)])
-        briers = np.array([_brier(model, held_out) if copies.is_classifier(model) else 0.0])
+        errors, means, decided = (np.array([figure]) for figure in _Outputs.of(model, held_out))
         trials = []
         for features in groupings:
             before, after = np.split(self._explain(models, split, features), [1])
-            trials.append(Trial(remedy, features, scores, briers, before.repeat(len(after), axis=0), after, self.k))
+            before = before.repeat(len(after), axis=0)
+            trials.append(Trial(remedy, features, scores, errors, means, decided, before, after, self.k))
         return trials
 
     def score(self, model: Estimator, rows: Training) -> float:
@@ -204,7 +209,14 @@ def explainer_for(models: Sequence[Estimator], split: Split, label: Label) -> Ex
     scorer = _scorer(split, 1, None)
     names = {explained.explainer for explained in scorer.score(models, label=label).explanations}
     sampler = BackgroundShapley(max(_QUERIES_A_FEATURE * len(scorer.columns), _LEAST_QUERIES))
+    if len(models) > 1 and has_link(models[0], split, label):
+        return sampler  # They will be blended.
     return next((exact for exact in (LinearShap(), TreeShap()) if names == {exact.name}), sampler)
+
+
+def has_link(model: Estimator, split: Split, label: Label) -> bool:
+    """Whether an amount's exact scores are on another scale, as a Poisson model's are. Their sum has no exact ones."""
+    return not copies.is_classifier(model) and bool(_scorer(split, 1, None).score([model], label=label).units)
 
 
 def _scorer(split: Split, n_rows: int, features: Groups | None) -> scoring.Scorer:
@@ -216,6 +228,25 @@ def _scorer(split: Split, n_rows: int, features: Groups | None) -> scoring.Score
     return scoring.Scorer(rows, background, features, split.seed, progress=False)
 
 
-def _brier(model: Estimator, rows: Training) -> float:
-    is_true = np.asarray(rows.take(rows.y)).reshape(-1, 1) == np.asarray(model.classes_)
-    return float(np.mean((model.predict_proba(rows.take(rows.X)) - is_true) ** 2))
+class _Outputs(NamedTuple):
+    """A model's predictions on some rows, in brief."""
+
+    #: The mean squared error of the probabilities or amounts. NaN where the outputs are neither.
+    squared_errors: float
+    #: The mean of each class's probability, or of the amount.
+    means: np.ndarray
+    #: The share of the rows that are decided for each class.
+    decided: np.ndarray
+
+    @classmethod
+    def of(cls, model: Estimator, rows: Training) -> _Outputs:
+        X, y = rows.take(rows.X), np.asarray(rows.take(rows.y)).reshape(-1, 1)
+        if copies.is_classifier(model):
+            classes = np.asarray(model.classes_)
+            outputs, truth = model.predict_proba(X), y == classes
+            decided = np.mean(np.reshape(model.predict(X), (-1, 1)) == classes, axis=0)
+        elif as_predictor(model).task.name == "regression":
+            outputs, truth, decided = np.reshape(model.predict(X), (-1, 1)), y.astype(float), np.empty(0)
+        else:
+            return cls(np.nan, np.zeros(1), np.empty(0))
+        return cls(float(np.mean((outputs - truth) ** 2)), outputs.mean(axis=0), decided)

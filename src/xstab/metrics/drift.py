@@ -51,7 +51,8 @@ def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Chan
     ----------
     before, after : batch of explanations
         In any mix: `Explanations`, a shap Explanation, or an array or a frame with one row an input. They may differ
-        in their rows. Columns are matched by name where both have names. Of two classes, the second is compared.
+        in their rows. Columns are matched by name where both have names. Of two classes, the second is
+        compared, unless both are `Explanations` of the first.
     rng : int or Generator, optional
         The seed of the permutations.
 
@@ -71,7 +72,8 @@ def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Chan
     1     age    False
     """
     generator = stream(as_seed(rng))
-    first, second = _read(before, "before"), _read(after, "after")
+    column = 0 if _is_of_first_class(before) and _is_of_first_class(after) else 1
+    first, second = _read(before, "before", column), _read(after, "after", column)
     choose([{first.explained: None}, {second.explained: None}], UNSTATED)  # It refuses two different classes.
     if first.is_mixed != second.is_mixed and {first.explained, second.explained} != {UNSTATED}:
         raise ValueError("One period explains one class, and the other several. Explain both with the same label=.")
@@ -114,11 +116,17 @@ def drift(before: Attributions, after: Attributions, *, rng: Rng = None) -> Chan
         "Test": f"Wasserstein distance, against {_SHUFFLES} shuffles of the rows between the periods",
         "Software": f"xstab {VERSION}",
     }
-    return Changes(table, words, facts, _obstacle=_obstacle(first, second))
+    name = first.explained.name or second.explained.name
+    notes = (f"A higher score speaks for class {name}.",) if name else ()
+    return Changes(table, words, facts, notes, _obstacle=_obstacle(first, second))
 
 
-def _read(source: PeerObject, name: str) -> _Period:
-    period = _from_explanations(source, name) if is_our_batch(source) else _from_table(source, name)
+def _is_of_first_class(source: PeerObject) -> bool:
+    return is_our_batch(source) and not source.labels.any()
+
+
+def _read(source: PeerObject, name: str, column: int) -> _Period:
+    period = _from_explanations(source, name, column) if is_our_batch(source) else _from_table(source, name)
     if period.scores.isna().any(axis=None):
         raise ValueError(f"{name} lacks some scores. Explain with all features, so that each has a score in each row.")
     if period.scores.columns.has_duplicates:
@@ -126,18 +134,18 @@ def _read(source: PeerObject, name: str) -> _Period:
     return period
 
 
-def _from_explanations(source: PeerObject, name: str) -> _Period:
+def _from_explanations(source: PeerObject, name: str, column: int) -> _Period:
     if source.features is None:
         raise _no_common_features(name)
     labels, names = source.labels, source.class_names
     values, baselines = source.values, source.baselines
     scale = source.scale or (PROBABILITY if task_named(source.task).is_probability else None)
     if source.has_opposite:
-        # What speaks for one of two classes speaks against the other, so all rows can be read for the second.
-        is_first = labels == 0
-        values = np.where(is_first[:, None], 0 - values, values)
-        baselines = np.where(is_first, (source.scale in (None, PROBABILITY)) - baselines, baselines)
-        labels = np.ones_like(labels)
+        # What speaks for one of two classes speaks against the other, so all rows can be read for that in `column`.
+        is_other = labels != column
+        values = np.where(is_other[:, None], 0 - values, values)
+        baselines = np.where(is_other, (source.scale in (None, PROBABILITY)) - baselines, baselines)
+        labels = np.full_like(labels, column)
     explained = Class.of(labels[0], names and names[labels[0]]) if np.ptp(labels) == 0 else UNSTATED
     errors = dict(zip(source.features, np.sqrt(np.mean(source.stderr**2, axis=0)), strict=True))
     scores = pd.DataFrame(values, columns=list(source.features))
