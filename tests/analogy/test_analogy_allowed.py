@@ -118,3 +118,19 @@ def test_a_preference_takes_the_same_words():
 def test_mistakes_are_refused_with_their_cause(given, message):
     with pytest.raises(ValueError, match=message):
         explain_by_analogy(YOUNG, X, model=risk, **given)
+
+
+def test_a_reason_on_one_hot_columns_leads_to_a_real_category():
+    rng = np.random.default_rng(0)
+    table = pd.get_dummies(pd.DataFrame({"plan": rng.choice(["a", "b", "c"], 200), "age": rng.integers(20, 60, 200)}))
+    for row in range(5):
+        query = table.iloc[[row]]
+        found = explain_by_analogy(query, table, model=lambda rows: 0.2 + 0.6 * rows.plan_a)
+        assert found
+        assert all(query.assign(**one.counterfactual).filter(like="plan").sum(axis=1).item() == 1 for one in found)
+
+
+def test_dates_written_as_text_are_pointed_out():
+    table = pd.DataFrame({"joined": pd.date_range("2020", periods=15).astype(str), "age": range(15)})
+    with pytest.warns(UserWarning, match="joined holds dates written as text"):
+        explain_by_analogy(table.iloc[0], table, model=lambda rows: 0.2 + 0.6 * (rows.age > 7))

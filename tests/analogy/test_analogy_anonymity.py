@@ -188,3 +188,23 @@ def test_a_counterpart_that_is_far_in_all_else_is_not_called_similar():
     table = pd.DataFrame({"months": [48] * 30 + [12] * 6, "age": [*range(20, 50), *range(80, 86)]})
     found = explain_by_analogy([48, 25], table, model=lambda rows: 0.1 + 0.8 * (rows.months > 30))
     assert "unlike another case" in found[0].sentence
+
+
+@pytest.mark.parametrize("index", [["customer", "loan"], ["loan"], []])
+def test_a_customer_with_several_loans_is_one_person(index):
+    people = customers(120).assign(customer=[f"firm-{i}" for i in range(120)])
+    loans = people.loc[people.index.repeat(4)].assign(months=[12, 24, 36, 48] * 120, loan=np.arange(480) + 7_320_001)
+    table = loans.set_index(index) if index else loans.drop(columns=["customer", "loan"]).reset_index(drop=True)
+    for query in QUERIES[:3]:
+        found = explain_by_analogy(query.assign(customer="new"), table, model=risk, only=["income", "debt"])
+        assert found
+        assert not leaks(found, people.drop(columns="customer"), query)
+
+
+def test_a_name_that_comes_in_several_rows_is_never_printed():
+    table = pd.DataFrame(
+        {"customer": np.repeat([f"firm-{i}" for i in range(120)], 4), "months": [12, 24, 36, 48] * 120}
+    )
+    found = explain_by_analogy(table.iloc[0], table, model=lambda rows: 0.2 + 0.6 * (rows.customer > "firm-5"))
+    assert found[0].columns == ("customer",)
+    assert set(re.findall(r"firm-\d+", everything_shown(found))) == {"firm-0"}

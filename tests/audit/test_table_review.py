@@ -1,5 +1,7 @@
 """A review of a pipeline's reason codes, from the call to the page."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,3 +131,15 @@ def test_a_regression_never_speaks_of_classes():
 
 def test_the_finding_on_retraining_prints_the_cure(report):
     assert "xstab.stabilize(model, X_train, y_train)" in report.headline
+
+
+def test_the_page_lists_no_unread_column_among_the_leading_features():
+    rows = pd.DataFrame(RNG.normal(size=(20, 3)), columns=["debt", "age", "unread"])
+
+    def model(weight):
+        return lambda table: 10 + weight * table.debt + table.age
+
+    report = xstab.audit(model(1), rows, background=rows, retrained=[model(-1), model(-2)], k=K, rng=0)
+    leaders = " ".join(re.findall(r'<ol class="codes">.*?</ol>', report.to_html(), re.DOTALL))
+    assert "debt" in leaders
+    assert "unread" not in leaders

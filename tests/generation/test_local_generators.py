@@ -197,3 +197,9 @@ def test_bad_inputs_are_refused(x, message):
 def test_bad_arguments_are_refused(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         TextGenerator(**{"model": tiny_language_model("gpt2"), "tokenizer": tiny_tokenizer("gpt2")} | changes)
+
+
+def test_an_answer_that_the_tokenizer_cannot_spell_is_refused():
+    generator = TextGenerator(roomy("t5"), tiny_tokenizer("t5"), template=TEMPLATE)
+    with pytest.raises(ValueError, match="cannot spell the answer"):
+        xstab.explain(generator, X | {"answer": "very 李娜"})

@@ -223,6 +223,17 @@ def test_an_answer_that_needs_no_passage_comes_from_memory():
     assert "memory" in str(mixed)
 
 
+def test_no_passage_is_certified_for_an_answer_from_memory():
+    def surer_beside_tom(text):
+        return planted(lambda question, facts: "Oslo", chance=0.9 if "Tom" in text else 0.8)(text)
+
+    with serving(surer_beside_tom) as (_, client):
+        certificate = xstab.certify(TextGenerator("planted", client=client), X, k=1)
+    assert certificate.explanation.values[0] > 0.5
+    assert (certificate.certain, certificate.undecided) == ((), ())
+    assert "nothing to cite" in str(certificate)
+
+
 def test_a_citation_that_moves_between_duplicates_has_not_changed():
     report = audit(READER, [x | {"passages": [*FACTS, FACTS[1]]} for x in QUESTIONS[1:]])
     assert row(report, "order").top_citation_changed == 0

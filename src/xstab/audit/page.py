@@ -191,8 +191,9 @@ def _before_and_after(report: Report, effect: Effect, i: int) -> dict[str, objec
     stderr = np.nan_to_num(scores.clean[i - start, e]).std(axis=0, ddof=1)
 
     def top(values: np.ndarray) -> list[int]:
+        """A feature that scores 0, as an unread column does, leads nothing."""
         order = np.argsort(-ranking_keys(values, settings.by), kind="stable")
-        return [j for j in order[: settings.k].tolist() if not np.isnan(values[j])]
+        return [j for j in order[: settings.k].tolist() if np.nan_to_num(values[j])]
 
     def side(title: str, mark: str, values: np.ndarray, other: np.ndarray) -> _Side:
         leaders = [(labels[j], values[j], j not in top(other)) for j in top(values)]

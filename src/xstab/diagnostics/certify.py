@@ -82,7 +82,7 @@ class Certificate:
         return self.explanation.n_queries
 
     def __repr__(self) -> str:
-        return "\n".join(self._lines())
+        return "\n".join([*self._lines(), *self.explanation.notes])
 
     def _repr_html_(self) -> str:
         headline, *details = self._lines()
@@ -92,7 +92,7 @@ class Certificate:
     def _lines(self) -> list[str]:
         lines = [
             f"{len(self.certain)} of the top {self.k} are certain at {100 * self.confidence:g}% confidence, "
-            f"after {self.n_queries:,} queries.",
+            f"after {self.n_queries:,} {'query' if self.n_queries == 1 else 'queries'}.",
             f"Certain: {self._listed(self.certain)}",
         ]
         if self.undecided:
@@ -402,6 +402,8 @@ def certify(
     explanation = case.explanation(game, outcome.estimate, outcome.design)
     inside = outcome.claims.inside[game.features.given_order]
     undecided = outcome.claims.undecided[game.features.given_order]
+    if game.features.from_memory:  # Some passage ranks first even then, but it is no source of the answer.
+        inside = undecided = np.zeros_like(inside)
     order = np.argsort(-(np.abs(explanation.values) if by == "magnitude" else explanation.values), kind="stable")
     positions = order if game.features.whole is None else game.features.whole[1][order]
     chance = min(confidence, _CHANCE_TO_SEE_IT)

@@ -225,7 +225,7 @@ class Passages(Features):
             answer = self.answer
         other = copy.copy(self)
         other.model = model
-        other._arrange(model.answered(replace(question, answer=answer)), parts, order)
+        other._arrange(replace(question, answer=answer), parts, order)
         return other
 
 

@@ -34,6 +34,8 @@ _ROWS_READ = 100
 # Labels are seldom this many words long.
 _WORDS_OF_A_TEXT = 3
 
+_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+
 MAX_ROWS = 1_000_000
 _PRIME = 2_097_169  # More than the labels that a table and its queries can hold together.
 _ROWS_TO_SPOT_AN_ID = 20  # In fewer rows, labels may all differ by chance.
@@ -64,7 +66,7 @@ class Column:
             return cls(name, title, holds, zoned=zoned, single_precision=values.dtype.type is np.float32)
         places, labels = _factorized(title, present)
         if not nominal:
-            _warn_of_hidden_numbers(title, labels, np.bincount(places))
+            _warn_of_hidden_amounts(title, labels, np.bincount(places))
         return cls(name, title, holds, {label: i for i, label in enumerate(dict.fromkeys(labels))})
 
     @property
@@ -125,7 +127,7 @@ def _factorized(title: str, present: pd.Series) -> tuple[np.ndarray, pd.Index]:
         ) from error
 
 
-def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) -> None:
+def _warn_of_hidden_amounts(title: str, labels: pd.Index, counts: np.ndarray) -> None:
     found = infer_dtype(labels)
     if found.startswith("mixed"):
         texts = [value for value in labels if isinstance(value, str)]
@@ -138,6 +140,11 @@ def _warn_of_hidden_numbers(title: str, labels: pd.Index, counts: np.ndarray) ->
         warn(
             f"{title} holds numbers written as text, so all its values count as labels. "
             "Use pd.to_numeric(errors='coerce') if they are amounts, or list it in categorical=."
+        )
+    elif found == "string" and labels[:_ROWS_READ].str.match(_DATE).all():
+        warn(
+            f"{title} holds dates written as text, so all its values count as labels. "
+            "Use pd.to_datetime, or list it in categorical=."
         )
 
 

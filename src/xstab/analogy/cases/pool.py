@@ -11,6 +11,7 @@ from scipy import stats
 
 from xstab._utils.tables import Cells, Table, cast, columns_of, frame_of
 from xstab.analogy.cases.encoding import Encoding
+from xstab.features.variables import one_hot_groups
 
 # Cells in one call to a model: enough that the cost per call vanishes, and a few tens of megabytes once one-hot.
 _CELLS_A_CALL = 2**18
@@ -54,6 +55,13 @@ class RowPool:
         """A number for each row, which only its copies share."""
         return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(self.numbers + 0.0), index=False))[0]
 
+    def are_possible(self, sources: np.ndarray) -> np.ndarray:
+        """Whether each mixture sets as many of each category's one-hot columns as some known row does."""
+        are_possible = np.ones(len(sources), bool)
+        for group, is_set, known_counts in self._one_hot:
+            are_possible &= np.isin(np.take_along_axis(is_set, sources[:, group], axis=0).sum(axis=1), known_counts)
+        return are_possible
+
     def equal_to(self, row: int) -> np.ndarray:
         """The table's rows that are copies of this one."""
         return np.flatnonzero(self.kinds[: self.n_known] == self.kinds[row])
@@ -88,6 +96,15 @@ class RowPool:
             values = np.array([edit.get(f, cell) for edit, cell in zip(edits, columns[f], strict=True)], object)
             columns[f] = cast(values, self.cells[f])
         return self._table(columns)
+
+    @cached_property
+    def _one_hot(self) -> list[tuple[list[int], np.ndarray, np.ndarray]]:
+        """For each group of one-hot columns: their places, which of them each row sets, and the counts of those."""
+        found = []
+        for group in one_hot_groups(self.encoding.frame):
+            is_set = np.column_stack([pd.Series(self.cells[f]).to_numpy(float, na_value=0) == 1 for f in group])
+            found.append((group, is_set, np.unique(is_set.sum(axis=1))))
+        return found
 
     def _mixed(self, sources: np.ndarray) -> Table:
         return self._table([cells.take(rows) for cells, rows in zip(self.cells, sources.T, strict=True)])

@@ -23,6 +23,11 @@ from xstab.display.names import Name
 FEWEST_PEOPLE = 3
 # Among this many different rows, copies may well come from oversampling. Among fewer, many people are simply alike.
 _VARIED_ROWS = 100
+# From so many different values on, an index level or an irregular amount may be personal. A column of labels needs
+# `_VARIED_ROWS`, since regions and occupations come in dozens.
+_MANY_VALUES = 30
+# One person has no more than this many rows, such as eight years of months, and no more than this share of the table.
+_MOST_ROWS, _LARGEST_SHARE = 100, 0.05
 # Those who fit are sought among this many of the nearest. Too few found only makes a value coarser.
 _PEOPLE_SEARCHED = 1_000
 # Rounding steps run from this share of the pair's difference up to all of it.
@@ -83,6 +88,8 @@ class Anonymiser:
         self._search = search
         self._pool = search.pool
         self._names = names
+        #: By column: the rows whose value is nobody else's, however often it comes.
+        self._personal: dict[int, np.ndarray] = {}
 
     def values(self, reasons: Sequence[FoundReason]) -> list[list[tuple[Printed, ...]]]:
         """For each reason, the values of a, b and c in its deciding columns."""
@@ -112,10 +119,24 @@ class Anonymiser:
 
     @cached_property
     def _people(self) -> np.ndarray:
-        """One row a person. Rows with one index label may be one person's, and so may copies of a row."""
-        rows = np.flatnonzero(~self._pool.encoding.frame.index.duplicated())
+        """One row a person. Rows with one index label or one name may be one person's, and so may copies of a row."""
+        encoding = self._pool.encoding
+        index = encoding.frame.index
+        levels = [codes for codes in getattr(index, "codes", ()) if index.nlevels > 1 and _count(codes) >= _MANY_VALUES]
+        names = [codes for codes in encoding.numbers.T[encoding.nominal] if _count(codes) >= _VARIED_ROWS]
+        is_repeat = index.duplicated()
+        for codes in (*levels, *names):
+            is_repeat = is_repeat | (pd.Index(codes).duplicated() & _may_be_one_persons(codes))
+        rows = np.flatnonzero(~is_repeat)
         distinct = rows[~pd.Index(self._pool.kinds[rows]).duplicated()]
         return distinct if len(distinct) >= _VARIED_ROWS else rows
+
+    def _are_repeats(self, f: int, rows: np.ndarray) -> np.ndarray:
+        """Which rows repeat an earlier one's amount, in a column too fine for that to be chance, such as salaries."""
+        if f not in self._personal:
+            numbers = self._pool.encoding.numbers[:, f]
+            self._personal[f] = _may_be_one_persons(numbers) & _is_irregular(numbers)
+        return self._personal[f][rows] & pd.Index(self._pool.numbers[rows, f]).duplicated()
 
     def _exact(self, trial: Trial) -> tuple[Printed, ...]:
         return exact_values(self._search, trial.row, trial.columns)
@@ -129,6 +150,8 @@ class Anonymiser:
         for f, exact in zip(trial.columns, self._exact(trial), strict=True):
             options = self._options(f, exact, self._pool.numbers[trial.partner, f])
             fits = np.array([option.fits(self._pool.numbers[near, f]) for option in options])
+            is_hidden = np.array([option.is_hidden for option in options])
+            fits &= is_hidden[:, None] | ~self._are_repeats(f, near)
             counts = fitting.astype(np.float32) @ fits.T.astype(np.float32)
             earlier, added = np.nonzero(counts >= FEWEST_PEOPLE)
             costs = costs[earlier] + np.array([option.cost for option in options])[added]
@@ -202,6 +225,23 @@ class Anonymiser:
         turns = contrast.accounts(of_partner, of_row, reached)
         stays = contrast.mirrors(of_partner, reached) & ~contrast.accounts(of_row, of_partner, reached)
         return np.where(targets == rows, stays, turns)
+
+
+def _count(values: np.ndarray) -> int:
+    return len(pd.unique(values))
+
+
+def _may_be_one_persons(values: np.ndarray) -> np.ndarray:
+    """For each row, whether its value comes seldom enough for that. A missing one is nobody's."""
+    codes, _ = pd.factorize(values)
+    counts = np.bincount(codes + 1)[codes + 1]
+    return (codes >= 0) & (counts <= min(_MOST_ROWS, _LARGEST_SHARE * len(values)))
+
+
+def _is_irregular(numbers: np.ndarray) -> bool:
+    """Whether the values leave most steps of their scale empty, as salaries do and ages do not."""
+    gaps = np.diff(np.unique(numbers[~np.isnan(numbers)]))
+    return len(gaps) >= _MANY_VALUES and bool(np.median(gaps) > 2 * gaps.min())
 
 
 def _trials(reason: FoundReason) -> tuple[Trial, Trial, Trial]:

@@ -190,10 +190,12 @@ class SwapSearch:
         """The swaps that account for the difference between their rows' outcomes, each with the outcome reached."""
         if not swaps:
             return {}
-        reached = self.model.outcomes(self._mixtures(swaps))
+        mixtures = self._mixtures(swaps)
+        reached = self.model.outcomes(mixtures)
         start = self.model.predicted[[swap.target for swap in swaps]]
         goal = self.model.predicted[[swap.donor for swap in swaps]]
-        return {swaps[i]: float(reached[i]) for i in np.flatnonzero(self.contrast.accounts(start, goal, reached))}
+        passes = self.contrast.accounts(start, goal, reached) & self.pool.are_possible(mixtures)
+        return {swaps[i]: float(reached[i]) for i in np.flatnonzero(passes)}
 
     def deciding(self, query: int, donors: np.ndarray, max_columns: int) -> dict[Swap, float]:
         """For each donor, the smallest sets of columns that a beam search finds to decide the outcome.

@@ -67,6 +67,9 @@ class _LocalModel:
         self._is_chat = is_chat
         self._max_new_tokens = max_new_tokens
         self._temperature = temperature
+        ends = (tokenizer.eos_token_id, tokenizer.bos_token_id, tokenizer.pad_token_id)
+        #: The token for letters that the tokenizer lacks. One that lacks none may name its end token here.
+        self._unknown = None if tokenizer.unk_token_id in ends else tokenizer.unk_token_id
         self._max_tokens = tokens_per_pass(placement(module)[0])
 
     @property
@@ -88,10 +91,17 @@ class _LocalModel:
         answer = output[0, len(ids) :] if self.is_causal else output[0, 1:]
         if len(answer) == room < self._max_new_tokens:
             warn(f"The answer ends where the model's window of {limit:,} tokens does. Pass fewer passages.")
-        return self._tokenize.tokenizer.decode(answer, skip_special_tokens=True)
+        # Without its unknown tokens, the text would be an answer that the model never gave. `check` refuses it.
+        markers = set(self._tokenize.tokenizer.all_special_ids) - {self._unknown}
+        return self._tokenize.tokenizer.decode([token for token in answer.tolist() if token not in markers])
 
     def check(self, prompt: str, answer: str) -> None:
-        self._checked([prompt], answer)
+        (sequence,) = self._checked([prompt], answer)
+        if self._unknown in sequence.answer:
+            raise ValueError(
+                "The model's tokenizer cannot spell the answer, so any other in such letters would get the same "
+                "scores. Use a model that knows this script."
+            )
 
     def log_likelihoods(self, prompts: Sequence[str], answer: str) -> np.ndarray:
         sequences = self._checked(prompts, answer)
