@@ -199,6 +199,13 @@ def test_an_update_never_brings_back_a_dropped_column(first_step, rows, name):
     assert not stabilize(estimator, rows[300:], AMOUNT[300:], previous=second, group=False, rng=0).failures
 
 
+def test_a_stabilized_model_is_the_estimator_and_the_previous_model_of_the_next_version():
+    average = remedies.averaged(Ridge(), [])[0].estimator.set_params(n_fits=2).fit(*sample(2)[:2])
+    result = stabilize(average, X, AMOUNT, previous=average, k=2, group=False, rng=0)
+    assert not result.failures
+    assert result.model.score(*sample(9, 1000)[:2]) > 0.45
+
+
 def test_a_selector_may_choose_other_columns_than_the_previous_model_took():
     previous = LogisticRegression().fit(*sample(2)[::2])
     estimator = make_pipeline(SelectKBest(k=4), LogisticRegression())

@@ -45,10 +45,11 @@ def check_kind(previous: Estimator, estimator: Estimator, training: Training) ->
 def check_restrictions(previous: Estimator, plain: Estimator, training: Training) -> None:
     """Refuse a `previous` that lacks a constraint of the fitted `plain`, or that uses a column which it drops."""
     rows = as_table(training.on(training.rows[:_PROBED_ROWS]).take(training.X), "X")
-    dropped = _dropped(plain, rows, list(range(rows.shape[1])))
+    *_, newest = terms_of(plain)  # The estimator may itself be a result of stabilize.
+    dropped = _dropped(newest, rows, list(range(rows.shape[1])))
     for term in terms_of(previous):
         kept = _constraints(term)
-        if lacking := [name for name, value in _constraints(plain).items() if kept.get(name) != value]:
+        if lacking := [name for name, value in _constraints(newest).items() if kept.get(name) != value]:
             raise ValueError(f"The estimator has {lacking[0]}, and previous was not fitted with the same. {_REMEDY}")
         if used := sorted(set(dropped) - set(_dropped(term, rows, dropped))):
             names = [str(column) for column in pd.DataFrame(rows).columns[used]]
@@ -78,7 +79,6 @@ def _dropped(model: Estimator, rows: Table, places: list[int]) -> list[int]:
 
     A selector's choice is left out, since it follows the rows and not the user's wish.
     """
-    (model,) = terms_of(model)
     steps = [step for _, step in getattr(model, "steps", ())[:-1]]
     n_fixed = next((i for i, step in enumerate(steps) if hasattr(step, "get_support")), len(steps))
     fixed = [step for step in steps[:n_fixed] if hasattr(step, "transform")]
