@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -55,8 +55,11 @@ class Family:
         step = copies.parts(estimator)[self.prefix]
         return {name: self._prefixed(settings) for name, settings in self._ladder(step).items()}
 
-    def can_correct(self, estimator: Estimator) -> bool:
-        return self.offset is not None and set(objectives_of(estimator)) <= _CORRECTED_OBJECTIVES
+    def can_correct(self, estimator: Estimator, fit_params: Collection[str]) -> bool:
+        if self.offset is None or not set(objectives_of(estimator)) <= _CORRECTED_OBJECTIVES:
+            return False
+        # The user's own margins would be overwritten, and a validation set would have none.
+        return not any(name.endswith((self.offset, *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
 
     def correction(self, estimator: Estimator, min_gain: float) -> Estimator:
         """An unfitted copy that only adds to its starting margins what the rows plainly call for."""

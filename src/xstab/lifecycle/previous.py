@@ -47,9 +47,10 @@ def check_restrictions(previous: Estimator, plain: Estimator, training: Training
     rows = as_table(training.on(training.rows[:_PROBED_ROWS]).take(training.X), "X")
     *_, newest = terms_of(plain)  # The estimator may itself be a result of stabilize.
     dropped = _dropped(newest, rows, list(range(rows.shape[1])))
+    wanted = _constraints(newest)
     for term in terms_of(previous):
         kept = _constraints(term)
-        if lacking := [name for name, value in _constraints(newest).items() if kept.get(name) != value]:
+        if lacking := [name for name, value in wanted.items() if kept.get(name) != value]:
             raise ValueError(f"The estimator has {lacking[0]}, and previous was not fitted with the same. {_REMEDY}")
         if used := sorted(set(dropped) - set(_dropped(term, rows, dropped))):
             names = [str(column) for column in pd.DataFrame(rows).columns[used]]

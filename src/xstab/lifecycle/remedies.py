@@ -46,10 +46,7 @@ def updated(recipe: Estimator, previous: Estimator, fit_params: Collection[str])
     """From the nearest to the previous model to the furthest."""
     kind = UpdatedClassifier if copies.is_classifier(recipe) else UpdatedRegressor
     deployed = Deployed(getattr(previous, "estimator_", previous) if _has_threshold(previous) else previous)
-    family = family_of(_scorer_in(recipe))
-    # The user's own margins would be overwritten, and a validation set would have none.
-    has_margins = any(name.endswith((str(family.offset), *copies.VALIDATION_ARGUMENTS)) for name in fit_params)
-    can_correct = family.can_correct(recipe) and not has_margins
+    can_correct = family_of(_scorer_in(recipe)).can_correct(recipe, fit_params)
     steps = _CORRECTIONS if can_correct else [(weight, None) for weight in _BLENDS]
     makers: dict[str, Callable[[Estimator], Estimator]] = {}
     for weight, gain in steps:

@@ -33,7 +33,7 @@ _ALSO_READ = {("number", "boolean"), ("date", "string")}
 _ROWS_READ = 100
 # Labels are seldom this many words long.
 _WORDS_OF_A_TEXT = 3
-
+# How a date begins in a CSV file: with the year first or last.
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
 
 MAX_ROWS = 1_000_000

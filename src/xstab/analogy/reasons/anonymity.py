@@ -122,7 +122,8 @@ class Anonymiser:
         """One row a person. Rows with one index label or one name may be one person's, and so may copies of a row."""
         encoding = self._pool.encoding
         index = encoding.frame.index
-        levels = [codes for codes in getattr(index, "codes", ()) if index.nlevels > 1 and _count(codes) >= _MANY_VALUES]
+        by_level = index.codes if isinstance(index, pd.MultiIndex) else []
+        levels = [codes for codes in by_level if _count(codes) >= _MANY_VALUES]
         names = [codes for codes in encoding.numbers.T[encoding.nominal] if _count(codes) >= _VARIED_ROWS]
         is_repeat = index.duplicated()
         for codes in (*levels, *names):
